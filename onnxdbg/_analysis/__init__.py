@@ -1,0 +1,1 @@
+"""Turns recorded runs into verdicts."""

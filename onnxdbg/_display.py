@@ -1,0 +1,16 @@
+"""Hooks that `_ui` fills in, so that results can show themselves without importing it."""
+
+from functools import singledispatch
+from typing import Any
+
+
+@singledispatch
+def mimebundle(subject: object) -> dict[str, Any]:
+    """What a notebook shows for `subject`, by MIME type."""
+    return {"text/plain": repr(subject)}
+
+
+@singledispatch
+def html_page(subject: object) -> str:
+    """`subject` as a page that needs no kernel and no network."""
+    raise TypeError(f"No page is registered for {type(subject).__name__}.")

@@ -1,0 +1,1 @@
+"""Runs a model one recorded step at a time, and moves through that record."""

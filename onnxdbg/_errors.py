@@ -1,0 +1,39 @@
+"""The one exception that callers see, and the wording that its messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OnnxDbgError(Exception):
+    """Misuse, or input that cannot be read. A fault of the model is a result, not an exception."""
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that text from a model cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def quoted(name: str) -> str:
+    return '"' + printable(name).replace("\n", "\\n") + '"'
+
+
+def listed(names: Iterable[str], limit: int = 8) -> str:
+    every = list(names)
+    shown = ", ".join(quoted(name) for name in every[:limit])
+    return shown if len(every) <= limit else f"{shown} and {len(every) - limit} more"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def suggestion(wanted: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known names, to append to an error."""
+    names = [name for name in dict.fromkeys(known) if name]
+    near = [name for name in names if wanted and wanted.lower() in name.lower()][:3]
+    near += difflib.get_close_matches(wanted, names, n=3, cutoff=0.5)
+    if near:
+        return f" Did you mean {listed(list(dict.fromkeys(near))[:4])}?"
+    return f" There are {listed(names)}." if names else ""

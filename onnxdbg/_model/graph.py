@@ -1,0 +1,199 @@
+"""A small index over raw protos. It checks nothing, since a debugger must open broken models."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import onnx
+
+from onnxdbg._model import protos
+from onnxdbg._model.values import Ref, Value, frozen, type_of
+from onnxdbg._model.weights import read_sparse, read_tensor
+
+# The role of a graph that is the body of a local function or of an operator's schema function.
+FUNCTION = "function"
+
+
+class Model:
+    def __init__(self, proto: onnx.ModelProto, path: Path | None = None) -> None:
+        self.proto = proto
+        self.path = path
+        self.functions = {
+            (protos.normal_domain(function.domain), function.name, function.overload): function
+            for function in proto.functions
+        }
+        self.graph = Graph(self, proto.graph, protos.opsets_of(proto))
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else self.proto.graph.name or "model"
+
+
+class Graph:
+    """The main graph, or a body. `owner` is the node that a body belongs to, `role` how."""
+
+    def __init__(
+        self,
+        model: Model,
+        proto: onnx.GraphProto,
+        opsets: Mapping[str, int],
+        owner: Op | None = None,
+        role: str = "",
+    ) -> None:
+        self.model = model
+        self.proto = proto
+        self.opsets = opsets
+        self.owner = owner
+        self.role = role
+        self.inputs = tuple(value.name for value in proto.input)
+        self.outputs = tuple(value.name for value in proto.output)
+        self.ops = tuple(Op(self, index, node) for index, node in enumerate(proto.node))
+        self.producers = {name: op for op in reversed(self.ops) for name in op.outputs if name}
+        self.initializers = {
+            tensor.name: Ref.weight(partial(read_tensor, tensor, model.path))
+            for tensor in proto.initializer
+        } | {
+            sparse.values.name: Ref.weight(partial(read_sparse, sparse, model.path))
+            for sparse in proto.sparse_initializer
+        }
+
+    @cached_property
+    def consumers(self) -> Mapping[str, Sequence[Op]]:
+        readers: dict[str, list[Op]] = {}
+        for op in self.ops:
+            for name in op.reads:
+                readers.setdefault(name, []).append(op)
+        return readers
+
+    @cached_property
+    def annotations(self) -> Mapping[str, onnx.TypeProto]:
+        """The types that the file declares. They may be stale."""
+        declared = (*self.proto.value_info, *self.proto.output, *self.proto.input)
+        return {value.name: value.type for value in declared if value.type.WhichOneof("value")}
+
+
+class Op:
+    """A node as it stands in the file. `Node` is an `Op` in one particular frame."""
+
+    def __init__(self, graph: Graph, index: int, proto: onnx.NodeProto) -> None:
+        self.graph = graph
+        self.index = index
+        self.proto = proto
+        self.name: str = proto.name
+        self.op_type: str = proto.op_type
+        self.domain = protos.normal_domain(proto.domain)
+        self.inputs: tuple[str, ...] = tuple(proto.input)
+        self.outputs: tuple[str, ...] = tuple(proto.output)
+
+    def is_standard(self, *op_types: str) -> bool:
+        return self.op_type in op_types and not self.domain
+
+    @cached_property
+    def address(self) -> str:
+        """The address without iterations, which stands for every execution of the node."""
+        owner = self.graph.owner
+        return f"{owner.address}/{self.graph.role}/#{self.index}" if owner else f"#{self.index}"
+
+    @cached_property
+    def captures(self) -> tuple[str, ...]:
+        return protos.captured_names(self.proto)
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """Every name that the node needs, once: its inputs, and what its bodies capture."""
+        return tuple(name for name in dict.fromkeys(self.inputs + self.captures) if name)
+
+    @cached_property
+    def attributes(self) -> Mapping[str, Any]:
+        path = self.graph.model.path
+        return MappingProxyType(
+            {
+                attribute.name: _plain(onnx.helper.get_attribute_value(attribute), path)
+                for attribute in self.proto.attribute
+                if not attribute.ref_attr_name
+            }
+        )
+
+    @cached_property
+    def schema(self) -> onnx.defs.OpSchema | None:
+        try:
+            version = self.graph.opsets[self.domain]
+            return onnx.defs.get_schema(self.op_type, version, self.domain)
+        except (KeyError, onnx.defs.SchemaError):
+            return None
+
+    @cached_property
+    def function(self) -> onnx.FunctionProto | None:
+        """The local function that the node calls."""
+        return self.graph.model.functions.get((self.domain, self.op_type, self.proto.overload))
+
+    @cached_property
+    def roles(self) -> tuple[str, ...]:
+        """The names of the node's bodies, for `body`."""
+        if self.function is not None:
+            return (FUNCTION,)
+        return tuple(role for role, _ in protos.subgraphs(self.proto))
+
+    @cached_property
+    def _bodies(self) -> dict[str, Graph]:
+        return {}
+
+    def body(self, role: str) -> Graph:
+        """Built when first asked for, so that a recursive function can be opened."""
+        if role not in self._bodies:
+            if self.function is not None:
+                self._bodies[role] = self._bind(self.function)
+            else:
+                proto = dict(protos.subgraphs(self.proto))[role]
+                self._bodies[role] = Graph(self.graph.model, proto, self.graph.opsets, self, role)
+        return self._bodies[role]
+
+    def expansion(self, inputs: Sequence[Value]) -> Graph | None:
+        """The function that the operator's schema defines for inputs like these, if any."""
+        schema: Any = self.schema
+        if schema is None:
+            return None
+        opset = self.graph.opsets[self.domain]
+        if schema.has_function:
+            version = _nearest(schema.function_opset_versions, opset)
+            body = schema.get_function_with_opset_version(version)
+        elif schema.has_context_dependent_function:
+            types = [onnx.TypeProto() if value is None else type_of(value) for value in inputs]
+            body = schema.get_context_dependent_function_with_opset_version(
+                _nearest(schema.context_dependent_function_opset_versions, opset),
+                self.proto.SerializeToString(),
+                [declared.SerializeToString() for declared in types],
+            )
+        else:
+            return None
+        if not body:
+            return None
+        defaults = [a.default_value for a in schema.attributes.values() if a.default_value.type]
+        return self._bind(onnx.FunctionProto.FromString(body), defaults)
+
+    def _bind(
+        self, function: onnx.FunctionProto, defaults: Sequence[onnx.AttributeProto] = ()
+    ) -> Graph:
+        opsets = {**self.graph.opsets, **protos.opsets_of(function)}
+        proto = protos.bind_function(function, self.proto, defaults)
+        return Graph(self.graph.model, proto, opsets, self, FUNCTION)
+
+
+def _nearest(versions: Sequence[int], opset: int) -> int:
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+def _plain(value: Any, model_path: Path | None) -> Any:
+    if isinstance(value, list):
+        return [_plain(element, model_path) for element in value]
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, onnx.TensorProto):
+        return frozen(read_tensor(value, model_path))
+    if isinstance(value, onnx.SparseTensorProto):
+        return frozen(read_sparse(value, model_path))
+    return value

@@ -1,0 +1,102 @@
+"""Opens a model from whatever the user has."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+from google.protobuf import json_format, message, text_format
+
+from onnxdbg._errors import OnnxDbgError, printable
+from onnxdbg._model import protos
+from onnxdbg._model.graph import Model
+from onnxdbg._model.weights import external_bytes, locate_external
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+_PARSE_ERRORS = (
+    message.DecodeError,
+    text_format.ParseError,
+    json_format.ParseError,
+    onnx.parser.ParseError,
+    UnicodeDecodeError,
+)
+
+
+def load_model(source: ModelSource) -> Model:
+    path = None
+    if isinstance(source, onnx.ModelProto):
+        proto = onnx.ModelProto()
+        proto.CopyFrom(source)
+    elif isinstance(source, bytes):
+        proto = _parse(source, "protobuf", "The bytes given as the model")
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser().absolute()
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise OnnxDbgError(f"Cannot read the model {path}: {error.strerror}.") from error
+        proto = _parse(content, serialisation_of(path), str(path))
+    else:
+        raise OnnxDbgError(
+            "A model is a path, a ModelProto, bytes or a ReferenceEvaluator, "
+            f"not {type(source).__name__}."
+        )
+    if not proto.HasField("graph"):
+        raise OnnxDbgError(f"{path or 'The model'} holds no graph: it is empty, or not ONNX.")
+    _attach_external_data(proto, path)
+    return Model(proto, path)
+
+
+def serialisation_of(path: Path) -> str:
+    registry = onnx.serialization.registry
+    return registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
+
+
+def _parse(content: bytes, serialisation: str, subject: str) -> onnx.ModelProto:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # onnx calls its text syntax experimental
+            data = content if serialisation == "protobuf" else content.decode("utf-8-sig")
+            return onnx.load_model_from_string(data, serialisation)
+    except _PARSE_ERRORS as error:
+        raise OnnxDbgError(
+            f"{subject} cannot be read as an ONNX model: {_why_unreadable(content, error)}"
+        ) from error
+
+
+def _why_unreadable(content: bytes, error: Exception) -> str:
+    if content.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer. Fetch the real file with `git lfs pull`."
+    if content.startswith(b"PK"):
+        return "it is a zip archive, as PyTorch checkpoints are. Export it to ONNX first."
+    if content[4:8] == b"ORTM":
+        return "it is in onnxruntime's .ort format. Use the .onnx file that it was made from."
+    if isinstance(error, message.DecodeError):
+        return "it is truncated, or another kind of file. Copy or export it again."
+    detail = error.args[0] if error.args else ""
+    return printable(detail.decode(errors="replace") if isinstance(detail, bytes) else str(error))
+
+
+def _attach_external_data(proto: onnx.ModelProto, path: Path | None) -> None:
+    """Checks that every weight's file is there, and embeds the tensors of attributes."""
+    graphs = [proto.graph]
+    for node in protos.all_nodes(proto):
+        graphs += [graph for _, graph in protos.subgraphs(node)]
+        for attribute in node.attribute:
+            for tensor in (attribute.t, *attribute.tensors):
+                _embed(tensor, path)
+    for tensor in proto.graph.initializer:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            locate_external(tensor, path)
+    # A body travels to the worker inside its node, where no folder goes with it.
+    for graph in graphs[1:]:
+        for tensor in graph.initializer:
+            _embed(tensor, path)
+
+
+def _embed(tensor: onnx.TensorProto, path: Path | None) -> None:
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        tensor.raw_data = external_bytes(tensor, path).tobytes()
+        tensor.ClearField("data_location")
+        del tensor.external_data[:]

@@ -1,0 +1,78 @@
+"""Walks and rewrites raw protos."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import onnx
+
+
+def normal_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {normal_domain(entry.domain): entry.version for entry in proto.opset_import}
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.name, attribute.g
+
+
+def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes and those of their bodies, at any depth."""
+    for node in nodes:
+        yield node
+        for _, graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    yield from nested_nodes(model.graph.node)
+    for function in model.functions:
+        yield from nested_nodes(function.node)
+
+
+def captured_names(node: onnx.NodeProto) -> tuple[str, ...]:
+    """The names that a node's bodies read from the scopes around it."""
+    captured: dict[str, None] = {}
+    for _, graph in subgraphs(node):
+        own = {"", *(value.name for value in (*graph.input, *graph.initializer))}
+        own.update(sparse.values.name for sparse in graph.sparse_initializer)
+        for inner in graph.node:
+            reads = (*inner.input, *captured_names(inner))
+            captured.update((name, None) for name in reads if name not in own)
+            own.update(inner.output)
+        captured.update((value.name, None) for value in graph.output if value.name not in own)
+    return tuple(captured)
+
+
+def bind_function(
+    function: onnx.FunctionProto,
+    call: onnx.NodeProto,
+    defaults: Iterable[onnx.AttributeProto] = (),
+) -> onnx.GraphProto:
+    """The function's body as a graph, with the call's attributes in place of the links."""
+    given = {a.name: a for a in (*defaults, *function.attribute_proto, *call.attribute)}
+    graph = onnx.GraphProto(
+        name=function.name,
+        node=function.node,
+        input=[onnx.ValueInfoProto(name=name) for name in function.input],
+        output=[onnx.ValueInfoProto(name=name) for name in function.output],
+        value_info=function.value_info,
+    )
+    for node in list(nested_nodes(graph.node)):
+        _resolve_links(node, given)
+    return graph
+
+
+def _resolve_links(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto]) -> None:
+    for position in reversed(range(len(node.attribute))):
+        attribute = node.attribute[position]
+        if attribute.ref_attr_name in given:
+            name = attribute.name
+            attribute.CopyFrom(given[attribute.ref_attr_name])
+            attribute.name = name
+        elif attribute.ref_attr_name:
+            # A link to an omitted attribute leaves the operator's own default in force.
+            del node.attribute[position]

@@ -1,0 +1,66 @@
+"""Reads a model's tensors: embedded, sparse, or mapped from a file beside it."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from onnxdbg._errors import OnnxDbgError, quoted
+from onnxdbg._model.values import Array, numpy_dtype
+
+
+def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return onnx.numpy_helper.to_array(tensor)
+    raw = external_bytes(tensor, model_path)
+    dtype = numpy_dtype(tensor.data_type)
+    if raw.size == math.prod(tensor.dims) * dtype.itemsize:
+        return raw.view(dtype).reshape(tuple(tensor.dims))
+    packed = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw.tobytes())
+    return onnx.numpy_helper.to_array(packed)
+
+
+def read_sparse(sparse: onnx.SparseTensorProto, model_path: Path | None) -> Array:
+    values = read_tensor(sparse.values, model_path)
+    indices = read_tensor(sparse.indices, model_path)
+    dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
+    if indices.ndim == 2:
+        dense[tuple(indices.T)] = values
+    else:
+        dense.reshape(-1)[indices] = values
+    return dense
+
+
+def external_bytes(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+    """Maps the tensor's part of its file. Nothing is read until the array is."""
+    file, offset, length = locate_external(tensor, model_path)
+    if length == 0:
+        return np.empty(0, np.uint8)
+    return np.asarray(np.memmap(file, np.uint8, "r", offset, (length,)))
+
+
+def locate_external(tensor: onnx.TensorProto, model_path: Path | None) -> tuple[Path, int, int]:
+    """The file, offset and length of an external tensor, once they are known to be usable."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    subject = f"The weight {quoted(tensor.name)} is stored in {quoted(location)}"
+    if model_path is None:
+        raise OnnxDbgError(f"{subject}. Pass the model's path, so that this file can be found.")
+    file = (model_path.parent / location).resolve()
+    # In the Hugging Face cache the model and its data are both links into one other folder.
+    folders = (model_path.parent.resolve(), model_path.resolve().parent)
+    if not any(file.is_relative_to(folder) for folder in folders):
+        raise OnnxDbgError(f"{subject}, outside the model's folder. Move it beside the model.")
+    if not file.is_file():
+        raise OnnxDbgError(f"{subject}, which is missing from {model_path.parent}. Copy it there.")
+    size = file.stat().st_size
+    offset, length = entries.get("offset") or "0", entries.get("length")
+    if not (offset + (length or "")).isdecimal():
+        raise OnnxDbgError(f"{subject}, but its offset or length is not a number.")
+    end = int(offset) + int(length) if length else max(size, int(offset))
+    if end > size:
+        raise OnnxDbgError(
+            f"{subject}, which has {size:,} bytes where {end:,} are needed. Copy it again."
+        )
+    return file, int(offset), end - int(offset)

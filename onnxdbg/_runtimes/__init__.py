@@ -1,0 +1,1 @@
+"""What can run a node or a whole model."""
