@@ -1,8 +1,24 @@
-"""Operators that replace upstream's where those break the specification or are missing."""
+"""Operators that replace upstream's where those break the specification, are missing or are slow.
 
-from onnx.reference.op_run import OpRun
+docs/operators.md lists them. Importing a module registers its kernels.
+"""
 
+from onnxdbg._runtimes.corrections import (  # noqa: F401
+    arithmetic,
+    convolution,
+    grid_sample,
+    indexing,
+    normalization,
+    pooling,
+    quantization,
+    recurrent,
+    regions,
+    resize,
+    sampling,
+    sequences,
+    shapes,
+    signal,
+)
+from onnxdbg._runtimes.corrections.registry import corrected_operator
 
-def corrected_operator(domain: str, op_type: str, opset: int) -> type[OpRun] | None:
-    """The class to use in place of upstream's at this opset, if there is one."""
-    return None
+__all__ = ["corrected_operator"]

@@ -1,0 +1,128 @@
+"""Convolution and its transpose, as matrix products."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onnxdbg._model.values import Array
+from onnxdbg._runtimes.corrections.axes import along, check_same_type
+from onnxdbg._runtimes.corrections.registry import corrects
+from onnxdbg._runtimes.corrections.windows import Ints, padding_before, per_axis, slides, taps
+
+
+@corrects("Conv")
+def conv(
+    x: Array, w: Array, bias: Array | None = None, *, group: int, kernel_shape: Ints, **window: Any
+) -> Array:
+    """The bias has one value for each output channel. Upstream broadcasts a single one."""
+    check_same_type(x, w, bias)
+    _check_kernel(x, w, kernel_shape)
+    batch, channels, maps = x.shape[0], x.shape[1], w.shape[0]
+    if channels != w.shape[1] * group or maps % group:
+        raise ValueError(
+            f"the input has {channels} channels, "
+            f"which do not fit the weights {list(w.shape)} with group = {group}"
+        )
+    geometry = slides(x.shape, w.shape[2:], **window)
+    counts = [slide.count for slide in geometry]
+    depth = math.prod(w.shape[1:])
+    columns = np.stack(list(taps(x, geometry, 0)), axis=2)
+    columns = columns.reshape(batch, group, depth, math.prod(counts))
+    y = w.reshape(group, maps // group, depth) @ columns
+    return _add_bias(y.reshape(batch, maps, *counts), bias).astype(x.dtype, copy=False)
+
+
+@corrects("ConvTranspose")
+def conv_transpose(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    auto_pad: str,
+    dilations: Ints,
+    group: int,
+    kernel_shape: Ints,
+    output_padding: Ints,
+    output_shape: Ints,
+    pads: Ints,
+    strides: Ints,
+) -> Array:
+    """Each output channel gets its own bias, and `output_shape` decides the padding.
+
+    With groups, upstream applies the wrong bias.
+    """
+    check_same_type(x, w, bias)
+    _check_kernel(x, w, kernel_shape)
+    if x.shape[1] != w.shape[0] or w.shape[0] % group:
+        raise ValueError(
+            f"the input has {x.shape[1]} channels, "
+            f"which do not fit the weights {list(w.shape)} with group = {group}"
+        )
+    rank = x.ndim - 2
+    strides = per_axis(strides, "strides", rank, 1)
+    pads = per_axis(pads, "pads", 2 * rank, 0)
+    extra = per_axis(output_padding, "output_padding", rank, 0)
+    y = _spread(x, w, group, strides, per_axis(dilations, "dilations", rank, 1))
+
+    for axis in range(rank):
+        full = y.shape[axis + 2] + extra[axis]
+        if output_shape:
+            # Some exporters put the batch and the channels in front.
+            size = output_shape[axis - rank]
+            before = padding_before(max(full - size, 0), auto_pad)
+        elif auto_pad.startswith("SAME"):
+            size = x.shape[axis + 2] * strides[axis]
+            before = padding_before(max(full - size, 0), auto_pad)
+        elif auto_pad == "VALID":
+            size, before = full, 0
+        else:
+            size, before = full - pads[axis] - pads[axis + rank], pads[axis]
+        if size < 0:
+            raise ValueError(f"the pads {pads} are more than the {full} of axis {axis + 2}")
+        y = _crop(y, axis + 2, before, size)
+    return _add_bias(np.ascontiguousarray(y), bias)
+
+
+def _spread(x: Array, w: Array, group: int, strides: list[int], dilations: list[int]) -> Array:
+    """Add a copy of the kernel for each input element, before any padding is cut off."""
+    batch, sizes, kernel = x.shape[0], x.shape[2:], w.shape[2:]
+    maps, depth = w.shape[1] * group, w.shape[0] // group
+    weights = w.reshape(group, depth, math.prod(w.shape[1:])).transpose(0, 2, 1)
+    products = weights @ x.reshape(batch, group, depth, math.prod(sizes))
+    products = products.reshape(batch, maps, *kernel, *sizes)
+    axes = list(zip(sizes, kernel, strides, dilations, strict=True))
+    full = [(size - 1) * stride + (k - 1) * dilation + 1 for size, k, stride, dilation in axes]
+    y = np.zeros((batch, maps, *full), x.dtype)
+    for tap in np.ndindex(*kernel):
+        targets = [
+            slice(i * dilation, i * dilation + size * stride, stride)
+            for i, (size, _, stride, dilation) in zip(tap, axes, strict=True)
+        ]
+        y[:, :, *targets] += products[:, :, *tap]
+    return y
+
+
+def _crop(y: Array, axis: int, start: int, size: int) -> Array:
+    """`size` elements from `start`, with zeros where the axis ends too early."""
+    if (missing := start + size - y.shape[axis]) > 0:
+        y = np.pad(y, [(0, missing if i == axis else 0) for i in range(y.ndim)])
+    return y[(slice(None),) * axis + (slice(start, start + size),)]
+
+
+def _check_kernel(x: Array, w: Array, kernel_shape: Ints) -> None:
+    if x.ndim != w.ndim or x.ndim < 3:
+        raise ValueError(
+            f"the input {list(x.shape)} and the weights {list(w.shape)} "
+            "must have the same rank, of at least 3"
+        )
+    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+        raise ValueError(f"kernel_shape is {kernel_shape}, but the weights are {list(w.shape)}")
+
+
+def _add_bias(y: Array, bias: Array | None) -> Array:
+    if bias is not None:
+        if bias.shape != y.shape[1:2]:
+            raise ValueError(f"the bias is {list(bias.shape)} for {y.shape[1]} output channels")
+        y += along(bias, 1, y.ndim)
+    return y

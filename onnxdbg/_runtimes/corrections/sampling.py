@@ -1,0 +1,42 @@
+"""Operators that draw random numbers."""
+
+import numpy as np
+
+from onnxdbg._model.values import Array, numpy_dtype
+from onnxdbg._runtimes.corrections.registry import Call, corrects
+
+
+@corrects("Multinomial")
+def multinomial(logits: Array, *, dtype: int, sample_size: int, seed: float | None) -> Array:
+    """Classes drawn from each row of unnormalised log-probabilities. Upstream lacks it."""
+    if logits.ndim != 2:
+        raise ValueError(f"the input must be [batch, classes], not {list(logits.shape)}")
+    weights = np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True))
+    bounds = weights.cumsum(axis=1)
+    draws = _generator(seed).random((len(logits), sample_size)) * bounds[:, -1:]
+    classes = np.zeros(draws.shape, numpy_dtype(dtype))
+    for row in range(len(logits)):
+        classes[row] = np.searchsorted(bounds[row, :-1], draws[row], side="right")
+    return classes
+
+
+@corrects("Dropout", since=12)
+def dropout(
+    x: Array,
+    ratio: Array | None = None,
+    training_mode: Array | None = None,
+    *,
+    call: Call,
+    seed: int | None,
+) -> tuple[Array, ...]:
+    """An omitted ratio is 0.5, and the output has the input's type. Upstream breaks both."""
+    ratio = np.array(0.5) if ratio is None else ratio
+    if training_mode and not 0 <= ratio < 1:
+        raise ValueError(f"the ratio must be in [0, 1), not {ratio}")
+    y, *mask = call.upstream(x, ratio, training_mode)
+    return y.astype(x.dtype, copy=False), *mask
+
+
+def _generator(seed: float | None) -> np.random.Generator:
+    # A seed is a float, so its bits are used: 0.25 and 0.5 must differ.
+    return np.random.default_rng(None if seed is None else int(np.float32(seed).view(np.uint32)))
