@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxdbg._model.values import Array, float_info
-from onnxdbg._runtimes.corrections.axes import check_broadcasts_to, check_same_type
+from onnxdbg._runtimes.corrections.axes import check_broadcasts_to
 from onnxdbg._runtimes.corrections.registry import Call, corrects
 
 _ERF_STEPS = 2048  # Table entries for each unit of the argument.
@@ -31,7 +31,6 @@ def mod(a: Array, b: Array, *, fmod: int) -> Array:
 
 
 def _check_divisor(a: Array, b: Array) -> None:
-    check_same_type(a, b)
     if b.dtype.kind in "iu" and np.broadcast(a, b).size and not b.all():
         place = f" at {np.argwhere(b == 0)[0].tolist()}" if b.ndim else ""
         raise ZeroDivisionError(f"integer division by zero: the divisor is 0{place}")
@@ -88,7 +87,6 @@ def softsign(x: Array) -> Array:
 @corrects("PRelu", since=7)
 def prelu(x: Array, slope: Array) -> Array:
     """The slope must broadcast to the input. Upstream guesses an axis for one that does not."""
-    check_same_type(x, slope)
     check_broadcasts_to(slope, "the slope", x.shape)
     return np.where(x < 0, x * slope, x)
 
@@ -96,7 +94,6 @@ def prelu(x: Array, slope: Array) -> Array:
 @corrects("Clip", since=11)
 def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
     """An omitted bound is the type's finite limit, so it clips Inf. Upstream lets Inf pass."""
-    check_same_type(x, low, high)
     for bound in (low, high):
         if bound is not None and bound.size != 1:
             raise ValueError(f"a bound must be a scalar, but has the shape {list(bound.shape)}")
@@ -108,8 +105,7 @@ def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array
 
 @corrects("Gemm", since=7, before=29)
 def gemm(a: Array, b: Array, c: Array | None = None, *, call: Call, **_: Any) -> tuple[Any, ...]:
-    """A and B are matrices of one type. Upstream multiplies tensors of any rank."""
-    check_same_type(a, b, c)
+    """A and B are matrices. Upstream multiplies tensors of any rank."""
     if a.ndim != 2 or b.ndim != 2:
         raise ValueError(f"A and B must be matrices, but are {list(a.shape)} and {list(b.shape)}")
     return call.upstream(a, b, c)

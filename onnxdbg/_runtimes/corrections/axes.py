@@ -43,13 +43,6 @@ def along(vector: Array, axis: int, rank: int) -> Array:
     return vector.reshape([vector.size if i == axis else 1 for i in range(rank)])
 
 
-def check_same_type(*tensors: Array | None) -> None:
-    """NumPy would promote mixed types, which ONNX forbids."""
-    names = list(dict.fromkeys(tensor.dtype.name for tensor in tensors if tensor is not None))
-    if len(names) > 1:
-        raise ValueError(f"the inputs must have one type, but are {' and '.join(names)}")
-
-
 def check_broadcasts_to(tensor: Array, name: str, shape: tuple[int, ...]) -> None:
     """Unidirectional broadcasting, which may not enlarge the result."""
     pairs = zip(tensor.shape[::-1], shape[::-1], strict=False)

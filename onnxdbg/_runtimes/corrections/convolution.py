@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxdbg._model.values import Array
-from onnxdbg._runtimes.corrections.axes import along, check_same_type
+from onnxdbg._runtimes.corrections.axes import along
 from onnxdbg._runtimes.corrections.registry import corrects
 from onnxdbg._runtimes.corrections.windows import Ints, padding_before, per_axis, slides, taps
 
@@ -16,7 +16,6 @@ def conv(
     x: Array, w: Array, bias: Array | None = None, *, group: int, kernel_shape: Ints, **window: Any
 ) -> Array:
     """The bias has one value for each output channel. Upstream broadcasts a single one."""
-    check_same_type(x, w, bias)
     _check_kernel(x, w, kernel_shape)
     batch, channels, maps = x.shape[0], x.shape[1], w.shape[0]
     if channels != w.shape[1] * group or maps % group:
@@ -52,7 +51,6 @@ def conv_transpose(
 
     With groups, upstream applies the wrong bias.
     """
-    check_same_type(x, w, bias)
     _check_kernel(x, w, kernel_shape)
     if x.shape[1] != w.shape[0] or w.shape[0] % group:
         raise ValueError(

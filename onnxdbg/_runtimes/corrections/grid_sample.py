@@ -14,13 +14,13 @@ from onnxdbg._runtimes.corrections.registry import corrects
 def grid_sample(
     x: Array, grid: Array, *, align_corners: int, mode: str, padding_mode: str
 ) -> Array:
-    """At opset 16 the modes are called bilinear and bicubic. Upstream raises for those."""
+    """All points at once. Upstream loops over channels and points in Python."""
     sizes = x.shape[2:]
     if grid.ndim != x.ndim or grid.shape[-1] != len(sizes) or len(grid) != len(x):
         raise ValueError(f"the grid {list(grid.shape)} does not fit the input {list(x.shape)}")
     if padding_mode not in ("zeros", "border", "reflection"):
         raise ValueError(f"unknown padding_mode {padding_mode!r}")
-    mode = mode.removeprefix("bi")
+    mode = mode.removeprefix("bi")  # As the modes are called at opset 16.
     batch, channels, count = *x.shape[:2], math.prod(grid.shape[1:-1])
     points = grid.reshape(batch, count, len(sizes)).astype(working_type(grid))
     # The grid lists the innermost axis first.

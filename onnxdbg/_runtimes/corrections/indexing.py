@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from onnxdbg._model.values import Array
-from onnxdbg._runtimes.corrections.axes import along, check_same_type, checked_axis, checked_indices
+from onnxdbg._runtimes.corrections.axes import along, checked_axis, checked_indices
 from onnxdbg._runtimes.corrections.registry import Call, corrects
 
 _REDUCTIONS: dict[str, np.ufunc] = {
@@ -137,7 +137,6 @@ def _tuple_coordinates(x: Array, indices: Array, first_axis: int) -> tuple[Array
 
 
 def _check_updates(x: Array, updates: Array, shape: tuple[int, ...]) -> None:
-    check_same_type(x, updates)
     if updates.shape != shape:
         raise ValueError(f"the updates are {list(updates.shape)}, but must be {list(shape)}")
 

@@ -32,7 +32,11 @@ def max_pool(
 
 @corrects("AveragePool")
 def average_pool(x: Array, *, count_include_pad: int = 0, **window: Any) -> Array:
-    """The mean of each window. What `ceil_mode` adds beyond the padding never counts."""
+    """The mean of each window. Upstream skips a NaN, and counts what `ceil_mode` adds as padding.
+
+    The specification points to PyTorch, where only `pads` count. PyTorch has no dilated average,
+    and for that onnx's node tests count the whole window, so a dilated axis follows them.
+    """
     geometry = slides(x.shape, **window)
     total = _combine(np.add, taps(x, geometry, 0))
     counts = np.ones((), np.int64)
@@ -58,9 +62,10 @@ def _combine(operation: np.ufunc, parts: Iterator[Array]) -> Array:
 
 
 def _counted(slide: Slide, with_padding: bool) -> Array:
-    first, end = (-slide.pad_before, slide.size + slide.pad_after)
-    if not with_padding:
-        first, end = 0, slide.size
+    first, end = 0, slide.size
+    if with_padding:
+        first = -slide.pad_before
+        end += slide.reach_after if slide.dilation > 1 else slide.pad_after
     positions = slide.positions()
     counts: Array = ((positions >= first) & (positions < end)).sum(axis=1)
     return counts

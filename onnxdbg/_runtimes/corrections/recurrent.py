@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from onnxdbg._model.values import Array
-from onnxdbg._runtimes.corrections.axes import check_same_type
 from onnxdbg._runtimes.corrections.indexing import check_sequence_lengths
 from onnxdbg._runtimes.corrections.registry import corrects
 
@@ -158,7 +157,6 @@ def _unroll(
     layout: int = 0,
 ) -> State:
     """Y, followed by the last value of each state."""
-    check_same_type(x, w, r, bias, *initial)
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}.get(
         direction
     )

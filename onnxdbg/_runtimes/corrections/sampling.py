@@ -29,12 +29,11 @@ def dropout(
     call: Call,
     seed: int | None,
 ) -> tuple[Array, ...]:
-    """An omitted ratio is 0.5, and the output has the input's type. Upstream breaks both."""
+    """The ratio is 0.5 also when it is omitted by an empty name. Upstream raises."""
     ratio = np.array(0.5) if ratio is None else ratio
     if training_mode and not 0 <= ratio < 1:
         raise ValueError(f"the ratio must be in [0, 1), not {ratio}")
-    y, *mask = call.upstream(x, ratio, training_mode)
-    return y.astype(x.dtype, copy=False), *mask
+    return call.upstream(x, ratio, training_mode)
 
 
 def _generator(seed: float | None) -> np.random.Generator:

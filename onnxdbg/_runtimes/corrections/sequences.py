@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from onnxdbg._model.values import Array, EmptySequence
-from onnxdbg._runtimes.corrections.axes import check_same_type, checked_axis, integers
+from onnxdbg._model.values import Array
+from onnxdbg._runtimes.corrections.axes import checked_axis, integers
 from onnxdbg._runtimes.corrections.registry import corrects
 from onnxdbg._runtimes.corrections.shapes import cut
 
@@ -13,7 +13,8 @@ def sequence_insert(
     sequence: list[Array], tensor: Array, position: Array | None = None
 ) -> list[Array]:
     """The position is in [-n, n], and n appends. Upstream takes it modulo n."""
-    check_same_type(*sequence[:1], tensor)
+    if sequence and sequence[0].dtype != tensor.dtype:
+        raise ValueError(f"a sequence of {sequence[0].dtype} cannot hold a {tensor.dtype} tensor")
     count = len(sequence)
     index = count if position is None else _position(position, count, last=count)
     return [*sequence[:index], tensor, *sequence[index:]]
@@ -27,10 +28,10 @@ def sequence_at(sequence: list[Array], position: Array) -> Array:
 
 @corrects("SequenceErase")
 def sequence_erase(sequence: list[Array], position: Array | None = None) -> list[Array]:
-    """As for SequenceAt. A sequence that becomes empty keeps its element type."""
+    """The position may be a vector of one element, as for SequenceAt."""
     position = np.array(-1) if position is None else position
     index = _position(position, len(sequence), last=len(sequence) - 1)
-    return [*sequence[:index], *sequence[index + 1 :]] or EmptySequence(sequence[0].dtype)
+    return [*sequence[:index], *sequence[index + 1 :]]
 
 
 @corrects("SplitToSequence")
@@ -49,7 +50,7 @@ def split_to_sequence(
     parts = cut(x, sizes, axis)
     if split is None and not keepdims:
         parts = [part.squeeze(axis) for part in parts]
-    return parts or EmptySequence(x.dtype)
+    return parts
 
 
 def _position(position: Array, count: int, *, last: int) -> int:
