@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxdbg._model.values import Array
-from onnxdbg._runtimes.corrections.axes import along
+from onnxdbg._runtimes.corrections.axes import along, integers
 from onnxdbg._runtimes.corrections.registry import corrects
 from onnxdbg._runtimes.corrections.windows import Ints, padding_before, per_axis, slides, taps
 
@@ -91,13 +91,40 @@ def _spread(x: Array, w: Array, group: int, strides: list[int], dilations: list[
     products = products.reshape(batch, maps, *kernel, *sizes)
     axes = list(zip(sizes, kernel, strides, dilations, strict=True))
     full = [(size - 1) * stride + (k - 1) * dilation + 1 for size, k, stride, dilation in axes]
-    y = np.zeros((batch, maps, *full), x.dtype)
+    return _overlap_add(products, full, strides, dilations)
+
+
+@corrects("Col2Im")
+def col2im(x: Array, image_shape: Array, block_shape: Array, **window: Any) -> Array:
+    """All blocks at once. Upstream loops over the elements in Python."""
+    sizes, kernel = integers(image_shape), integers(block_shape)
+    geometry = slides((1, 1, *sizes), kernel, **window)
+    counts = [slide.count for slide in geometry]
+    if x.ndim != 3 or x.shape[1] % math.prod(kernel) or x.shape[2] != math.prod(counts):
+        raise ValueError(f"the input {list(x.shape)} does not hold {counts} blocks of {kernel}")
+    y = _overlap_add(
+        x.reshape(len(x), x.shape[1] // math.prod(kernel), *kernel, *counts),
+        [slide.pad_before + slide.size + slide.pad_after for slide in geometry],
+        [slide.stride for slide in geometry],
+        [slide.dilation for slide in geometry],
+    )
+    for axis, slide in enumerate(geometry, start=2):
+        y = _crop(y, axis, slide.pad_before, slide.size)
+    return y
+
+
+def _overlap_add(
+    blocks: Array, sizes: list[int], strides: list[int], dilations: list[int]
+) -> Array:
+    """Sums [batch, channel, *kernel, *positions] into [batch, channel, *sizes]."""
+    kernel, counts = blocks.shape[2 : -len(sizes)], blocks.shape[-len(sizes) :]
+    y = np.zeros((*blocks.shape[:2], *sizes), blocks.dtype)
     for tap in np.ndindex(*kernel):
         targets = [
-            slice(i * dilation, i * dilation + size * stride, stride)
-            for i, (size, _, stride, dilation) in zip(tap, axes, strict=True)
+            slice(i * dilation, i * dilation + count * stride, stride)
+            for i, count, stride, dilation in zip(tap, counts, strides, dilations, strict=True)
         ]
-        y[:, :, *targets] += products[:, :, *tap]
+        y[:, :, *targets] += blocks[:, :, *tap]
     return y
 
 

@@ -64,7 +64,7 @@ def _neighbours(
         return np.where((place >= 0) & (place < size), place, -1).astype(np.intp)
 
     if mode == "nearest":
-        return [(index(np.rint(padded(position))), np.ones_like(position))]
+        return [(index(padded(np.rint(position))), np.ones_like(position))]
     if mode == "linear":
         position = padded(position)
         places = [np.floor(position) + offset for offset in (0, 1)]

@@ -98,6 +98,16 @@ def top_k(
     return np.take_along_axis(x, indices, axis), indices
 
 
+@corrects("Unique")
+def unique(x: Array, *, call: Call, **_: Any) -> tuple[Any, ...]:
+    """Strings may have an axis too. Upstream raises."""
+    if x.dtype != object:
+        return call.upstream(x)
+    words, codes = np.unique(x, return_inverse=True)
+    found, *rest = call.upstream(codes.reshape(x.shape))
+    return words[found], *rest
+
+
 @corrects("ReverseSequence")
 def reverse_sequence(
     x: Array, lengths: Array, *, call: Call, batch_axis: int, time_axis: int

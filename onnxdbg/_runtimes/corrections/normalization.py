@@ -1,4 +1,4 @@
-"""Batch normalisation, and the softmax family."""
+"""Normalisation, and the softmax family."""
 
 import math
 from typing import Any
@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 
 from onnxdbg._model.values import Array, numpy_dtype
-from onnxdbg._runtimes.corrections.axes import along, check_broadcasts_to, checked_axis
+from onnxdbg._runtimes.corrections.axes import (
+    along,
+    check_broadcasts_to,
+    checked_axes,
+    checked_axis,
+)
 from onnxdbg._runtimes.corrections.registry import Call, corrects
 
 
@@ -79,6 +84,15 @@ def layer_normalization(
         check_broadcasts_to(bias, "the bias", x.shape)
         y += bias
     return y, mean.astype(stash), inverse.astype(stash)
+
+
+@corrects("MeanVarianceNormalization", before=29)
+def mean_variance_normalization(x: Array, *, axes: list[int]) -> Array:
+    """Centres first. Upstream subtracts two large squares, and loses a variance that is small."""
+    chosen = checked_axes(axes, x.ndim) or None
+    centered = x - x.mean(chosen, np.float64, keepdims=True)
+    y: Array = centered / (np.sqrt(np.square(centered).mean(chosen, keepdims=True)) + 1e-9)
+    return y.astype(x.dtype)
 
 
 @corrects("Softmax", before=13)

@@ -51,6 +51,14 @@ def quantize_linear(
     return _saturated(x / divisor, offset, dtype)
 
 
+@corrects("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Array, *, call: Call) -> tuple[Any, ...]:
+    """The range always includes 0, so an empty tensor has one. Upstream raises."""
+    if x.size:
+        return call.upstream(x)
+    return x.astype(np.uint8), *call.upstream(np.zeros(1, x.dtype))[1:]
+
+
 @corrects("MatMulInteger")
 def matmul_integer(
     a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None

@@ -14,7 +14,6 @@ import numpy as np
 import onnx
 from onnx.reference import ops
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops import aionnxml
 
 ML = "ai.onnx.ml"
 
@@ -32,13 +31,13 @@ class Call:
     def wants(self, output: int) -> bool:
         return output < len(self.node.output) and bool(self.node.output[output])
 
-    def upstream(self, *inputs: Any) -> tuple[Any, ...]:
-        """The outputs of upstream's kernel, for the cases that it gets right."""
-        load = aionnxml.load_op if self.node.domain == ML else ops.load_op
-        operator = load(ML if self.node.domain == ML else "", self.node.op_type, self.opset)
+    def upstream(self, *inputs: Any, **changed: Any) -> tuple[Any, ...]:
+        """The outputs of upstream's kernel, with some attributes changed if need be."""
         # The correction has already logged this run's "begin".
         silent = {**self.run_params, "log": lambda *_: None}
-        return tuple(operator(self.node, silent).run(*inputs))
+        operator = ops.load_op("", self.node.op_type, self.opset)(self.node, silent)
+        vars(operator).update(changed)
+        return tuple(operator.run(*inputs))
 
 
 @dataclass(frozen=True)

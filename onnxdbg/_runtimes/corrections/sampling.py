@@ -1,5 +1,7 @@
 """Operators that draw random numbers."""
 
+from typing import Any
+
 import numpy as np
 
 from onnxdbg._model.values import Array, numpy_dtype
@@ -13,7 +15,7 @@ def multinomial(logits: Array, *, dtype: int, sample_size: int, seed: float | No
         raise ValueError(f"the input must be [batch, classes], not {list(logits.shape)}")
     weights = np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True))
     bounds = weights.cumsum(axis=1)
-    draws = _generator(seed).random((len(logits), sample_size)) * bounds[:, -1:]
+    draws = np.random.default_rng(_legal(seed)).random((len(logits), sample_size)) * bounds[:, -1:]
     classes = np.zeros(draws.shape, numpy_dtype(dtype))
     for row in range(len(logits)):
         classes[row] = np.searchsorted(bounds[row, :-1], draws[row], side="right")
@@ -33,9 +35,18 @@ def dropout(
     ratio = np.array(0.5) if ratio is None else ratio
     if training_mode and not 0 <= ratio < 1:
         raise ValueError(f"the ratio must be in [0, 1), not {ratio}")
-    return call.upstream(x, ratio, training_mode)
+    return call.upstream(x, ratio, training_mode, seed=_legal(seed))
 
 
-def _generator(seed: float | None) -> np.random.Generator:
-    # A seed is a float, so its bits are used: 0.25 and 0.5 must differ.
-    return np.random.default_rng(None if seed is None else int(np.float32(seed).view(np.uint32)))
+@corrects("Bernoulli")
+@corrects("RandomNormal")
+@corrects("RandomNormalLike")
+@corrects("RandomUniform")
+@corrects("RandomUniformLike")
+def with_any_seed(*inputs: Array, call: Call, seed: float | None, **_: Any) -> tuple[Any, ...]:
+    """A seed is any number. Upstream raises unless it fits 32 unsigned bits."""
+    return call.upstream(*inputs, seed=_legal(seed))
+
+
+def _legal(seed: float | None) -> int | None:
+    return None if seed is None or np.isnan(seed) else int(seed) % 2**32

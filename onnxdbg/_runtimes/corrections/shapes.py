@@ -80,6 +80,16 @@ def slice_(
     return x[*selection, ...]
 
 
+@corrects("Pad", since=13)
+def pad(
+    x: Array, pads: Array, value: Array | None = None, *axes: Array | None, call: Call, mode: str
+) -> tuple[Any, ...]:
+    """Strings are padded with the empty string. Upstream puts the number 0 among them."""
+    if value is None and x.dtype == object:
+        value = np.array("", object)
+    return call.upstream(x, pads, value, *axes)
+
+
 @corrects("Split", since=2)
 def split_(
     x: Array, split: IntList | None = None, *, call: Call, axis: int, num_outputs: int | None = None
