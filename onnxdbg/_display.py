@@ -14,3 +14,9 @@ def mimebundle(subject: object) -> dict[str, Any]:
 def html_page(subject: object) -> str:
     """`subject` as a page that needs no kernel and no network."""
     raise TypeError(f"No page is registered for {type(subject).__name__}.")
+
+
+@singledispatch
+def html_summary(subject: object) -> str:
+    """`subject` as a small piece of static HTML, which a saved notebook keeps."""
+    raise TypeError(f"No summary is registered for {type(subject).__name__}.")

@@ -61,9 +61,19 @@ def bind_function(
         output=[onnx.ValueInfoProto(name=name) for name in function.output],
         value_info=function.value_info,
     )
+    passed = {name for name, actual in zip(function.input, call.input, strict=False) if actual}
+    _omit(graph, set(function.input) - passed)
     for node in list(nested_nodes(graph.node)):
         _resolve_links(node, given)
     return graph
+
+
+def _omit(graph: onnx.GraphProto, omitted: set[str]) -> None:
+    """An input that the call leaves out is left out wherever the body passes it on."""
+    for node in graph.node if omitted else ():
+        node.input[:] = ["" if name in omitted else name for name in node.input]
+        for _, body in subgraphs(node):
+            _omit(body, omitted - {value.name for value in (*body.input, *body.initializer)})
 
 
 def _resolve_links(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto]) -> None:

@@ -1,0 +1,5 @@
+import sys
+
+from onnxdbg._ui.cli import main
+
+sys.exit(main())

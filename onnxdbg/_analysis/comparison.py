@@ -1,0 +1,131 @@
+"""Compares two runtimes on one model, and puts the result into words."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from threading import Event
+
+import numpy as np
+
+from onnxdbg._analysis.conditions import holds
+from onnxdbg._analysis.errors import error_finding
+from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.judge import Judge, State, Verdict
+from onnxdbg._analysis.node_by_node import Runs, run_both
+from onnxdbg._analysis.report import Report, Row
+from onnxdbg._analysis.reproducer import case_of_step
+from onnxdbg._analysis.subject import Subject
+from onnxdbg._analysis.whole_model import check_whole_model
+from onnxdbg._engine.execution import Execution
+from onnxdbg._engine.step import Step
+from onnxdbg._errors import counted, listed, quoted
+from onnxdbg._model.graph import Op
+from onnxdbg._model.values import describe
+from onnxdbg._progress import Progress
+
+
+def compare(
+    subject: Subject, recorded: Execution | None, interrupt: Event, progress: Progress
+) -> Report:
+    with both_runs(subject, recorded, interrupt, progress) as runs:
+        whole = check_whole_model(runs)
+        notes = whole.notes
+        if names := [name for name, ref in runs.ours.outputs.items() if holds(np.isnan, [ref])]:
+            notes.append(f"There is NaN in the output {listed(names)}. diagnose finds its origin.")
+        return report_of(runs, [*node_findings(runs), *whole.findings], notes)
+
+
+@contextmanager
+def both_runs(
+    subject: Subject, recorded: Execution | None, interrupt: Event, progress: Progress
+) -> Iterator[Runs]:
+    with (
+        closing(Judge(subject, interrupt)) as judge,
+        closing(subject.kernels(interrupt)) as kernels,
+    ):
+        yield run_both(subject, judge, kernels, recorded, interrupt, progress)
+
+
+def node_findings(runs: Runs) -> list[Finding]:
+    """One for each node that differs or fails, however often it runs."""
+    differing: dict[Op, list[Step]] = {}
+    for step in runs.steps:
+        if runs.verdicts[step.node.address].state == "differ":
+            differing.setdefault(step.node._op, []).append(step)
+    findings = []
+    for first, *repeats in differing.values():
+        verdict = runs.verdicts[first.node.address]
+        if verdict.failure is not None:
+            findings.append(error_finding(runs, first, [verdict.failure]))
+        else:
+            findings.append(_mismatch(runs, first, verdict, len(repeats)))
+    if (error := runs.ours.error) is not None:
+        if error._step is None:
+            findings.append(Finding("error", str(error), suspect="model"))
+        else:
+            findings.append(error_finding(runs, error._step, runs.fatal or [error._failure]))
+    return findings
+
+
+def _mismatch(runs: Runs, step: Step, verdict: Verdict, repeats: int) -> Finding:
+    names = runs.judge.ours.name, runs.judge.theirs.name
+    if step._entered and runs.judge.native is runs.judge.ours:
+        names = "separate nodes", runs.judge.ours.name
+    elif names[0] == names[1]:
+        names = f"the first {names[0]}", "the second"
+    lines = [f"{step.node} gives different results on identical inputs."]
+    lines += [f"  {quoted(n)} {gap.told(*names)}." for n, gap in verdict.differences.items()]
+    inputs = ", ".join(f"{quoted(n)} {describe(v)}" for n, v in list(step.inputs.items())[:4])
+    lines += [f"  It reads {inputs}."] if inputs else []
+    plain = {
+        k: v for k, v in step.node.attributes.items() if isinstance(v, int | float | str | list)
+    }
+    if plain:
+        lines.append("  It has " + ", ".join(f"{k}={v!r}" for k, v in plain.items())[:200] + ".")
+    if repeats:
+        lines.append(f"  It differs in {counted(repeats, 'later execution')} too.")
+    case = partial(case_of_step, "mismatch", step, runs.subject, expected=verdict.theirs)
+    return Finding("mismatch", "\n".join(lines), (step.node,), _case=case)
+
+
+def report_of(runs: Runs, findings: Sequence[Finding], notes: Sequence[str]) -> Report:
+    counts: Counter[State] = Counter(verdict.state for verdict in runs.verdicts.values())
+    unchecked: dict[str, list[Step]] = {}
+    for step in runs.steps:
+        if (verdict := runs.verdicts[step.node.address]).state == "unchecked":
+            unchecked.setdefault(verdict.reason, []).append(step)
+    reasons = [
+        f"Unchecked, as {reason}: {counted(len(steps), 'node')} ({_op_types(steps)})."
+        for reason, steps in unchecked.items()
+    ]
+    if runs.ours.error is not None and runs.ours.error.node is not None:
+        main = runs.ours.main
+        skipped = max(len(main.frame.graph.ops) - main.index - 1, 0)
+        counts["unchecked"] += skipped + 1
+        if skipped:
+            reasons.append(f"Unchecked, as the run ends before: {counted(skipped, 'node')}.")
+    runtimes = runs.judge.ours.name, runs.judge.theirs.name
+    every_note = [*runs.subject.inputs.notes, *reasons, *notes]
+    rows = list(_rows(runs))
+    return Report(runs.subject.model, runtimes, findings, every_note, counts, rows, runs.steps)
+
+
+def _op_types(steps: Sequence[Step]) -> str:
+    common = [name for name, _ in Counter(step.node.op_type for step in steps).most_common()]
+    return ", ".join(common[:5]) + (", ..." if common[5:] else "")
+
+
+def _rows(runs: Runs) -> Iterator[Row]:
+    shadow = {step.node.address: step._outputs for step in runs.theirs.steps} if runs.theirs else {}
+    for number, step in enumerate(runs.steps):
+        verdict = runs.verdicts[step.node.address]
+        chained = shadow.get(step.node.address, {})
+        for name, ref in step._outputs.items():
+            state = verdict.state
+            if verdict.differences and name not in verdict.differences:
+                state = "agree"
+            theirs = verdict.theirs.get(name)
+            yield Row(
+                step.node, number, name, state, verdict.reason, ref, theirs, chained.get(name)
+            )

@@ -1,0 +1,138 @@
+"""Findings for nodes that raise: the node, the cause, where it came from, what to try."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.misfits import Misfit, find_misfit
+from onnxdbg._analysis.node_by_node import Runs
+from onnxdbg._analysis.provenance import Index, Origin, Provenance
+from onnxdbg._analysis.reproducer import case_of_step
+from onnxdbg._analysis.tolerance import place
+from onnxdbg._engine.step import Step
+from onnxdbg._errors import printable
+from onnxdbg._model.values import describe_with_content, number
+from onnxdbg._runtimes.base import Died, RunFailure, Unsupported
+
+_Traced = list[tuple[str, int | Index, Origin | None]]
+_INPUTS_LISTED = 6
+_LONGEST_REASON = 400
+
+
+def error_finding(runs: Runs, step: Step, failures: Sequence[RunFailure]) -> Finding:
+    """`failures` has one entry where the other runtime ran the node, and two where both raised."""
+    node, misfit = step.node, find_misfit(step)
+    raised = [failure for failure in failures if not isinstance(failure, Unsupported)] or failures
+    alone = failures[0].runtime if len(failures) == 1 and failures[0].runtime else None
+    where = f" in {alone}" if alone else ""
+    traced = _trace(runs, step, misfit) if misfit else []
+    reason = misfit.text if misfit else _shortened(raised[0].reason)
+    lines = [f"{node} fails{where}: {reason.rstrip('.')}.", *_input_table(step, traced)]
+    others = [f for f in raised if isinstance(f, Died)] if misfit else raised[1:]
+    lines += [f"In {failure.runtime}: {_shortened(failure.reason)}." for failure in others]
+    if alone and not misfit and step._outputs:
+        other = runs.judge.ours if alone == runs.judge.theirs.name else runs.judge.theirs
+        lines.append(f"It runs in {other.name}, on the same inputs.")
+    nodes = [node]
+    if misfit and (baked := _fixed_at_export(step, misfit, traced)):
+        advice, constants = baked
+        lines.append(advice)
+        nodes += list(dict.fromkeys(origin.node for origin in constants if origin.node))[:2]
+    # A broken rule, a malformed graph, or two runtimes that refuse alike.
+    certain = misfit or not raised[0].runtime or len({f.runtime for f in raised}) > 1
+    suspect = "model" if certain and not isinstance(raised[0], Unsupported) else None
+    runtimes = [failure.runtime for failure in raised]
+    case = partial(case_of_step, "error", step, runs.subject, runtimes)
+    return Finding("error", "\n".join(lines), tuple(nodes), suspect, None, case)
+
+
+def _shortened(reason: str) -> str:
+    text = " ".join(reason.split()).rstrip(".")
+    return text if len(text) <= _LONGEST_REASON else f"{text[:_LONGEST_REASON]}..."
+
+
+def _trace(runs: Runs, step: Step, misfit: Misfit) -> _Traced:
+    provenance = Provenance(runs)
+    return [
+        (name, target, provenance.follow(name, step._inputs[name], target))
+        for name, target in misfit.parts
+    ]
+
+
+def _input_table(step: Step, traced: _Traced) -> list[str]:
+    op = step.node._op
+    formals = op.schema.inputs if op.schema else []
+    rows = []
+    for position, name in enumerate(op.inputs[:_INPUTS_LISTED]):
+        if name in step.inputs:
+            role = formals[min(position, len(formals) - 1)].name if formals else "input"
+            rows.append((role, name, _remarks(step, name, traced)))
+    lines = []
+    for role, name, remarks in rows:
+        role = role.ljust(max(len(row[0]) for row in rows))
+        lines.append(f"  {role}  {printable(name)}  {describe_with_content(step.inputs[name])}")
+        if step._inputs[name].constant:
+            lines[-1] += "  a constant"
+        lines += [f"  {' ' * len(role)}    {remark}" for remark in remarks]
+    return lines
+
+
+def _remarks(step: Step, name: str, traced: _Traced) -> list[str]:
+    own = [(t, origin) for n, t, origin in traced if n == name and origin]
+    if step._inputs[name].constant:
+        return []
+    # Of many sizes, those that can change from run to run are the ones worth reading about.
+    telling = [(target, origin) for target, origin in own if origin.dimension]
+    if own and not isinstance(own[0][0], int):
+        telling += [(target, origin) for target, origin in own if origin.constant]
+    value = np.asarray(step.inputs[name])
+    return [
+        f"its axis {target} {origin}"
+        if isinstance(target, int)
+        else f"the {number(value[target])}{f' at {place(target)}' if target else ''} {origin}"
+        for target, origin in (telling or own)[:4]
+    ]
+
+
+def _fixed_at_export(
+    step: Step, misfit: Misfit, traced: _Traced
+) -> tuple[str, list[Origin]] | None:
+    """One side follows an input's dynamic dimension, and the other, a constant, does not."""
+    if misfit.sides is None:
+        return None
+    halves = traced[: misfit.split], traced[misfit.split :]
+    for side in (0, 1):
+        moving, fixed = halves[side], halves[1 - side]
+        follows = {origin.dimension for _, _, origin in fixed if origin}
+        if any(origin is None for _, _, origin in fixed):
+            continue
+        constants = [origin for _, _, origin in fixed if origin and origin.constant]
+        if fixed and not constants:
+            continue
+        have, need = misfit.sides[side], misfit.sides[1 - side]
+        fits = [
+            (origin.dimension, origin.size * need // have)
+            for _, _, origin in moving
+            if origin and origin.dimension and origin.dimension not in follows
+            if origin.size and have and not origin.derived and origin.size * need % have == 0
+        ]
+        # Where several dimensions would do, the one whose size the constant spells out.
+        sizes = {_number_at(step, name, target) for name, target, _ in fixed}
+        fits.sort(key=lambda fit: fit[1] not in sizes or fit[1] == 1)
+        if fits:
+            dimension, size = fits[0]
+            exact = [o for n, t, o in fixed if o and o.constant and _number_at(step, n, t) == size]
+            culprits = exact or constants
+            what = culprits[0].text if culprits else "the node"
+            return (
+                f"That fits {dimension} = {size}, so {what} was probably fixed at export. "
+                f"Export with {dimension} dynamic, or use that size."
+            ), culprits
+    return None
+
+
+def _number_at(step: Step, name: str, target: int | Index) -> int:
+    value = np.asarray(step.inputs[name])
+    return int(value.shape[target] if isinstance(target, int) else value[target])

@@ -1,0 +1,62 @@
+"""One thing that is wrong."""
+
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from onnxdbg._analysis.reproducer import Case, write_reproducer
+from onnxdbg._errors import OnnxDbgError, printable
+from onnxdbg._model.node import Node
+
+Kind = Literal["error", "nonfinite", "mismatch", "optimizer"]
+
+
+@dataclass(frozen=True, repr=False)
+class Finding:
+    """`suspect` is "model", a runtime's name, or None where the evidence does not settle it."""
+
+    kind: Kind
+    message: str
+    nodes: tuple[Node, ...] = ()
+    suspect: str | None = None
+    optimizer: str | None = None
+    _case: Callable[[], Case] | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", printable(self.message))
+
+    def reproduce(self, folder: str | os.PathLike[str]) -> Path:
+        """Writes the smallest model that fails in this way, its inputs, a script and a summary.
+
+        The script is run before this returns. It exits with 1 for as long as the fault shows.
+        """
+        if self._case is None:
+            raise OnnxDbgError("This finding is not of a kind that a smaller model can show.")
+        return write_reproducer(self._case(), str(self), Path(folder).expanduser())
+
+    def __repr__(self) -> str:
+        lines = [self.message]
+        if source := next((n.source for n in self.nodes if n.source and n.source.file), None):
+            lines.append(f"Source: {printable(str(source))}")
+        if self.suspect:
+            lines.append(f"Suspect: {'the model' if self.suspect == 'model' else self.suspect}")
+        return "\n".join(lines)
+
+    def _to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "message": self.message,
+            "suspect": self.suspect,
+            "optimizer": self.optimizer,
+            "nodes": [
+                {
+                    "name": node.name,
+                    "op_type": node.op_type,
+                    "address": node.address,
+                    "source": asdict(source) if (source := node.source) else None,
+                }
+                for node in self.nodes
+            ],
+        }

@@ -1,0 +1,159 @@
+"""Judges one step: does the second runtime give the same on identical inputs?"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Literal
+
+import numpy as np
+
+from onnxdbg._analysis.metrics import largest_gap
+from onnxdbg._analysis.noise import NOISE_FACTOR, noise_effect, noisy
+from onnxdbg._analysis.subject import Subject
+from onnxdbg._analysis.tolerance import Difference, Tolerance, difference, identical
+from onnxdbg._engine.execution import run_alone
+from onnxdbg._engine.kernels import Kernels
+from onnxdbg._engine.step import Step
+from onnxdbg._model import operators
+from onnxdbg._model.values import Ref, Value
+from onnxdbg._runtimes.base import RunFailure, Unsupported
+from onnxdbg._runtimes.reference import ReferenceRunner
+
+State = Literal["agree", "differ", "unchecked"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`theirs` is what the second runtime gave, and `failure` what it raised instead."""
+
+    state: State
+    reason: str = ""
+    theirs: Mapping[str, Ref] = field(default_factory=dict)
+    differences: Mapping[str, Difference] = field(default_factory=dict)
+    failure: RunFailure | None = None
+
+
+RANDOM = Verdict("unchecked", "the result is random")
+_SAME_CODE = Verdict("unchecked", "both sides run the same kernel")
+
+
+class Judge:
+    def __init__(self, subject: Subject, interrupt: Event) -> None:
+        self._tolerance = subject.tolerance
+        self.theirs = Kernels(subject.against._open(subject.model, interrupt))
+        self.ours = Kernels(subject.runtime._open(subject.model, interrupt))
+        natives = (k for k in (self.theirs, self.ours) if not isinstance(k.runner, ReferenceRunner))
+        # The side that has control flow and an optimiser of its own.
+        self.native = next(natives, None)
+
+    def __call__(self, step: Step) -> bool:
+        """The condition of a "mismatch" watch."""
+        return not step._entered and self.leaf(step).state == "differ"
+
+    def close(self) -> None:
+        self.theirs.close()
+        self.ours.close()
+
+    def leaf(self, step: Step) -> Verdict:
+        op = step.node._op
+        if step.runtime != self.ours.name:
+            return Verdict("unchecked", f"{self.ours.name} lacks the operator")
+        if operators.is_random(op, step._inputs):
+            return RANDOM
+        if self.ours.runner.kernel_id(op) == self.theirs.runner.kernel_id(op):
+            return _SAME_CODE
+        try:
+            outcome = self.theirs.run(step.node, step._inputs)
+        except RunFailure as failure:
+            return failed(failure)
+        theirs = _paired(step, dict(zip(op.outputs, outcome.outputs, strict=False)))
+        found = self._differences(step, theirs)
+        if self._may_be_rounding(found) and op.op_type not in operators.EXACT:
+            effects = noise_effect(step, self.ours)
+            slack = {
+                name: _allowed(effect, step.outputs[name])
+                for name, effect in effects.items()
+                if name
+            }
+            found = self._differences(step, theirs, slack)
+        return Verdict("differ" if found else "agree", "", theirs, found)
+
+    def container(self, step: Step) -> Verdict:
+        """Judges the control flow of a node whose body has been found to agree."""
+        if self.native is None or self.ours.runner.kernel_id(step.node._op) == (
+            self.theirs.runner.kernel_id(step.node._op)
+        ):
+            return _SAME_CODE
+        op = step.node._op
+        try:
+            outcome = self.native.runner.run_node(op, step._inputs)
+            theirs = _paired(step, dict(zip(op.outputs, outcome.outputs, strict=False)))
+            found = self._differences(step, theirs)
+            if found:
+                # Rounding adds up inside a body, so take that out: same kernels on both sides.
+                replayed = run_alone(step.node, step._inputs, self.native)
+                shaken = run_alone(step.node, step._inputs, noisy(self.native))
+                slack = {
+                    name: NOISE_FACTOR * largest_gap(value, shaken.outputs[name])
+                    for name, value in replayed.outputs.items()
+                }
+                found = self._differences(replayed, theirs, slack)
+        except RunFailure as failure:
+            return failed(failure)
+        return Verdict("differ" if found else "agree", "", theirs, found)
+
+    def _may_be_rounding(self, found: Mapping[str, Difference]) -> bool:
+        # A tolerance that the user chose is the last word.
+        automatic = self._tolerance == Tolerance()
+        return automatic and bool(found) and all(one.in_elements for one in found.values())
+
+    def _differences(
+        self, step: Step, theirs: Mapping[str, Ref], slack: Mapping[str, object] | None = None
+    ) -> dict[str, Difference]:
+        op = None if step._entered else step.node._op
+        found = {}
+        for name, ours in step.outputs.items():
+            a, b = _unordered(step, ours), _unordered(step, theirs[name].get())
+            if step._entered and _both_empty(a, b):
+                continue  # a scan output of no iterations has no defined shape
+            if gap := difference(a, b, self._tolerance, op, (slack or {}).get(name, 0.0)):
+                found[name] = gap
+        return found
+
+
+def failed(failure: RunFailure) -> Verdict:
+    if isinstance(failure, Unsupported):
+        return Verdict("unchecked", f"{failure.runtime} lacks the operator", failure=failure)
+    return Verdict("differ", f"fails in {failure.runtime}", failure=failure)
+
+
+def _paired(step: Step, values: Mapping[str, Value]) -> dict[str, Ref]:
+    """Refs for the other side's outputs. One that is the same, bit for bit, is not kept twice."""
+    return {
+        name: ref if identical(ref.get(), values.get(name)) else Ref(values.get(name))
+        for name, ref in step._outputs.items()
+    }
+
+
+def _allowed(effect: np.ndarray, output: Value) -> np.ndarray:
+    if isinstance(output, np.ndarray) and output.dtype.kind in "iub":
+        return np.minimum(effect, 1)  # a tie in a quantiser falls to either side, and no further
+    return NOISE_FACTOR * effect
+
+
+def _unordered(step: Step, value: Value) -> Value:
+    """TopK with sorted=0 may give its results in any order."""
+    op = step.node._op
+    if (
+        op.is_standard("TopK")
+        and op.attributes.get("sorted") == 0
+        and isinstance(value, np.ndarray)
+    ):
+        return np.sort(value, axis=op.attributes.get("axis", -1))
+    return value
+
+
+def _both_empty(a: Value, b: Value) -> bool:
+    return all(isinstance(value, np.ndarray) and value.shape[:1] == (0,) for value in (a, b))

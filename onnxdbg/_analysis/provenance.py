@@ -1,0 +1,177 @@
+"""Traces a size or an index back to the input or the constant that it came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnxdbg._analysis.node_by_node import Runs
+from onnxdbg._analysis.tolerance import place
+from onnxdbg._engine.step import Step
+from onnxdbg._errors import quoted
+from onnxdbg._model import operators
+from onnxdbg._model.node import Node
+from onnxdbg._model.values import Array, Ref, declared_shape, frozen, number
+from onnxdbg._runtimes.base import RunFailure
+from onnxdbg._runtimes.reference import ReferenceRunner
+
+Index = tuple[int, ...]
+# Which inputs hold the elements that an operator moves. For the others it is the first.
+_MOVED_INPUTS = {"Concat": slice(None), "Where": slice(1, 3)}
+# The input that gives the output's shape.
+_SHAPE_INPUT = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a number came from. It is `derived` if arithmetic changed it on the way."""
+
+    text: str
+    # For an input's dynamic axis: how to refer to it, and its size in this run.
+    dimension: str | None = None
+    size: int | None = None
+    constant: bool = False
+    node: Node | None = None
+    derived: bool = False
+
+    def __str__(self) -> str:
+        return f"{'is computed' if self.derived else 'comes'} from {self.text}"
+
+
+class Provenance:
+    def __init__(self, runs: Runs) -> None:
+        self._producers = runs.producers
+        self._graph = runs.ours.graph
+        self._inputs = {ref: name for name, ref in runs.ours.inputs.items()}
+        self._mover = ReferenceRunner({}, corrections=True)
+
+    def follow(self, name: str, ref: Ref, target: int | Index) -> Origin | None:
+        """`target` is an axis, or an element's index. Shape and Reshape turn one into the other."""
+        derived = False
+        while isinstance(value := ref.get(), np.ndarray):
+            step = self._producers.get(ref)
+            if step is None or ref.constant:
+                origin = self._source(name, ref, value, target, step)
+                return origin and replace(origin, derived=derived)
+            if step._entered:
+                return None
+            try:
+                if isinstance(target, int):
+                    hop = self._axis_hop(step, value, target)
+                else:
+                    hop = self._element_hop(step, value, target)
+            except (IndexError, ValueError, RunFailure):
+                return None
+            if hop is None:
+                return Origin(str(step.node), node=step.node, derived=derived)
+            name, target, changed = hop
+            ref, derived = step._inputs[name], derived or changed
+        return None
+
+    def _source(
+        self, name: str, ref: Ref, value: Array, target: int | Index, step: Step | None
+    ) -> Origin | None:
+        if ref.constant:
+            node = step.node if step else None
+            text = f"the constant {quoted(name)}" + (f" of {node}" if node else "")
+            if isinstance(target, int):
+                text = f"axis {target} of {text}"
+            return Origin(text, constant=True, node=node)
+        if ref not in self._inputs:
+            return None
+        name = self._inputs[ref]
+        if not isinstance(target, int):
+            at = f" at {place(target)}" if target else ""
+            return Origin(f"the input {quoted(name)}, which is {number(value[target])}{at}")
+        declared = self._graph.annotations.get(name)
+        shape = declared_shape(declared) if declared else None
+        size, stated = value.shape[target], shape[target] if shape else None
+        axis = f"axis {target} of the input {quoted(name)}"
+        if isinstance(stated, str):
+            return Origin(f"{axis}, {stated} = {size}", stated, size)
+        return Origin(f"{axis}, which is {size}", None if stated == size else axis, size)
+
+    def _axis_hop(
+        self, step: Step, value: Array, axis: int
+    ) -> tuple[str, int | Index, bool] | None:
+        op, size = step.node._op, value.shape[axis]
+        tensors = {n: v for n in op.inputs if n and isinstance(v := step.inputs[n], np.ndarray)}
+        if op.op_type == "Transpose":
+            order = op.attributes.get("perm") or range(value.ndim)[::-1]
+            return op.inputs[0], order[axis], False
+        if op.op_type == "Range":
+            return op.inputs[1], (), bool(tensors[op.inputs[1]] != size)
+        if op.op_type in _SHAPE_INPUT and len(op.inputs) > _SHAPE_INPUT[op.op_type]:
+            name = op.inputs[_SHAPE_INPUT[op.op_type]]
+            position = axis - value.ndim + len(tensors[name])
+            if position >= 0 and tensors[name][position] == size:
+                return name, (position,), False
+            del tensors[name]
+        if op.op_type == "MatMul" and axis == value.ndim - 1:
+            return op.inputs[1], tensors[op.inputs[1]].ndim - 1, False
+        if op.op_type == "Gather":
+            inner = axis - op.attributes.get("axis", 0) % tensors[op.inputs[0]].ndim
+            if 0 <= inner < tensors[op.inputs[1]].ndim:
+                return op.inputs[1], inner, False
+        # Otherwise an axis of the same size, best in the same place counted from either end.
+        same = [
+            (other != axis - value.ndim + t.ndim, other != axis, step._inputs[n].constant, n, other)
+            for n, t in tensors.items()
+            for other in range(t.ndim)
+            if t.shape[other] == size and (n == op.inputs[0] or op.op_type not in ("Slice", "Pad"))
+        ]
+        if same:
+            *_, name, other = min(same, key=lambda candidate: candidate[:3])
+            return name, other, False
+        if op.op_type == "Slice" and len(op.inputs) > 2 and size in tensors[op.inputs[2]]:
+            return op.inputs[2], (tensors[op.inputs[2]].tolist().index(size),), False
+        alike = [
+            n for n, t in tensors.items() if t.ndim == value.ndim and not step._inputs[n].constant
+        ]
+        return (alike[0], axis, True) if alike and op.op_type != "Reshape" else None
+
+    def _element_hop(
+        self, step: Step, value: Array, index: Index
+    ) -> tuple[str, int | Index, bool] | None:
+        op = step.node._op
+        if op.op_type == "Shape":
+            rank = np.ndim(step.inputs[op.inputs[0]])
+            return op.inputs[0], range(rank)[op.attributes.get("start", 0) :][index[0]], False
+        if op.op_type == "Range":
+            return op.inputs[1], (), True
+        if op.op_type in operators.DATA_MOVEMENT - {"ConstantOfShape", "Size", "OneHot", "Pad"}:
+            return self._moved_from(step, index)
+        if op.op_type not in operators.ELEMENTWISE:
+            return None
+        source = next((n for n in op.reads if not step._inputs[n].constant), op.inputs[0])
+        operand = np.asarray(step.inputs[source])
+        inner = broadcast_index(index, operand.shape)
+        return source, inner, bool(operand[inner] != value[index])
+
+    def _moved_from(self, step: Step, index: Index) -> tuple[str, Index, bool] | None:
+        """Runs the node on serial numbers in place of its data, to see where each element goes."""
+        op = step.node._op
+        if len(step._outputs) != 1:
+            return None
+        values, starts, total = dict(step._inputs), {}, 0
+        for name in dict.fromkeys(op.inputs[_MOVED_INPUTS.get(op.op_type, slice(1))]):
+            data = step.inputs[name]
+            if not isinstance(data, np.ndarray):
+                return None
+            values[name] = Ref(frozen(np.arange(total, total + data.size).reshape(data.shape)))
+            starts[name], total = total, total + data.size
+        serial = int(np.asarray(self._mover.run_node(op, values).outputs[0])[index])
+        name = [name for name, start in starts.items() if start <= serial][-1]
+        inner = np.unravel_index(serial - starts[name], np.shape(step.inputs[name]))
+        return name, tuple(map(int, inner)), False
+
+
+def broadcast_index(index: Index, shape: tuple[int, ...]) -> Index:
+    """The element of an operand that an element of the result was made from."""
+    trailing = index[len(index) - len(shape) :]
+    return tuple(0 if size == 1 else at for at, size in zip(trailing, shape, strict=True))
+
+
+def first_index(mask: Array) -> Index:
+    return tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))

@@ -1,0 +1,143 @@
+"""Checks each region that the optimiser rewrote, on identical inputs.
+
+Exposing a value of the original model stops the rewrites that would remove it. So the values are
+exposed in the optimised graph instead. Those that kept their names cut the model into regions.
+"""
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from onnxdbg._analysis.conditions import holds
+from onnxdbg._analysis.judge import RANDOM
+from onnxdbg._analysis.metrics import largest_gap
+from onnxdbg._analysis.node_by_node import Runs
+from onnxdbg._analysis.noise import NOISE_FACTOR, noisy
+from onnxdbg._analysis.tolerance import Difference, difference
+from onnxdbg._engine.execution import Leaves, run_alone
+from onnxdbg._engine.kernels import Kernels
+from onnxdbg._model.extract import ancestors
+from onnxdbg._model.graph import Op
+from onnxdbg._model.node import Node
+from onnxdbg._model.values import Ref, element_dtype
+from onnxdbg._runtimes.base import RunFailure
+from onnxdbg._runtimes.ort import OrtRunner
+
+
+@dataclass(frozen=True)
+class Region:
+    """Original nodes that make the value `name`, which comes out otherwise when optimised."""
+
+    ops: Sequence[Op]
+    name: str
+    difference: Difference
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`faulty` reaches an output. `clean` says that every region was checked and agrees."""
+
+    faulty: Region | None = None
+    clean: bool = False
+    outputs: Mapping[str, Ref] | None = None
+
+
+def survey_regions(runs: Runs, runner: OrtRunner) -> Survey:
+    try:
+        return _Surveyor(runs, runner).survey()
+    except RunFailure:
+        return Survey()
+
+
+class _Surveyor:
+    def __init__(self, runs: Runs, runner: OrtRunner) -> None:
+        self._runs = runs
+        self._graph = runs.ours.graph
+        self._kernels = Kernels(runner)
+        self._values = {**self._graph.initializers, **runs.ours.inputs}
+        with tempfile.TemporaryDirectory(prefix="onnxdbg-") as folder:
+            path = Path(folder, "optimised.onnx")
+            runner.save_optimised(path)
+            model = onnx.load(path, load_external_data=False)
+            names = self._expose_survivors(model.graph)
+            path.write_bytes(model.SerializeToString())
+            kept = {value.name for value in model.graph.input}
+            inputs = {name: ref for name, ref in runs.ours.inputs.items() if name in kept}
+            outputs = runner.run_model(inputs, model=path, optimization="none")
+        self._optimised = {name: Ref(value) for name, value in zip(names, outputs, strict=True)}
+        self._op_types = {node.op_type for node in model.graph.node}
+
+    def _expose_survivors(self, graph: onnx.GraphProto) -> list[str]:
+        present = [
+            *(n for node in graph.node for n in node.output),
+            *(t.name for t in graph.initializer),
+        ]
+        outputs = [value.name for value in graph.output]
+        survivors = dict.fromkeys(name for name in present if name in self._graph.producers)
+        extra = [name for name in survivors if name not in outputs]
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
+        return outputs + extra
+
+    def survey(self) -> Survey:
+        # For each value that is off, the first region that made it so.
+        causes: dict[str, Region] = {}
+        clean = True
+        for op in self._graph.ops:
+            self._runs.tick("Checking the optimised graph", op.index, len(self._graph.ops))
+            self._values |= _run([op], self._values, self._kernels)
+            inherited = next((causes[name] for name in op.reads if name in causes), None)
+            for name in filter(None, op.outputs):
+                if name not in self._optimised:
+                    cause = inherited
+                elif region := self._check(op, name):
+                    # Keeping our own value shows whether the optimiser makes up for it further on.
+                    cause, clean = inherited or region, False
+                else:
+                    cause, self._values[name] = None, self._optimised[name]
+                if cause:
+                    causes[name] = cause
+        faulty = next((causes[name] for name in self._graph.outputs if name in causes), None)
+        return Survey(faulty, clean, self._optimised)
+
+    def _check(self, op: Op, name: str) -> Region | None:
+        tolerance = self._runs.subject.tolerance
+        ours, theirs = self._values[name].get(), self._optimised[name].get()
+        found = difference(theirs, ours, tolerance)
+        if found is None:
+            return None
+        ops = ancestors(op, lambda other: not any(n in self._optimised for n in other.outputs))
+        if any(self._draws_anew(one) for one in ops):
+            return None
+        if found.in_elements:
+            if self._overflows_float16(ops):
+                return None
+            shaken = _run(ops, self._values, noisy(self._kernels, requantise=True))[name].get()
+            slack = NOISE_FACTOR * largest_gap(ours, shaken)
+            found = difference(theirs, ours, tolerance, slack=slack if np.isfinite(slack) else 0)
+        return (
+            Region([o for o in ops if o.op_type != "Constant"] or ops, name, found)
+            if found
+            else None
+        )
+
+    def _draws_anew(self, op: Op) -> bool:
+        """A random node cannot be checked, unless the optimiser has dropped it."""
+        dropped = op.is_standard("Dropout") and op.op_type not in self._op_types
+        return self._runs.verdicts.get(op.address) is RANDOM and not dropped
+
+    def _overflows_float16(self, ops: Iterable[Op]) -> bool:
+        """A chain of float16 nodes is computed in float32, optimised or not."""
+        made = [self._values[name] for op in ops for name in op.outputs if name]
+        return holds(np.isinf, (ref for ref in made if element_dtype(ref.get()) == np.float16))
+
+
+def _run(ops: Iterable[Op], values: Mapping[str, Ref], leaves: Leaves) -> dict[str, Ref]:
+    made: dict[str, Ref] = {}
+    for op in ops:
+        inputs = {name: made.get(name) or values[name] for name in op.reads}
+        made |= run_alone(Node(op), inputs, leaves)._outputs
+    return made

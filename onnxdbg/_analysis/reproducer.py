@@ -1,0 +1,162 @@
+"""Writes a finding out as a folder that can go into a bug report."""
+
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxdbg._analysis.subject import Subject
+from onnxdbg._analysis.tolerance import bounds
+from onnxdbg._engine.step import Step
+from onnxdbg._errors import OnnxDbgError
+from onnxdbg._model.extract import Extract, extract
+from onnxdbg._model.graph import Op
+from onnxdbg._model.values import Ref, Value, is_float, tensors_in
+from onnxdbg._runtimes.ort import OnnxRuntime
+
+_SCRIPT = Path(__file__).with_name("reproduce_script.py")
+_FAULT_SHOWS = "The fault shows"
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model that fails in the way of `kind`. `expected` is what it should give, where known."""
+
+    kind: str
+    piece: Extract
+    subject: Subject
+    expected: Sequence[Value] = ()
+    level: str = "none"
+    # The runtime to run, and the node whose tolerance applies if there is just one.
+    runtime: str = "onnxruntime"
+    op: Op | None = None
+
+
+def case_of_step(
+    kind: str,
+    step: Step,
+    subject: Subject,
+    raised_in: Sequence[str] = (),
+    expected: Mapping[str, Ref] | None = None,
+) -> Case:
+    """The node alone. `expected` is the second runtime's result, for when the first is native."""
+    op = step.node._op
+    piece = extract([op], {**step._inputs, **step._outputs}.get)
+    _type_the_outputs(piece.model)
+    native_first = isinstance(subject.runtime, OnnxRuntime) and not step._entered
+    outputs = (expected or {}) if native_first else step._outputs
+    values = [ref.get() for ref in outputs.values()] if kind == "mismatch" else []
+    runtime = "reference" if list(raised_in) == ["reference"] else "onnxruntime"
+    return Case(kind, piece, subject, values, runtime=runtime, op=op)
+
+
+def _type_the_outputs(model: onnx.ModelProto) -> None:
+    """A node that failed has no outputs to take the types from, and onnx's checker wants some."""
+    graph = model.graph
+    if all(output.HasField("type") for output in graph.output):
+        return
+    inferred = onnx.shape_inference.infer_shapes(model).graph.output
+    for output, known in zip(graph.output, inferred, strict=True):
+        if known.HasField("type"):
+            output.type.CopyFrom(known.type)
+
+
+def write_reproducer(case: Case, finding: str, folder: Path) -> Path:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise OnnxDbgError(f"{folder} exists and is not an empty folder. Choose another.")
+    sides = (case.subject.against, case.subject.runtime)
+    native = next((side for side in sides if isinstance(side, OnnxRuntime)), OnnxRuntime())
+    settings = {
+        "kind": case.kind,
+        "runtime": case.runtime,
+        "optimization": case.level,
+        "providers": native._providers,
+        "custom_op_libraries": native._libraries,
+        "timeout": native._timeout,
+        "tolerances": [_tolerance(case, value) for value in case.expected],
+    }
+    try:
+        data = folder / "test_data_set_0"
+        data.mkdir(parents=True)
+        onnx.save(case.piece.model, folder / "model.onnx")
+        graph = case.piece.model.graph
+        feeds = [case.piece.feeds[value.name].get() for value in graph.input]
+        _write_values(data, "input", graph.input, feeds)
+        _write_values(data, "output", graph.output, case.expected)
+        (folder / "settings.json").write_text(json.dumps(settings, indent=2), encoding="utf-8")
+        shutil.copyfile(_SCRIPT, folder / "reproduce.py")
+        output = _run_script(folder)
+        (folder / "README.md").write_text(_summary(case, finding, output), encoding="utf-8")
+    except OSError as error:
+        raise OnnxDbgError(f"Cannot write to {folder}: {error.strerror}.") from error
+    if _FAULT_SHOWS not in output:
+        raise OnnxDbgError(
+            f"The reproducer in {folder} does not show the fault, which may need the custom "
+            f"operators or the Python environment that were used here. It printed:\n{output}"
+        )
+    return folder
+
+
+def _tolerance(case: Case, value: Value) -> tuple[float, float]:
+    floats = [tensor for tensor in tensors_in(value) if is_float(tensor.dtype)]
+    return bounds(floats[0], case.subject.tolerance, case.op) if floats else (0, 0)
+
+
+def _write_values(
+    folder: Path, stem: str, declared: Sequence[onnx.ValueInfoProto], values: Sequence[Value]
+) -> None:
+    helper = onnx.numpy_helper
+    for position, (info, value) in enumerate(zip(declared, values, strict=False)):
+        proto: Any
+        if info.type.HasField("optional_type"):
+            proto = helper.from_optional(value, info.name)
+        elif isinstance(value, dict):
+            proto = helper.from_dict({k: np.asarray(v) for k, v in value.items()}, info.name)
+        elif isinstance(value, list):
+            proto = helper.from_list(value, info.name)
+        else:
+            proto = helper.from_array(np.asarray(value), info.name)
+        (folder / f"{stem}_{position}.pb").write_bytes(proto.SerializeToString())
+
+
+def _run_script(folder: Path) -> str:
+    done = subprocess.run(
+        [sys.executable, "reproduce.py"],
+        cwd=folder,
+        env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"},
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+    )
+    return done.stdout.strip() or done.stderr.strip()[-2000:]
+
+
+def _summary(case: Case, finding: str, output: str) -> str:
+    sections = [
+        f"# ONNX reproducer: {case.kind}",
+        _fenced(finding),
+        "## To reproduce",
+        "`python reproduce.py` needs onnx, numpy and onnxruntime, and exits with 1 while the fault "
+        "shows. `test_data_set_0` holds the real inputs, and the expected outputs where they are "
+        f"known. On {platform.system()} {platform.machine()} it prints:",
+        _fenced(output),
+    ]
+    if len(case.piece.model.graph.node) <= 20:
+        sections += ["## Model", _fenced(onnx.printer.to_text(case.piece.model)[:4000])]
+    return "\n\n".join(sections) + "\n"
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"

@@ -1,0 +1,89 @@
+"""Asks further witnesses which of two disagreeing runtimes is wrong. It never guesses."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.judge import Verdict
+from onnxdbg._analysis.node_by_node import Runs
+from onnxdbg._analysis.noise import in_float64
+from onnxdbg._analysis.tolerance import difference
+from onnxdbg._engine.execution import expansion
+from onnxdbg._engine.kernels import Kernels, run_function
+from onnxdbg._engine.step import Step
+from onnxdbg._model.values import Ref, Value, is_float
+from onnxdbg._runtimes.base import RunFailure
+from onnxdbg._runtimes.reference import ReferenceRunner
+
+# What it is, the side whose code it shares (and so cannot clear), and how to hear it.
+_Witness = tuple[str, Kernels | None, Callable[[], Sequence[Value]]]
+
+
+def with_suspect(runs: Runs, finding: Finding, step: Step, verdict: Verdict) -> Finding:
+    """For a node that differs, or that raises in just one runtime."""
+    ours, theirs = runs.judge.ours, runs.judge.theirs
+    if finding.suspect or step._entered or ours.name == theirs.name:
+        return finding
+    results = {ours: step._outputs, theirs: verdict.theirs}
+    if step.runtime != ours.name:
+        results = {ours: {}, theirs: step._outputs}
+    accused: dict[str, list[str]] = {}
+    for description, partial_to, hear in _witnesses(runs, step):
+        try:
+            testimony = dict(zip(step.node._op.outputs, hear(), strict=False))
+        except RunFailure:
+            continue
+        backed = [
+            side
+            for side, outputs in results.items()
+            if outputs
+            and all(_agrees(runs, step, testimony.get(n), r.get()) for n, r in outputs.items())
+        ]
+        if len(backed) == 1 and backed[0] is not partial_to:
+            wrong = theirs if backed[0] is ours else ours
+            accused.setdefault(wrong.name, []).append(f"{description} agrees with {backed[0].name}")
+    evidence = "; ".join(text for texts in accused.values() for text in texts)
+    if len(accused) != 1:
+        undecided = (
+            f"The evidence conflicts: {evidence}." if accused else "Nothing settles which is right."
+        )
+        return replace(finding, message=f"{finding.message}\n{undecided}")
+    return replace(
+        finding, message=f"{finding.message}\nEvidence: {evidence}.", suspect=next(iter(accused))
+    )
+
+
+def _witnesses(runs: Runs, step: Step) -> Iterator[_Witness]:
+    node, values, op = step.node, step._inputs, step.node._op
+    sides = runs.judge.ours, runs.judge.theirs
+    wide = in_float64(values)
+    if any(wide[name].get() is not ref.get() for name, ref in values.items()):
+        for side in sides:
+            yield f"{side.name} in float64", side, _outputs(side, step, wide)
+    stock = Kernels(ReferenceRunner({}, corrections=True))
+    if function := expansion(op, values):
+        body = function
+        yield (
+            "the operator's function body",
+            None,
+            lambda: run_function(op, body, values, stock).outputs,
+        )
+    if all(side.runner.kernel_id(op) != stock.runner.kernel_id(op) for side in sides):
+        yield "the corrected, built-in operator", None, lambda: stock.run(node, values).outputs
+
+
+def _outputs(side: Kernels, step: Step, values: Mapping[str, Ref]) -> Callable[[], Sequence[Value]]:
+    return lambda: side.run(step.node, values).outputs
+
+
+def _agrees(runs: Runs, step: Step, testimony: Value, result: Value) -> bool:
+    if (
+        isinstance(testimony, np.ndarray)
+        and isinstance(result, np.ndarray)
+        and is_float(result.dtype)
+    ):
+        with np.errstate(all="ignore"):
+            testimony = testimony.astype(result.dtype)
+    return difference(result, testimony, runs.subject.tolerance, step.node._op) is None

@@ -1,0 +1,95 @@
+"""Breakpoints, which stop before a node, and watches, which stop after one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from onnxdbg._engine.execution import Moment, coming_step
+from onnxdbg._engine.selection import Selector
+from onnxdbg._engine.step import Step
+from onnxdbg._errors import OnnxDbgError
+from onnxdbg._runtimes.base import Interrupted
+
+Predicate: TypeAlias = Callable[[Step], object]
+
+
+class Breakpoint:
+    """A breakpoint or a watch. Set `enabled` to switch it, or `remove()` it."""
+
+    def __init__(
+        self,
+        text: str,
+        selector: Selector,
+        predicate: Predicate | None = None,
+        *,
+        is_watch: bool = False,
+        iteration: int | None = None,
+        hit: int | None = None,
+    ) -> None:
+        self._text = text
+        self._selector = selector
+        self._predicate = predicate
+        self._is_watch = is_watch
+        self._iteration = iteration
+        self._hit = hit
+        self._enabled = True
+        self._siblings: list[Breakpoint] = []
+        self._on_change: Callable[[], None] = lambda: None
+        self._forget_hits()
+
+    @property
+    def enabled(self) -> bool:
+        return self._enabled
+
+    @enabled.setter
+    def enabled(self, value: bool) -> None:
+        self._enabled = bool(value)
+        self._on_change()
+
+    def remove(self) -> None:
+        if self in self._siblings:
+            self._siblings.remove(self)
+            self._on_change()
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        kind = "Watch" if self._is_watch else "Breakpoint"
+        return f"<{kind} {self}{'' if self._enabled else ', disabled'}>"
+
+    def _forget_hits(self) -> None:
+        self._hits: dict[int, None] = {}
+        self._counted_up_to = 0
+
+    def _stops_at(self, moments: list[Moment], index: int) -> bool:
+        if self._hit is None:
+            return self._matches(moments[index])
+        # Hits are counted from the start of the run, so going back and forth changes nothing.
+        while self._counted_up_to <= index and len(self._hits) < self._hit:
+            if self._matches(moments[self._counted_up_to]):
+                self._hits[self._counted_up_to] = None
+            self._counted_up_to += 1
+        return len(self._hits) == self._hit and next(reversed(self._hits)) == index
+
+    def _matches(self, moment: Moment) -> bool:
+        position = moment.position
+        node = (moment.step and moment.step.node) if self._is_watch else position.node
+        if node is None or not self._selector(node):
+            return False
+        if self._iteration is not None:
+            loops = [p.frame.iteration for p in position.stack() if p.frame.iteration is not None]
+            if loops[-1:] != [self._iteration]:
+                return False
+        step = moment.step if self._is_watch else coming_step(position)
+        if self._predicate is None or step is None:
+            return True
+        try:
+            return bool(self._predicate(step))
+        except (OnnxDbgError, Interrupted):
+            raise
+        except Exception as error:
+            raise OnnxDbgError(
+                f"The condition of {self!r} raised {type(error).__name__} at {node}: {error}"
+            ) from error

@@ -1,0 +1,245 @@
+"""Moves a cursor through a run, which it extends whenever the cursor reaches its tip."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from threading import Event
+from typing import Literal, TypeAlias
+
+from onnxdbg._engine.breakpoints import Breakpoint
+from onnxdbg._engine.execution import Execution, Leaves, coming_step, expansion
+from onnxdbg._engine.frames import Position
+from onnxdbg._engine.selection import Selector
+from onnxdbg._engine.step import NodeError
+from onnxdbg._errors import OnnxDbgError, quoted
+from onnxdbg._model.node import Node
+from onnxdbg._model.values import Ref
+from onnxdbg._progress import Progress, silent
+from onnxdbg._runtimes.base import Interrupted
+
+Reason: TypeAlias = Literal["start", "step", "breakpoint", "watch", "error", "paused", "end"]
+
+
+@dataclass(frozen=True, repr=False)
+class Stop:
+    """Why and where a session rests: before `node`, or just after it for a watch."""
+
+    reason: Reason
+    node: Node | None = None
+    error: NodeError | None = None
+
+    def __repr__(self) -> str:
+        if self.error is not None:
+            return str(self.error)
+        if self.node is None:
+            return "At the end of the model"
+        return f"{_WORDING.get(self.reason, 'Paused before')} {self.node}"
+
+
+_WORDING = {
+    "start": "At the start, before",
+    "breakpoint": "Paused at breakpoint:",
+    "watch": "Paused by a watch, after",
+}
+
+
+class Debugger:
+    def __init__(self, execution: Execution, interrupt: Event) -> None:
+        self.execution = execution
+        self.interrupt = interrupt
+        self.breakpoints: list[Breakpoint] = []
+        self.progress: Progress = silent
+        self.on_change: Callable[[], None] = lambda: None
+        # One assignment changes both, so an interrupt cannot part them.
+        self._rest: tuple[int, Stop] = (0, Stop("start", execution.moments[0].position.node))
+
+    @property
+    def cursor(self) -> int:
+        return self._rest[0]
+
+    @property
+    def stop(self) -> Stop:
+        return self._rest[1]
+
+    @property
+    def position(self) -> Position:
+        return self.execution.moments[self.cursor].position
+
+    @property
+    def steps_done(self) -> int:
+        return self.execution.moments[self.cursor].steps_done
+
+    def visible(self) -> dict[str, Ref]:
+        return self.position.visible()
+
+    def pause(self) -> None:
+        """Stops the command that another thread is running, at the next node."""
+        self.interrupt.set()
+
+    def add(self, breakpoint: Breakpoint) -> Breakpoint:
+        breakpoint._siblings = self.breakpoints
+        breakpoint._on_change = lambda: self.on_change()
+        self.breakpoints.append(breakpoint)
+        self.on_change()
+        return breakpoint
+
+    def step(self, expand: bool = False) -> Stop:
+        moments, depth = self.execution.moments, self.position.frame.depth
+        following = moments[self.cursor + 1].position if self.cursor + 1 < len(moments) else None
+        enters = following is not None and following.frame.depth > depth
+        if following is not None and enters and following.frame.is_expansion and not expand:
+            return self.next()
+        if following is not None and not enters and expand and self._can_expand():
+            # The function may round otherwise than the kernel did, so what followed is run anew.
+            self._replace_execution(self.execution.branch(self.cursor, self.execution.leaves))
+        return self._forward(lambda index: True, expand=expand)
+
+    def next(self) -> Stop:
+        depth = self.position.frame.depth
+        return self._forward(lambda index: self._depth_at(index) <= depth)
+
+    def finish(self) -> Stop:
+        depth = self.position.frame.depth
+        return self._forward(lambda index: self._depth_at(index) < depth)
+
+    def resume(self) -> Stop:
+        return self._forward(None)
+
+    def back(self) -> Stop:
+        return self._backward(once=True)
+
+    def resume_back(self) -> Stop:
+        return self._backward(once=False)
+
+    def goto(self, selector: Selector, text: str) -> Stop:
+        """Rests before the first execution of a node, past any breakpoint on the way."""
+
+        def arrived(index: int) -> bool:
+            node = self.execution.moments[index].position.node
+            return node is not None and selector(node)
+
+        before = self._rest
+        if self._seek(arrived).reason == "end":
+            self._rest = before
+            raise OnnxDbgError(f"The run never reaches {quoted(text)} on these inputs.")
+        return self.stop
+
+    def travel(self, steps_done: int) -> Stop:
+        """Rests before the step of this number in the trace."""
+
+        def arrived(index: int) -> bool:
+            moment = self.execution.moments[index]
+            return moment.steps_done >= steps_done and not self._enters_body(index)
+
+        return self._seek(arrived)
+
+    def fork(self, changes: Mapping[str, Ref], leaves: Leaves, interrupt: Event) -> Debugger:
+        other = Debugger(self.execution.branch(self.cursor, leaves, changes), interrupt)
+        stop = self.stop
+        other._rest = (self.cursor, Stop("step", stop.node) if stop.error else stop)
+        for breakpoint in self.breakpoints:
+            other.add(copy.copy(breakpoint))._forget_hits()
+        return other
+
+    def _forward(self, arrived: Callable[[int], bool] | None, expand: bool = False) -> Stop:
+        index, reason = self.cursor, self.stop.reason
+        # These two stops did not announce the node that comes next.
+        look_here = reason == "watch" or (reason == "start" and arrived is None)
+        try:
+            while True:
+                if not look_here:
+                    if not self._has_moment(index + 1, expand):
+                        return self._rest_at_tip()
+                    index, expand = index + 1, False
+                    if self._stops_at(index, watch=True):
+                        return self._rest_at(index, "watch")
+                look_here = False
+                if self.execution.moments[index].position.node is None:
+                    continue
+                if arrived is not None and arrived(index):
+                    return self._rest_at(index, "step")
+                if self._stops_at(index, watch=False):
+                    return self._rest_at(index, "breakpoint")
+                self._pass(index)
+        except (KeyboardInterrupt, Interrupted):
+            return self._paused()
+
+    def _backward(self, once: bool) -> Stop:
+        try:
+            for index in reversed(range(self.cursor)):
+                if self.execution.moments[index].position.node is not None:
+                    if once:
+                        return self._rest_at(index, "step" if index else "start")
+                    if self._stops_at(index, watch=False):
+                        return self._rest_at(index, "breakpoint")
+                    self._pass(index)
+                if not once and self._stops_at(index, watch=True):
+                    return self._rest_at(index, "watch")
+        except (KeyboardInterrupt, Interrupted):
+            return self._paused()
+        return self._rest_at(0, "start")
+
+    def _seek(self, arrived: Callable[[int], bool]) -> Stop:
+        index, recorded = 0, len(self.execution.moments)
+        try:
+            while self._has_moment(index):
+                if self.execution.moments[index].position.node is not None:
+                    if arrived(index):
+                        return self._rest_at(index, "step")
+                    if index >= recorded:
+                        self._pass(index)
+                index += 1
+        except (KeyboardInterrupt, Interrupted):
+            return self._paused()
+        return self._rest_at_tip()
+
+    def _has_moment(self, index: int, expand: bool = False) -> bool:
+        return index < len(self.execution.moments) or self.execution.advance(expand)
+
+    def _stops_at(self, index: int, watch: bool) -> bool:
+        return any(
+            point._stops_at(self.execution.moments, index)
+            for point in tuple(self.breakpoints)
+            if point._enabled and point._is_watch == watch
+        )
+
+    def _pass(self, index: int) -> None:
+        """Everything up to here has been checked, so this is where a pause may leave the cursor."""
+        self._rest_at(index, "paused")
+        if self.interrupt.is_set():
+            raise Interrupted
+        self.progress("Running", self.position.stack()[0].index, len(self.execution.graph.ops))
+
+    def _paused(self) -> Stop:
+        return self.stop if self.stop.reason == "watch" else self._rest_at(self.cursor, "paused")
+
+    def _rest_at(self, index: int, reason: Reason) -> Stop:
+        moment = self.execution.moments[index]
+        node = moment.step.node if reason == "watch" and moment.step else moment.position.node
+        self._rest = (index, Stop(reason, node))
+        return self.stop
+
+    def _rest_at_tip(self) -> Stop:
+        error = self.execution.error
+        stop = Stop("end") if error is None else Stop("error", error.node, error)
+        self._rest = (len(self.execution.moments) - 1, stop)
+        return stop
+
+    def _depth_at(self, index: int) -> int:
+        return self.execution.moments[index].position.frame.depth
+
+    def _enters_body(self, index: int) -> bool:
+        return self._has_moment(index + 1) and self.execution.moments[index + 1].step is None
+
+    def _can_expand(self) -> bool:
+        step = coming_step(self.position)
+        if step is None or step.node._op.roles or self.stop.reason == "watch":
+            return False
+        return expansion(step.node._op, step._inputs) is not None
+
+    def _replace_execution(self, execution: Execution) -> None:
+        self.execution = execution
+        for breakpoint in self.breakpoints:
+            breakpoint._forget_hits()

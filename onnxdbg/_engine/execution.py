@@ -1,0 +1,250 @@
+"""Runs a graph one transition at a time, and keeps every state that it has passed through."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from threading import Event, Lock
+from typing import NamedTuple, Protocol
+
+from onnxdbg._engine import control
+from onnxdbg._engine.frames import Entry, Frame, Position
+from onnxdbg._engine.step import NodeError, Step
+from onnxdbg._errors import quoted, suggestion
+from onnxdbg._model.graph import Graph, Op
+from onnxdbg._model.node import Node
+from onnxdbg._model.values import Ref
+from onnxdbg._progress import Progress, silent
+from onnxdbg._runtimes.base import Interrupted, Outcome, RunFailure
+
+# Only a function that calls itself without end nests this deep.
+_DEEPEST = 1000
+
+
+class Leaves(Protocol):
+    """Runs the nodes that the engine does not enter."""
+
+    @property
+    def name(self) -> str: ...
+
+    def overrides(self, op: Op) -> bool: ...
+
+    def run(self, node: Node, values: Mapping[str, Ref]) -> Outcome: ...
+
+
+class Moment(NamedTuple):
+    """A state of the run. `step` is the one that ended just before it, if any."""
+
+    position: Position
+    step: Step | None = None
+    steps_done: int = 0
+    seconds: float = 0.0
+
+
+class Execution:
+    """Each transition is committed by one append to `moments`, so none is ever half done."""
+
+    def __init__(self, graph: Graph, inputs: Mapping[str, Ref], leaves: Leaves) -> None:
+        self.graph = graph
+        self.leaves = leaves
+        self.moments = [Moment(Position(Frame(graph, inputs), 0))]
+        self.error: NodeError | None = None
+        # Whether values were replaced on the way, so that the inputs alone do not give this run.
+        self.altered = False
+        self._step_moments: list[int] = []
+        self._indexing = Lock()
+
+    @property
+    def inputs(self) -> Mapping[str, Ref]:
+        return self.moments[0].position.frame.bound
+
+    @property
+    def main(self) -> Position:
+        """How far the main graph has come."""
+        return self.moments[-1].position.stack()[0]
+
+    @property
+    def outputs(self) -> dict[str, Ref]:
+        """Those of the graph's outputs that exist so far."""
+        main = self.main
+        return {name: ref for name in self.graph.outputs if (ref := main.own(name))}
+
+    @property
+    def steps(self) -> list[Step]:
+        with self._indexing:
+            known = self._step_moments
+            fresh = range(known[-1] + 1 if known else 0, len(self.moments))
+            known.extend([index for index in fresh if self.moments[index].step])
+            return [step for index in known if (step := self.moments[index].step)]
+
+    def branch(
+        self, at: int, leaves: Leaves, changes: Mapping[str, Ref] | None = None
+    ) -> Execution:
+        """A run that shares this one's history up to a moment, and goes on by itself."""
+        other = copy.copy(self)
+        moment = self.moments[at]
+        branched = moment._replace(position=moment.position.branched(changes or {}))
+        other.moments = [*self.moments[:at], branched]
+        other.leaves, other.error = leaves, None
+        other._step_moments, other._indexing = [], Lock()
+        only_inputs = at == 0 and all(name in self.graph.inputs for name in changes or ())
+        other.altered = self.altered or bool(changes and not only_inputs)
+        return other
+
+    def run(
+        self, interrupt: Event | None = None, progress: Progress = silent, stage: str = ""
+    ) -> None:
+        """Advances to the end, or to an error."""
+        while self.advance():
+            if interrupt is not None and interrupt.is_set():
+                raise Interrupted
+            progress(stage, self.main.index, len(self.graph.ops))
+
+    def advance(self, expand: bool = False) -> bool:
+        """Records one more moment. False at the end, and at a node that fails."""
+        if self.error is not None:
+            return False
+        now = self.moments[-1]
+        node = now.position.node
+        try:
+            if node is not None:
+                following = self._start(now, node, expand)
+            else:
+                results = _results(now.position)
+                frame = now.position.frame
+                if frame.caller is None or frame.entry is None:
+                    return False
+                next_up = _controlled(frame.entry.then, results)
+                following = self._follow(now, frame.caller, next_up, frame.seconds_at_call)
+        except RunFailure as failure:
+            culprit = now.position if node else now.position.frame.caller
+            self.error = NodeError(coming_step(culprit) if culprit else None, failure)
+            return False
+        self.moments.append(following)
+        return True
+
+    def _start(self, now: Moment, node: Node, expand: bool) -> Moment:
+        op, position = node._op, now.position
+        values = _gather(position, op)
+        if control.has_control(op) and not self.leaves.overrides(op):
+            return self._follow(now, position, _controlled(control.begin, op, values), now.seconds)
+        if expand and (function := expansion(op, values)):
+            return self._follow(now, position, control.call(op, function, values), now.seconds)
+        outcome = self.leaves.run(node, values)
+        constant = op.op_type == "Constant"
+        pairs = zip(op.outputs, outcome.outputs, strict=False)
+        outputs = {name: Ref(value, constant=constant) for name, value in pairs if name}
+        step = Step(node, values, outputs, outcome.runtime, outcome.seconds, outcome.log)
+        return _after(now, position, step, now.seconds + outcome.seconds)
+
+    def _follow(
+        self, now: Moment, caller: Position, next_up: control.Next, seconds_at_call: float
+    ) -> Moment:
+        """Enters the next body of the node at `caller`, or completes that node."""
+        node = caller.node
+        assert node is not None
+        if isinstance(next_up, Entry):
+            frame = _frame_for(next_up, caller, node, seconds_at_call)
+            return Moment(Position(frame, 0), None, now.steps_done, now.seconds)
+        names = node._op.outputs
+        if any(names[len(next_up) :]):
+            raise RunFailure("", f"its body gives {len(next_up)} of {len(names)} outputs")
+        outputs = {name: ref for name, ref in zip(names, next_up, strict=False) if name}
+        inputs, seconds = _gather(caller, node._op), now.seconds - seconds_at_call
+        step = Step(node, inputs, outputs, self.leaves.name, seconds, _entered=True)
+        return _after(now, caller, step, now.seconds)
+
+
+def run_alone(node: Node, values: Mapping[str, Ref], leaves: Leaves) -> Step:
+    """Runs one node, with all of its body, on these values. Raises what stops it."""
+    op = node._op
+    run = Execution(op.graph, values, leaves)
+    frame = Frame(op.graph, values, address=node._frame_address, computed=dict(values))
+    run.moments = [Moment(Position(frame, op.index))]
+    while run.advance():
+        last = run.moments[-1]
+        if last.position.frame is frame and last.step is not None:
+            return last.step
+    assert run.error is not None
+    raise run.error._failure
+
+
+def coming_step(position: Position) -> Step | None:
+    """The node at `position` with those of its inputs that exist, and no outputs yet."""
+    node = position.node
+    if node is None:
+        return None
+    return Step(node, {name: ref for name in node._op.reads if (ref := position.lookup(name))})
+
+
+def expansion(op: Op, values: Mapping[str, Ref]) -> Graph | None:
+    return op.expansion([values[name].get() if name else None for name in op.inputs])
+
+
+def _after(now: Moment, position: Position, step: Step, seconds: float) -> Moment:
+    position.frame.computed.update(step._outputs)
+    return Moment(Position(position.frame, position.index + 1), step, now.steps_done + 1, seconds)
+
+
+def _frame_for(entry: Entry, caller: Position, node: Node, seconds_at_call: float) -> Frame:
+    if caller.frame.depth >= _DEEPEST:
+        raise RunFailure(
+            "", f"calls are nested {_DEEPEST} deep, so a function never stops recursing"
+        )
+    graph = entry.graph
+    bound = {name: ref for name, ref in zip(graph.inputs, entry.arguments, strict=False) if ref}
+    iteration = "" if entry.iteration is None else f"[{entry.iteration}]"
+    address = f"{node.address}/{graph.role}{iteration}/"
+    return Frame(graph, bound, caller, entry, address, caller.frame.depth + 1, seconds_at_call)
+
+
+def _controlled(function: Callable[..., control.Next], *arguments: object) -> control.Next:
+    try:
+        return function(*arguments)
+    except (control.ControlError, ValueError, IndexError) as error:
+        raise RunFailure("", str(error)) from error
+
+
+def _gather(position: Position, op: Op) -> dict[str, Ref]:
+    """The values that a node reads. This is where a malformed graph comes to light."""
+    graph = op.graph
+    for name in op.outputs:
+        if name and (first := graph.producers[name]) is not op:
+            maker = Node(first, position.frame.address)
+            raise RunFailure("", f"it writes {quoted(name)}, which {maker} has already written")
+        if name in position.frame.bound or name in graph.initializers:
+            raise RunFailure("", f"it writes {quoted(name)}, which is already an input or a weight")
+    values = {}
+    for name in op.reads:
+        ref = position.lookup(name)
+        if ref is not None:
+            values[name] = ref
+        elif name in op.inputs or any(name in s.frame.graph.producers for s in position.scopes()):
+            raise RunFailure("", _why_missing(position, name, "it reads"))
+        # Otherwise a body reads it, and the node in there that does is the one to fail.
+    return values
+
+
+def _results(position: Position) -> list[Ref]:
+    graph = position.frame.graph
+    names = graph.outputs
+    if graph.owner is not None and not graph.owner.roles:
+        names = names[: len(graph.owner.outputs)]
+    results = []
+    for name in names:
+        ref = position.lookup(name)
+        if ref is None and name:
+            raise RunFailure("", _why_missing(position, name, "it has the output"))
+        results.append(ref or Ref(None))
+    return results
+
+
+def _why_missing(position: Position, name: str, verb: str) -> str:
+    for scope in position.scopes():
+        if (producer := scope.frame.graph.producers.get(name)) is not None:
+            return (
+                f"{verb} {quoted(name)}, which {Node(producer, scope.frame.address)} makes only "
+                "later. The nodes must be sorted so that each comes after those it reads from"
+            )
+    hint = suggestion(name, position.visible()).removesuffix(".")
+    return f"{verb} {quoted(name)}, which no node, input or weight provides.{hint}"

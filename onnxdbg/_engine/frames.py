@@ -1,0 +1,125 @@
+"""Where a run stands: a stack of frames, and the values that are visible from there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from onnxdbg._model.graph import FUNCTION, Graph
+from onnxdbg._model.node import Node
+from onnxdbg._model.values import Ref
+
+
+class Entry(NamedTuple):
+    """A body to run. `then` takes its results and gives the next one, or the node's outputs."""
+
+    graph: Graph
+    arguments: Sequence[Ref | None]
+    then: Callable[[list[Ref]], Entry | list[Ref]]
+    iteration: int | None = None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Frame:
+    """One run of one graph.
+
+    Every position in a frame shares its `computed`. A value is visible only from positions after
+    its node, so going back copies nothing, and a step that was interrupted leaves no trace.
+    """
+
+    graph: Graph
+    bound: Mapping[str, Ref]
+    caller: Position | None = None
+    entry: Entry | None = None
+    address: str = ""
+    depth: int = 0
+    seconds_at_call: float = 0.0
+    computed: dict[str, Ref] = field(default_factory=dict)
+
+    @property
+    def iteration(self) -> int | None:
+        return self.entry.iteration if self.entry else None
+
+    @property
+    def is_expansion(self) -> bool:
+        """Whether this is an operator's schema function, which is entered only on request."""
+        return self.graph.owner is not None and not self.graph.owner.roles
+
+    @property
+    def name(self) -> str:
+        owner = self.graph.owner
+        if owner is None:
+            return "main"
+        if self.iteration is not None:
+            return f"{owner.op_type}[{self.iteration}]"
+        return owner.op_type if self.graph.role == FUNCTION else self.graph.role
+
+
+class Position(NamedTuple):
+    """Before the node `index` of a frame, or after its last node."""
+
+    frame: Frame
+    index: int  # type: ignore[assignment]
+
+    @property
+    def node(self) -> Node | None:
+        ops = self.frame.graph.ops
+        return Node(ops[self.index], self.frame.address) if self.index < len(ops) else None
+
+    @property
+    def is_leaving(self) -> bool:
+        """After a body's last node. Only a watch stops here."""
+        return self.frame.caller is not None and self.index == len(self.frame.graph.ops)
+
+    def stack(self) -> list[Position]:
+        """Outermost first."""
+        positions = [self]
+        while (caller := positions[-1].frame.caller) is not None:
+            positions.append(caller)
+        return positions[::-1]
+
+    def scopes(self) -> Iterator[Position]:
+        """Innermost first. A function sees nothing of its caller."""
+        scope: Position | None = self
+        while scope is not None:
+            yield scope
+            scope = None if scope.frame.graph.role == FUNCTION else scope.frame.caller
+
+    def own(self, name: str) -> Ref | None:
+        frame = self.frame
+        producer = frame.graph.producers.get(name)
+        if producer is not None and producer.index < self.index:
+            return frame.computed.get(name)
+        return frame.bound.get(name) or frame.graph.initializers.get(name)
+
+    def lookup(self, name: str) -> Ref | None:
+        return self.own(name) or next(filter(None, (s.own(name) for s in self.scopes())), None)
+
+    def own_values(self) -> dict[str, Ref]:
+        frame = self.frame
+        made = (name for op in frame.graph.ops[: self.index] for name in op.outputs)
+        names = (*frame.bound, *frame.graph.initializers, *made)
+        return {name: ref for name in names if (ref := self.own(name))}
+
+    def visible(self) -> dict[str, Ref]:
+        values: dict[str, Ref] = {}
+        for scope in reversed(list(self.scopes())):
+            values |= scope.own_values()
+        return values
+
+    def branched(self, changes: Mapping[str, Ref]) -> Position:
+        """The same place in new frames, which can go on differently. Values stay shared."""
+        owners = {name: next(s.frame for s in self.scopes() if s.own(name)) for name in changes}
+        caller = None
+        for frame, index in self.stack():
+            computed, bound = dict(frame.computed), dict(frame.bound)
+            for name, owner in owners.items():
+                if owner is frame:
+                    producer = frame.graph.producers.get(name)
+                    (computed if producer and producer.index < index else bound)[name] = changes[
+                        name
+                    ]
+            caller = Position(replace(frame, caller=caller, bound=bound, computed=computed), index)
+        assert caller is not None
+        return caller

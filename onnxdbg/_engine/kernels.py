@@ -1,0 +1,79 @@
+"""Finds a way to run each leaf: a kernel, the operator's schema function, or another runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from threading import Event
+
+from onnxdbg._engine.execution import Execution, expansion
+from onnxdbg._model.graph import Graph, Model, Op
+from onnxdbg._model.node import Node
+from onnxdbg._model.values import Ref
+from onnxdbg._runtimes.base import Outcome, RunFailure, Runner, Runtime, Unsupported
+from onnxdbg._runtimes.ort import OnnxRuntime
+from onnxdbg._runtimes.reference import ReferenceRunner
+
+
+class Kernels:
+    """One runtime's leaves. What it lacks goes to `fallback`, and the step says so."""
+
+    def __init__(self, runner: Runner, fallback: Runner | None = None) -> None:
+        self.runner = runner
+        self.fallback = fallback
+
+    @classmethod
+    def open(cls, model: Model, runtime: Runtime, against: Runtime, interrupt: Event) -> Kernels:
+        runner = runtime._open(model, interrupt)
+        if not isinstance(runner, ReferenceRunner):
+            return cls(runner)
+        native = against if isinstance(against, OnnxRuntime) else OnnxRuntime()
+        return cls(runner, native._open(model, interrupt))
+
+    @property
+    def name(self) -> str:
+        return self.runner.name
+
+    def overrides(self, op: Op) -> bool:
+        return self.runner.overrides(op)
+
+    def run(self, node: Node, values: Mapping[str, Ref]) -> Outcome:
+        try:
+            return self._run_own(node._op, values)
+        except Unsupported as lack:
+            if self.fallback is None:
+                raise
+            try:
+                return self.fallback.run_node(node._op, values)
+            except Unsupported as other:
+                reason = f"{lack.reason}, and {other.runtime} cannot run it either ({other.reason})"
+                raise Unsupported(self.name, reason) from lack.__cause__
+
+    def close(self) -> None:
+        self.runner.close()
+        if self.fallback is not None:
+            self.fallback.close()
+
+    def _run_own(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
+        try:
+            return self.runner.run_node(op, values)
+        except Unsupported:
+            # A native runtime expands functions itself, so its refusal is final.
+            function = expansion(op, values) if isinstance(self.runner, ReferenceRunner) else None
+            if function is None:
+                raise
+        return run_function(op, function, values, Kernels(self.runner))
+
+
+def run_function(op: Op, function: Graph, values: Mapping[str, Ref], kernels: Kernels) -> Outcome:
+    """Runs an operator's schema function as if it were one kernel."""
+    pairs = zip(function.inputs, op.inputs, strict=False)
+    run = Execution(function, {formal: values[name] for formal, name in pairs if name}, kernels)
+    run.run()
+    if run.error is not None:
+        failure = run.error._failure
+        inner = f"{run.error.node.op_type} in its function body: " if run.error.node else ""
+        kind = Unsupported if isinstance(failure, Unsupported) else RunFailure
+        raise kind(kernels.name, inner + failure.reason) from failure.__cause__
+    made = run.outputs
+    outputs = [made[name].get() if name in made else None for name in function.outputs]
+    return Outcome(outputs, kernels.name, run.moments[-1].seconds)

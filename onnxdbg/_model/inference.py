@@ -1,0 +1,56 @@
+"""Types that a file leaves out, from onnx's shape inference."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from onnxdbg._model.graph import Graph, Model
+from onnxdbg._model.values import Ref, declared_shape, type_of
+
+# Inference reads the contents of small tensors only, so larger ones are not copied.
+_LARGEST_SHAPE_TENSOR = 64
+
+
+def body_output_type(
+    body: Graph, position: int, arguments: Sequence[Ref], captured: Mapping[str, Ref]
+) -> onnx.TypeProto:
+    """The type that a body's output would have on values like these."""
+    declared = body.proto.output[position].type
+    shape = declared_shape(declared)
+    if shape is not None and all(isinstance(size, int) for size in shape):
+        return declared
+    live = {**captured, **dict(zip(body.inputs, arguments, strict=False))}
+    if body.outputs[position] in live and body.outputs[position] not in body.producers:
+        return type_of(live[body.outputs[position]].get())
+    model = onnx.helper.make_model(
+        body.proto,
+        opset_imports=[onnx.helper.make_opsetid(*opset) for opset in body.opsets.items()],
+        functions=body.model.proto.functions,
+    )
+    del model.graph.input[:]
+    model.graph.input.extend(
+        onnx.helper.make_value_info(name, type_of(ref.get())) for name, ref in live.items()
+    )
+    return onnx.shape_inference.infer_shapes(model).graph.output[position].type
+
+
+def static_types(model: Model) -> dict[str, onnx.TypeProto]:
+    """What a runtime knows of the main graph's values before it runs: declared, or inferred."""
+    source = model.proto
+    light = onnx.ModelProto(
+        ir_version=source.ir_version, opset_import=source.opset_import, functions=source.functions
+    )
+    for field in ("node", "input", "output", "value_info"):
+        getattr(light.graph, field).extend(getattr(source.graph, field))
+    for tensor in source.graph.initializer:
+        if math.prod(tensor.dims) <= _LARGEST_SHAPE_TENSOR and not tensor.external_data:
+            light.graph.initializer.append(tensor)
+        elif tensor.name not in model.graph.inputs:
+            info = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            light.graph.input.append(info)
+    try:
+        inferred = onnx.shape_inference.infer_shapes(light).graph.value_info
+    except onnx.shape_inference.InferenceError:
+        inferred = light.graph.value_info
+    return {value.name: value.type for value in inferred} | dict(model.graph.annotations)

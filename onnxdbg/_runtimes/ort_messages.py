@@ -1,0 +1,51 @@
+"""Reads what onnxruntime says, in its errors and in its log."""
+
+import re
+from collections.abc import Mapping
+
+from onnxdbg._runtimes.base import RunFailure, Unsupported
+
+# They can be disabled like passes, but no call lists them and the log does not name them.
+REWRITE_RULES = (
+    *("EliminateIdentity", "EliminateSlice", "UnsqueezeElimination", "EliminateDropout"),
+    *("ExpandElimination", "CastElimination", "CastChainElimination", "PreShapeNodeElimination"),
+    *("NoopElimination", "DivMulFusion", "FuseReluClip", "GemmSumFusion", "GemmTransposeFusion"),
+    *("NotWhereFusion", "ConvAddFusion", "ConvMulFusion", "ConvBNFusion", "Pad_Fusion"),
+    *("MatMul_BatchNormalization_Fusion", "LabelEncoderFusion", "ClipQuantRewrite"),
+    "ReluQuantRewrite",
+)
+_LACKS_KERNEL = re.compile(
+    r"is not a registered function/op|No Op registered for|is deprecated in domain_version"
+    r"|Unsupported model IR version"
+)
+_OPSET_TOO_NEW = re.compile(
+    r"Opset (\d+) is under development.*support for domain (\S+) is till opset (\d+)", re.DOTALL
+)
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|Load model from .*? failed:"
+    r"|Non-zero status code returned while running \S+ node\. Name:'.*?' Status Message: "
+    # The C++ file and line, and the signature of the function there.
+    r"|\S+\.(?:cc|cpp|h):\d+ (?:[\w:<>,*& ]*?[\w:<>~]+\(.*?\)(?: const)?(?: \[with .*?\])?|\w+) "
+    r"|Node \(\) "
+)
+_PASS = re.compile(r"GraphTransformer (\S+) modified: 1")
+
+
+class LoadFailure(RunFailure):
+    """onnxruntime refuses the model before running any of it."""
+
+
+def failure_from(runtime: str, reply: Mapping[str, str]) -> RunFailure:
+    text = reply["error"]
+    if too_new := _OPSET_TOO_NEW.search(text):
+        opset, domain, newest = too_new.groups()
+        return Unsupported(runtime, f"it loads {domain} up to opset {newest}, and not {opset}")
+    reason = " ".join(_NOISE.sub("", text).split())
+    if reply["kind"] == "NotImplemented" or _LACKS_KERNEL.search(text):
+        return Unsupported(runtime, reason.removesuffix(" with name ''"))
+    return (LoadFailure if reply["stage"] == "load" else RunFailure)(runtime, reason)
+
+
+def passes_in_log(log: str) -> list[str]:
+    return list(dict.fromkeys(_PASS.findall(log)))

@@ -1,0 +1,40 @@
+"""The front ends. They are imported on first use, so that scripts do not pay for Jupyter's."""
+
+from typing import Any
+
+from onnxdbg import _display
+from onnxdbg._analysis.report import Report
+from onnxdbg._session import Session
+from onnxdbg._ui import summary
+
+
+def register_magic(shell: Any) -> None:
+    from onnxdbg._ui.magic import OnnxMagics
+
+    shell.register_magics(OnnxMagics)
+
+
+@_display.mimebundle.register
+def _show_session(session: Session) -> dict[str, Any]:
+    static = {"text/plain": repr(session), "text/html": summary.session_html(session)}
+    if not can_show_widgets():
+        return static
+    from onnxdbg._ui.workbench.widget import session_mimebundle
+
+    return {**session_mimebundle(session), **static}
+
+
+@_display.html_page.register
+def _report_page(report: Report) -> str:
+    from onnxdbg._ui.workbench.page import report_page
+
+    return report_page(report)
+
+
+_display.html_summary.register(Report, summary.report_html)
+
+
+def can_show_widgets() -> bool:
+    from IPython.core.getipython import get_ipython
+
+    return hasattr(get_ipython(), "kernel")

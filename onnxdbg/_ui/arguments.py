@@ -1,0 +1,61 @@
+"""The options that the magic and the command line share."""
+
+import argparse
+from typing import Any
+
+from onnxdbg._analysis.conditions import CONDITIONS
+from onnxdbg._analysis.tolerance import Tolerance
+from onnxdbg._runtimes.registry import RUNTIMES
+from onnxdbg._session import Session
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    names = " or ".join(RUNTIMES)
+    add = parser.add_argument
+    add("--runtime", default="reference", help=f"the runtime to step: {names}")
+    add("--against", default="onnxruntime", metavar="RUNTIME", help="the runtime to compare with")
+    add(
+        "--dim", type=_dimension, action="append", metavar="N=2", help="a size for generated inputs"
+    )
+    add("--seed", type=int, default=0, help="the seed for generated inputs")
+    add("--rtol", type=float, help="the relative tolerance, in place of the automatic one")
+    add("--atol", type=float, help="the absolute tolerance, in place of the automatic one")
+
+
+def add_stop_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        *("-b", "--break"),
+        dest="breaks",
+        action="append",
+        metavar="WHERE",
+        help="run to a breakpoint: a node, a value, an operator type, a glob or an address",
+    )
+    parser.add_argument(
+        "--watch", action="append", metavar="COND", help=f"run until {', '.join(CONDITIONS)}"
+    )
+
+
+def run_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "runtime": args.runtime,
+        "against": args.against,
+        "tolerance": Tolerance(rtol=args.rtol, atol=args.atol),
+        "dims": dict(args.dim or ()),
+        "seed": args.seed,
+    }
+
+
+def run_to_first_stop(session: Session, args: argparse.Namespace) -> None:
+    for where in args.breaks or ():
+        session.break_at(where)
+    for condition in args.watch or ():
+        session.watch(condition)
+    if session.breakpoints:
+        session.resume()
+
+
+def _dimension(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not (name and size.isdecimal()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a size, such as batch=2")
+    return name, int(size)

@@ -1,0 +1,99 @@
+"""The command line. Exit 0: no finding. 1: findings. 2: it could not run, or check anything."""
+
+import argparse
+import json
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from onnxdbg import _api
+from onnxdbg._errors import OnnxDbgError, printable
+from onnxdbg._ui import arguments
+from onnxdbg._ui.console import Console
+
+_COULD_NOT_RUN = 2
+_INTERRUPTED = 130
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="onnxdbg",
+        description="Debug ONNX models.",
+        epilog="Exit status: 0 no finding, 1 findings, 2 could not run.",
+    )
+    parser.add_argument("--version", action="version", version=f"onnxdbg {version('onnxdbg')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str, epilog: str = "") -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=text, description=text, epilog=epilog, allow_abbrev=False
+        )
+        if name != "demo":
+            sub.add_argument("model", metavar="MODEL", help="the path of the model")
+        if not epilog:
+            sub.add_argument("--inputs", metavar="FILE", help="such as .npz; generated if left out")
+            arguments.add_run_options(sub)
+        return sub
+
+    passed_on = "Other options, such as --no-browser and --port, go to JupyterLab."
+    command("demo", "open a tour in JupyterLab", passed_on)
+    command("lab", "open a model in JupyterLab", passed_on)
+    arguments.add_stop_options(command("debug", "step through a model in a console"))
+    for sub in (
+        command("compare", "judge every node against a second runtime"),
+        command("diagnose", "name the root cause of an error, a NaN or a disagreement"),
+    ):
+        sub.add_argument("--json", action="store_true", help="print the report as JSON")
+        sub.add_argument("--html", metavar="FILE", help="also write the report as one page")
+        sub.add_argument("--reproduce", metavar="FOLDER", help="write out the first finding")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = make_parser()
+    args, rest = parser.parse_known_args(argv)
+    if rest and args.command not in ("demo", "lab"):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:
+        if args.command in ("demo", "lab"):
+            return _open_lab(args, rest)
+        return _debug(args) if args.command == "debug" else _report(args)
+    except OnnxDbgError as error:
+        print(f"onnxdbg: {printable(str(error))}", file=sys.stderr)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except Exception:
+        # Python's own status for this is 1, which a script would read as a finding.
+        traceback.print_exc()
+    return _COULD_NOT_RUN
+
+
+def _open_lab(args: argparse.Namespace, jupyter_args: list[str]) -> int:
+    from onnxdbg._ui import lab
+
+    if args.command == "demo":
+        return lab.open_demo(jupyter_args)
+    return lab.open_model(Path(args.model).expanduser(), jupyter_args)
+
+
+def _debug(args: argparse.Namespace) -> int:
+    with _api.debug(args.model, args.inputs, **arguments.run_options(args)) as session:
+        arguments.run_to_first_stop(session, args)
+        Console(session).interact()
+    return 0
+
+
+def _report(args: argparse.Namespace) -> int:
+    analyse = _api.compare if args.command == "compare" else _api.diagnose
+    report = analyse(args.model, args.inputs, **arguments.run_options(args))
+    print(json.dumps(report.to_dict(), indent=2) if args.json else report, flush=True)
+    if args.html:
+        report.to_html(args.html)
+    if args.reproduce and report.findings:
+        folder = report.findings[0].reproduce(args.reproduce)
+        print(f"Wrote a reproducer to {folder}, and saw it fail.", file=sys.stderr)
+    if report.findings:
+        return 1
+    return 0 if report.ok else _COULD_NOT_RUN

@@ -1,0 +1,109 @@
+"""The %onnx_debug magic."""
+
+import argparse
+import keyword
+import shlex
+from pathlib import Path
+from typing import Any, NoReturn
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
+from IPython.display import display
+
+from onnxdbg._api import debug
+from onnxdbg._errors import OnnxDbgError, quoted, suggestion
+from onnxdbg._runtimes.registry import RUNTIMES
+from onnxdbg._ui import arguments, can_show_widgets
+from onnxdbg._ui.console import Console
+
+
+class MagicError(OnnxDbgError, UsageError):
+    """IPython shows a UsageError as one line, without a traceback."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise MagicError(f"{message}. See %onnx_debug?")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="%onnx_debug", add_help=False, allow_abbrev=False)
+    parser.add_argument("model", metavar="MODEL", help="a variable, or the path of a model")
+    parser.add_argument(
+        "inputs",
+        metavar="INPUTS",
+        nargs="?",
+        help="a variable, or the path of a file such as .npz; generated if left out",
+    )
+    arguments.add_stop_options(parser)
+    arguments.add_run_options(parser)
+    parser.add_argument("-o", dest="variable", metavar="VAR", help="bind the session to VAR")
+    return parser
+
+
+def split_line(line: str) -> list[str]:
+    """As a shell would, but `#` starts an address and a backslash belongs to a Windows path."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    words = []
+    try:
+        for word in lexer:
+            if word == "#":
+                break
+            words.append(word)
+    except ValueError as error:
+        raise MagicError(f"{error} in the arguments.") from None
+    return words
+
+
+@magics_class
+class OnnxMagics(Magics):
+    @no_var_expand
+    @line_magic
+    def onnx_debug(self, line: str) -> None:
+        try:
+            self._debug(make_parser().parse_intermixed_args(split_line(line)))
+        except OnnxDbgError as error:
+            raise MagicError(str(error)) from None
+
+    onnx_debug.__doc__ = f"""Debug an ONNX model: see its graph, step, and compare two runtimes.
+
+%onnx_debug model.onnx inputs
+%onnx_debug model.onnx -b Softmax --dim batch=2 -o session
+
+{make_parser().format_help()}"""
+
+    def _debug(self, args: argparse.Namespace) -> None:
+        if args.variable and (not args.variable.isidentifier() or keyword.iskeyword(args.variable)):
+            raise OnnxDbgError(f"-o takes the name of a variable, not {quoted(args.variable)}.")
+        options = arguments.run_options(args)
+        for side in ("runtime", "against"):
+            if options[side] not in RUNTIMES:
+                options[side] = self._variables.get(options[side], options[side])
+        inputs = None if args.inputs is None else self._resolve(args.inputs)
+        session = debug(self._resolve(args.model), inputs, **options)
+        arguments.run_to_first_stop(session, args)
+        if args.variable:
+            self._variables[args.variable] = session
+        if can_show_widgets():
+            display(session)
+        else:
+            Console(session, self._variables).interact()
+
+    @property
+    def _variables(self) -> dict[str, Any]:
+        assert self.shell is not None
+        variables: dict[str, Any] = self.shell.user_ns
+        return variables
+
+    def _resolve(self, word: str) -> Any:
+        # IPython's own $name and {name} would turn the variable into text.
+        name = word.removeprefix("$").removeprefix("{").removesuffix("}")
+        if name in self._variables:
+            return self._variables[name]
+        if name.isidentifier() and not Path(word).exists():
+            public = [other for other in self._variables if not other.startswith("_")]
+            hint = suggestion(name, public)
+            hint = hint if hint.startswith(" Did") else ""
+            raise OnnxDbgError(f"There is no variable or file {quoted(word)}.{hint}")
+        return word

@@ -1,0 +1,43 @@
+"""Helpers that tests share."""
+
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+CASES = Path(__file__).with_name("cases")
+
+
+def unavailable(reason):
+    """A user's machine may lack a browser or the network. CI may not."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def case(name):
+    return CASES / name / "model.onnxtxt", CASES / name / "inputs.npz"
+
+
+def parse(text, opset=21, **domains):
+    """A model from ONNX's text syntax, without the header."""
+    imports = "".join(f', "{name.replace("_", ".")}" : {v}' for name, v in domains.items())
+    with warnings.catch_warnings(action="ignore"):
+        return onnx.parser.parse_model(
+            f'<ir_version: 10, opset_import: ["" : {opset}{imports}]>\n{text}'
+        )
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def names(finding):
+    return [node.name for node in finding.nodes]
