@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxdbg._analysis.tolerance import ordinary
+from onnxdbg._analysis.tolerance import inner, ordinary
 from onnxdbg._model.values import Array, Value, is_float, tensors_in
 
 
@@ -35,9 +35,10 @@ def distance(a: Value, b: Value) -> Distance:
         return SAME
     x, y = x / size, y / size
     gap = x - y
+    signal = np.float64(inner(x, x))
     with np.errstate(all="ignore"):
-        cosine = np.dot(x, y) / (np.linalg.norm(x) * np.linalg.norm(y))
-        sqnr = 10 * np.log10(np.dot(x, x) / np.dot(gap, gap))
+        cosine = inner(x, y) / np.sqrt(signal * inner(y, y))
+        sqnr = 10 * np.log10(signal / inner(gap, gap))
     return Distance(float(np.abs(gap).max()), float(np.clip(cosine, -1, 1)), float(sqnr))
 
 
