@@ -23,5 +23,5 @@ def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Arr
 
 @corrects("CastLike")
 def cast_like(x: Array, like: Array, **attributes: Any) -> Array:
-    """As Cast. Upstream raises at opset 24 and later, where `round_mode` was added."""
+    """As Cast. Upstream raises if `round_mode` is given."""
     return cast(x, to=onnx_dtype(like.dtype), **attributes)

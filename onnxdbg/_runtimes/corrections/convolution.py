@@ -25,6 +25,8 @@ def conv(
         )
     geometry = slides(x.shape, w.shape[2:], **window)
     counts = [slide.count for slide in geometry]
+    if not all(counts) and all(x.shape[2:]):
+        raise ValueError(f"the kernel {list(w.shape[2:])} does not fit the input {list(x.shape)}")
     depth = math.prod(w.shape[1:])
     columns = np.stack(list(taps(x, geometry, 0)), axis=2)
     columns = columns.reshape(batch, group, depth, math.prod(counts))

@@ -14,7 +14,10 @@ from onnxdbg._runtimes.corrections.registry import corrects
 def grid_sample(
     x: Array, grid: Array, *, align_corners: int, mode: str, padding_mode: str
 ) -> Array:
-    """All points at once. Upstream loops over channels and points in Python."""
+    """Padding applies to each element that is read, as in PyTorch, to which the specification points.
+
+    For cubic with border padding, upstream moves the point itself.
+    """
     sizes = x.shape[2:]
     if grid.ndim != x.ndim or grid.shape[-1] != len(sizes) or len(grid) != len(x):
         raise ValueError(f"the grid {list(grid.shape)} does not fit the input {list(x.shape)}")

@@ -73,8 +73,7 @@ def layer_normalization(
     axes = tuple(range(checked_axis(axis, x.ndim), x.ndim))
     check_broadcasts_to(scale, "the scale", x.shape)
     stash = numpy_dtype(stash_type)
-    # Rounding float64 data to float32 would show as a fault of the more exact runtime.
-    wide = x.astype(np.float64 if np.float64 in (x.dtype, stash) else np.float32, copy=False)
+    wide = _for_statistics(x, stash_type)
     count = math.prod(x.shape[axes[0] :])
     mean = wide.sum(axes, keepdims=True) / count
     centered = wide - mean
@@ -84,6 +83,25 @@ def layer_normalization(
         check_broadcasts_to(bias, "the bias", x.shape)
         y += bias
     return y, mean.astype(stash), inverse.astype(stash)
+
+
+@corrects("RMSNormalization")
+def rms_normalization(
+    x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int
+) -> Array:
+    """As for LayerNormalization."""
+    axes = tuple(range(checked_axis(axis, x.ndim), x.ndim))
+    check_broadcasts_to(scale, "the scale", x.shape)
+    wide = _for_statistics(x, stash_type)
+    mean_square = np.square(wide).sum(axes, keepdims=True) / math.prod(x.shape[axes[0] :])
+    y: Array = (wide / np.sqrt(mean_square + epsilon)).astype(scale.dtype, copy=False) * scale
+    return y
+
+
+def _for_statistics(x: Array, stash_type: int) -> Array:
+    # Rounding float64 data to float32 would show as a fault of the more exact runtime.
+    is_double = np.float64 in (x.dtype, numpy_dtype(stash_type))
+    return x.astype(np.float64 if is_double else np.float32, copy=False)
 
 
 @corrects("MeanVarianceNormalization", before=29)

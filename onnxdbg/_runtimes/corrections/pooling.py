@@ -16,7 +16,10 @@ from onnxdbg._runtimes.corrections.windows import Slide, slides, taps
 def max_pool(
     x: Array, *, call: Call, storage_order: int = 0, **window: Any
 ) -> Array | tuple[Array, Array]:
-    """The maximum of each window without its padding, and its index in the whole flat input."""
+    """The maximum of each window without its padding, and its index in the whole flat input.
+
+    Upstream skips a NaN, and with some attributes gets the padding or the indices wrong.
+    """
     geometry = slides(x.shape, **window)
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
     maxima = _combine(np.maximum, taps(x, geometry, lowest))
@@ -48,7 +51,7 @@ def average_pool(x: Array, *, count_include_pad: int = 0, **window: Any) -> Arra
 
 @corrects("LpPool", since=2)
 def lp_pool(x: Array, *, p: int, **window: Any) -> Array:
-    """The p-norm of each window. Upstream scales up the windows that touch the padding."""
+    """The p-norm of each window. Upstream skips a NaN, and scales up what `ceil_mode` adds."""
     powers = np.abs(x.astype(np.float64)) ** p
     total = _combine(np.add, taps(powers, slides(x.shape, **window), 0))
     return (total ** (1 / p)).astype(x.dtype)

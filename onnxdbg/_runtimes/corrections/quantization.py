@@ -47,6 +47,8 @@ def quantize_linear(
     divisor = _spread(scale, x.shape, axis, block_size)
     if precision:
         x, divisor = x.astype(numpy_dtype(precision)), divisor.astype(numpy_dtype(precision))
+    elif call.opset < 23:  # From 23 on, the division has the precision of the scale.
+        divisor = divisor.astype(np.float32)
     offset = 0 if zero_point is None else _spread(zero_point, x.shape, axis, block_size)
     return _saturated(x / divisor, offset, dtype)
 

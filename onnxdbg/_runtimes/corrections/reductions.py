@@ -23,7 +23,7 @@ def reduce_logarithm(x: Array, *axes_input: Array | None, call: Call, **_: Any) 
 @corrects("CumSum")
 @corrects("CumProd")
 def cumulative(x: Array, axis: Array, *, call: Call, **_: Any) -> tuple[Any, ...]:
-    """Exporters also write the axis as a vector of one element. Upstream raises."""
+    """onnxruntime also takes the axis as a vector of one element. Upstream raises."""
     return call.upstream(x, axis.reshape(()))
 
 

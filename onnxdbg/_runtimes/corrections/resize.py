@@ -12,6 +12,9 @@ from onnxdbg._runtimes.corrections.axes import along, checked_axes, integers
 from onnxdbg._runtimes.corrections.interpolation import cubic_weights, linear_weights, working_type
 from onnxdbg._runtimes.corrections.registry import corrects
 
+# A position this close to halfway is halfway: 2 / (4 / 7) is 3.4999998 in float32.
+_TIE = 1e-6
+
 
 @dataclass(frozen=True)
 class _Stretch:
@@ -37,7 +40,10 @@ class _Stretch:
                 return centered - 0.5
             case "half_pixel_symmetric":
                 adjustment = self.new_size / (self.scale * self.size)
-                return self.size / 2 * (1 - adjustment) + centered - 0.5
+                offset = self.size / 2 * (1 - adjustment)
+                # Rounded once, since the offset is small beside the position.
+                exact = offset + (index.astype(np.float64) + 0.5) / self.scale - 0.5
+                return exact.astype(np.float32)
             case "pytorch_half_pixel":
                 return centered - 0.5 if new_last else index
             case "tf_half_pixel_for_nn":
@@ -160,9 +166,9 @@ def _targets(
 def _nearest(x: Array, stretch: _Stretch, positions: Array, rounding: str) -> Array:
     match rounding:
         case "round_prefer_floor":
-            index = np.ceil(positions - 0.5)
+            index = np.floor(positions) + (positions % 1 - 0.5 > _TIE)
         case "round_prefer_ceil":
-            index = np.floor(positions + 0.5)
+            index = np.floor(positions) + (positions % 1 - 0.5 >= -_TIE)
         case "floor":
             index = np.floor(positions)
         case "ceil":

@@ -22,7 +22,7 @@ def sequence_insert(
 
 @corrects("SequenceAt")
 def sequence_at(sequence: list[Array], position: Array) -> Array:
-    """Exporters also write the position as a vector of one element. Upstream raises."""
+    """onnxruntime also takes the position as a vector of one element. Upstream raises."""
     return sequence[_position(position, len(sequence), last=len(sequence) - 1)]
 
 

@@ -47,12 +47,6 @@ def reshape(x: Array, shape: Array, *, call: Call, allowzero: int = 0) -> tuple[
     return call.upstream(x, shape)
 
 
-@corrects("Expand")
-def expand(x: Array, shape: Array) -> Array:
-    """Elements of any type are copied. Upstream multiplies by ones, which fails for strings."""
-    return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(integers(shape)))).copy()
-
-
 @corrects("Tile", since=6)
 def tile(x: Array, repeats: Array) -> Array:
     """There is one count for each axis. Upstream broadcasts the counts or the input."""

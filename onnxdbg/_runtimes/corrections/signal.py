@@ -16,7 +16,7 @@ def stft(
     *,
     onesided: int,
 ) -> Array:
-    """PyTorch exports a real signal without the last axis of size 1. Upstream raises."""
+    """Exported models also have a real signal without its last axis of size 1. Upstream raises."""
     if signal.ndim == 2:
         signal = signal[..., None]
     if signal.ndim != 3 or signal.shape[2] not in (1, 2):

@@ -1,10 +1,10 @@
 """What classifiers and regressors share: rows in, transformed float32 scores and labels out."""
 
-import statistics
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from onnx.reference.ops.aionnxml._common_classifier import compute_probit
 
 from onnxdbg._model.values import Array
 
@@ -42,13 +42,8 @@ def transformed(scores: Array, post_transform: str) -> Array:
                 powers[scores == 0] = 0
             scores = powers / powers.sum(axis=1, keepdims=True)
         case "PROBIT":
-            scores = np.vectorize(_probit, otypes=[float])(scores)
+            # The specification only names it, so upstream's approximation stays.
+            scores = np.vectorize(compute_probit, otypes=[float])(scores)
         case _:
             raise ValueError(f"unknown post_transform {post_transform!r}")
     return scores.astype(np.float32)
-
-
-def _probit(p: float) -> float:
-    if 0 < p < 1:
-        return statistics.NormalDist().inv_cdf(p)
-    return {0.0: -np.inf, 1.0: np.inf}.get(p, np.nan)
