@@ -14,7 +14,7 @@ from onnxdbg._runtimes.corrections.registry import corrects
 def grid_sample(
     x: Array, grid: Array, *, align_corners: int, mode: str, padding_mode: str
 ) -> Array:
-    """Padding applies to each element that is read, as in PyTorch, to which the specification points.
+    """Padding applies to each element that is read, as in PyTorch, which the specification cites.
 
     For cubic with border padding, upstream moves the point itself.
     """
