@@ -175,7 +175,7 @@ def _nearest(x: Array, stretch: _Stretch, positions: Array, rounding: str) -> Ar
             index = np.ceil(positions)
         case _:
             raise ValueError(f"unknown nearest_mode {rounding!r}")
-    return x.take(index.astype(np.intp), stretch.axis, mode="clip")
+    return np.asarray(x.take(index.astype(np.intp), stretch.axis, mode="clip"))
 
 
 def _taps(
