@@ -1,0 +1,73 @@
+import type { Channel, Message, Method, Requests } from "./protocol";
+
+export interface Reply<M extends Method> {
+  result: Requests[M][1];
+  buffers: DataView[];
+}
+
+type Event = Extract<Message, { event: string }>;
+type Settle = (message: Exclude<Message, Event>, buffers: DataView[]) => void;
+
+export const LOST = "The kernel was restarted or shut down. Run the model again to go on.";
+
+/** Pairs requests with their replies. */
+export class Client {
+  onEvent: (event: Event) => void = () => {};
+  onLost: () => void = () => {};
+  readonly close: () => void;
+  // Every view of a widget hears every reply, so ids must differ between views.
+  private readonly prefix = Math.random().toString(36).slice(2);
+  private readonly waiting = new Map<string, Settle>();
+  private sent = 0;
+  private lost = false;
+
+  constructor(private readonly channel: Channel) {
+    this.close = channel.listen(
+      (message, buffers) => {
+        if ("event" in message) this.onEvent(message);
+        else this.waiting.get(message.id)?.(message, buffers);
+      },
+      () => {
+        this.lost = true;
+        this.onLost();
+        for (const [id, settle] of this.waiting) settle({ id, error: LOST }, []);
+      },
+    );
+  }
+
+  exchange<M extends Method>(method: M, params: Requests[M][0]): Promise<Reply<M>> {
+    if (this.lost) return Promise.reject(new Error(LOST));
+    const id = `${this.prefix}-${this.sent++}`;
+    return new Promise((resolve, reject) => {
+      this.waiting.set(id, ({ result, error }, buffers) => {
+        this.waiting.delete(id);
+        if (error === undefined) resolve({ result: result as Requests[M][1], buffers });
+        else reject(new Error(error));
+      });
+      this.channel.send({ id, method, params });
+    });
+  }
+
+  async request<M extends Method>(method: M, params: Requests[M][0]): Promise<Requests[M][1]> {
+    return (await this.exchange(method, params)).result;
+  }
+
+  /** The address of a script that the kernel sends, once for each page and version. */
+  script(name: string): Promise<string> {
+    const page = globalThis as { onnxdbgScripts?: Map<string, string> };
+    page.onnxdbgScripts ??= new Map();
+    const scripts = page.onnxdbgScripts;
+    const key = `${name}@${SOURCES_HASH}`;
+    const known = scripts.get(key);
+    if (known) return Promise.resolve(known);
+    return this.exchange("asset", { name }).then(({ buffers }) => {
+      const blob = new Blob(buffers as BlobPart[], { type: "text/javascript" });
+      if (!scripts.has(key)) scripts.set(key, URL.createObjectURL(blob));
+      return scripts.get(key) as string;
+    });
+  }
+}
+
+export function reason(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

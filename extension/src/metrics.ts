@@ -1,0 +1,166 @@
+/** Gathers the steps and the report into figures for each node and box, and colours them. */
+
+import { interpolateViridis } from "d3-scale-chromatic";
+import { bytes, scientific, seconds } from "./format";
+import { groupsAround } from "./graph/layout";
+import type { Check, Outline, Report, Spot, StepFacts } from "./protocol";
+
+/** From the best to the worst. The colours are Okabe and Ito's, made for colour-blind readers. */
+export const STATUSES = [
+  { label: "not run", colour: "#b9c0cc" },
+  { label: "run", colour: "#56b4e9" },
+  { label: "agrees", colour: "#0072b2" },
+  { label: "unchecked", colour: "#f0e442" },
+  { label: "NaN or Inf", colour: "#cc79a7" },
+  { label: "fault", colour: "#d55e00" },
+];
+const [RUN, AGREES, UNCHECKED, NONFINITE, FAULT] = [1, 2, 3, 4, 5];
+
+export class Figures {
+  status = 0;
+  own: number | null = null;
+  accumulated: number | null = null;
+  peak: number | null = null;
+  seconds: number | null = null;
+  bytes: number | null = null;
+  macs: number | null = null;
+
+  get faulty(): boolean {
+    return this.status === FAULT;
+  }
+
+  /** Keeps the worst of errors and states, and the sum of costs. */
+  add(other: Partial<Figures>): void {
+    this.status = Math.max(this.status, other.status ?? 0);
+    for (const key of ["own", "accumulated", "peak"] as const) {
+      const value = other[key];
+      if (value != null) this[key] = Math.max(this[key] ?? 0, value);
+    }
+    for (const key of ["seconds", "bytes", "macs"] as const) {
+      const value = other[key];
+      if (value != null) this[key] = (this[key] ?? 0) + value;
+    }
+  }
+}
+
+export interface Metrics {
+  nodes: Figures[];
+  boxes: Map<string, Figures>;
+  shapes: Map<string, string>;
+  /** The values made by the steps behind the cursor. */
+  computed: Set<string>;
+}
+
+/** The node of `graph` that is `spot` or has it in a body, or -1. */
+export function indexWithin(graph: string, spot: Spot): number {
+  if (spot.graph === graph) return spot.index;
+  const prefix = graph ? `${graph}/#` : "#";
+  return spot.graph.startsWith(prefix) ? Number.parseInt(spot.graph.slice(prefix.length), 10) : -1;
+}
+
+export function measure(
+  outline: Outline,
+  steps: StepFacts[],
+  done: number,
+  report: Report | null,
+  checks: Check[],
+  given: Record<string, string>,
+): Metrics {
+  const nodes = outline.nodes.map(() => new Figures());
+  const shapes = new Map(Object.entries({ ...outline.shapes, ...given }));
+  const computed = new Set<string>();
+  const at = (spot: Spot): Figures | undefined => nodes[indexWithin(outline.key, spot)];
+
+  for (const check of checks) {
+    const own = check.graph === outline.key;
+    const status = { agree: AGREES, unchecked: own ? UNCHECKED : 0, differ: FAULT }[check.verdict];
+    at(check)?.add({ status, own: check.own, accumulated: check.accumulated });
+    if (own) for (const name in check.shapes) shapes.set(name, check.shapes[name]);
+  }
+  for (const finding of report?.findings ?? []) {
+    for (const node of finding.nodes) at(node)?.add({ status: FAULT });
+  }
+  steps.forEach((step, position) => {
+    const { seconds, bytes, macs, peak } = step;
+    const status = position >= done ? 0 : step.nonfinite ? NONFINITE : RUN;
+    at(step)?.add({ status, seconds, bytes, macs, peak });
+    if (position >= done || step.graph !== outline.key) return;
+    for (const name in step.shapes) {
+      shapes.set(name, step.shapes[name]);
+      computed.add(name);
+    }
+  });
+
+  const boxes = new Map(Object.keys(outline.boxes).map((id) => [id, new Figures()]));
+  outline.nodes.forEach(({ box }, index) => {
+    // A folded node's only mark on its host is trouble: the rest would pass for the host's own.
+    const figures = nodes[index];
+    if (box === `n${index}` || figures.faulty) boxes.get(box)?.add(figures);
+  });
+  for (const [id, figures] of boxes) {
+    if (outline.boxes[id].kind !== "node") continue;
+    for (const group of groupsAround(outline, id)) boxes.get(group)?.add(figures);
+  }
+  return { nodes, boxes, shapes, computed };
+}
+
+const SCALES = {
+  "own error": { key: "own", format: scientific },
+  "accumulated error": { key: "accumulated", format: scientific },
+  range: { key: "peak", format: scientific },
+  time: { key: "seconds", format: seconds },
+  memory: { key: "bytes", format: bytes },
+} as const;
+
+export type ColourMode = "operator" | "status" | keyof typeof SCALES;
+export const COLOUR_MODES = ["operator", "status", ...Object.keys(SCALES)] as ColourMode[];
+
+export const CATEGORIES: Record<string, string> = {
+  layer: "#35598f",
+  activation: "#9a4433",
+  normalisation: "#2f7355",
+  pooling: "#27707d",
+  quantisation: "#7b5b1e",
+  movement: "#7d7264",
+  control: "#6a4ba0",
+  arithmetic: "#464d5b",
+};
+
+export interface Colouring {
+  /** Null where the mode says nothing of a box. */
+  colour(figures: Figures): string | null;
+  text(figures: Figures): string | null;
+  /** The labels of a scale's two ends. */
+  ends: [string, string] | null;
+}
+
+export function colouring(mode: ColourMode, shown: Figures[]): Colouring {
+  if (mode === "operator") return { colour: () => null, text: () => null, ends: null };
+  if (mode === "status") {
+    const of = ({ status }: Figures) => STATUSES[status];
+    return { colour: (f) => of(f).colour, text: (f) => of(f).label, ends: null };
+  }
+  const { key, format } = SCALES[mode];
+  const scale = logScale(shown.map((figures) => figures[key]));
+  return {
+    colour: (f) => (f[key] === null ? null : interpolateViridis(scale.fraction(f[key]))),
+    text: (f) => (f[key] === null ? null : format(f[key])),
+    ends: shown.some((f) => f[key] !== null) ? [format(scale.low), format(scale.high)] : null,
+  };
+}
+
+/** The kernel sends an infinite error as the largest number, since JSON has no infinity. */
+function logScale(values: (number | null | undefined)[]) {
+  let [low, high] = [Number.POSITIVE_INFINITY, 0];
+  for (const value of values) {
+    if (!value || value === Number.MAX_VALUE) continue;
+    low = Math.min(low, value);
+    high = Math.max(high, value);
+  }
+  low = Math.max(Math.min(low, high / 10), high * 1e-9);
+  const fraction = (value: number) => {
+    if (value <= 0) return 0;
+    return value >= high ? 1 : Math.max(0, Math.log(value / low) / Math.log(high / low));
+  };
+  return { low, high, fraction };
+}

@@ -1,0 +1,45 @@
+/** The mount in a saved report, which answers requests from replies packed into the file. */
+
+import type { Channel, Message, Request } from "../protocol";
+import { load } from "./load";
+
+type Packed = { method: string; params: object; result: unknown; buffers: string[] }[];
+
+/** Only one plane of a tensor is saved, so it is the answer whichever is asked for. */
+function keyOf(method: string, params: object): string {
+  const { plane: _plane, region: _region, ...rest } = params as Record<string, unknown>;
+  const names = ["arithmetic", "domain", "graph", "index", "name", "op", "opset", "path", "source"];
+  return method + JSON.stringify(rest, [...names, "start"]);
+}
+
+function bytesOf(base64: string): Uint8Array<ArrayBuffer> {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return bytes;
+}
+
+async function show(host: HTMLElement, packed: string): Promise<void> {
+  const stream = new Blob([bytesOf(packed)]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const saved: Packed = await new Response(stream).json();
+  const replies = new Map(saved.map((reply) => [keyOf(reply.method, reply.params), reply]));
+  let deliver = (_message: Message, _buffers: DataView[]) => {};
+  const channel: Channel = {
+    send({ id, method, params }: Request) {
+      const reply = replies.get(keyOf(method, params));
+      if (!reply) return deliver({ id, error: "The saved report does not hold this." }, []);
+      const buffers = reply.buffers.map((buffer) => new DataView(bytesOf(buffer).buffer));
+      deliver({ id, result: reply.result }, buffers);
+    },
+    listen(onMessage) {
+      deliver = onMessage;
+      return () => {};
+    },
+  };
+  load(host, channel, { fill: true });
+}
+
+void show(
+  document.getElementById("report") as HTMLElement,
+  document.getElementById("replies")?.textContent ?? "",
+);

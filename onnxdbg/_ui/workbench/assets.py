@@ -1,0 +1,15 @@
+"""The bundles that `npm run build` makes in `extension/`."""
+
+from pathlib import Path
+
+from onnxdbg._errors import OnnxDbgError, quoted
+
+FOLDER = Path(__file__).with_name("static")
+# What a mount may ask for.
+SCRIPTS = ("workbench.js", "layout.js")
+
+
+def script(name: str) -> bytes:
+    if name not in SCRIPTS:
+        raise OnnxDbgError(f"There is no script {quoted(name)}.")
+    return (FOLDER / name).read_bytes()

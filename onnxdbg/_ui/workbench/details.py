@@ -1,0 +1,118 @@
+"""What the Node panel says of one node."""
+
+import inspect
+import re
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxdbg._engine.execution import expansion
+from onnxdbg._model.graph import Op
+from onnxdbg._model.values import Ref, describe, describe_type, describe_with_content
+from onnxdbg._ui.workbench.boxes import parameter_name
+from onnxdbg._ui.workbench.lookup import Sighting, worst_row
+from onnxdbg._ui.workbench.tensors import one_line
+
+_LONGEST_ATTRIBUTE = 300
+_MOST_LOG_LINES = 200
+
+
+def value_line(name: str, ref: Ref | None, role: str = "", declared: str = "") -> dict[str, Any]:
+    line = {"name": name, "role": role, "known": ref is not None}
+    if ref is None:
+        return line | {"type": declared, "summary": "not computed yet"}
+    return line | {"type": describe(ref.get()), "summary": one_line(ref.get())}
+
+
+def node_details(seen: Sighting, *, live: bool) -> dict[str, Any]:
+    """A saved report says nothing of the elements of weights, which may be private."""
+    op = seen.node._op
+
+    def line(name: str, role: str = "") -> dict[str, Any]:
+        annotation = op.graph.annotations.get(name)
+        ref = seen.ref(name)
+        if not live and (ref is None or ref.constant):
+            return value_line(name, None, role, describe(ref.get()) if ref else "") | {
+                "summary": ""
+            }
+        return value_line(name, ref, role, describe_type(annotation) if annotation else "")
+
+    inputs = [line(name, parameter_name(op, at)) for at, name in enumerate(op.inputs) if name]
+    return {
+        "domain": op.domain,
+        "opset": op.schema.since_version if op.schema else None,
+        "inputs": inputs + [line(name, "captured") for name in op.captures],
+        "outputs": [line(name) for name in op.outputs if name],
+        "logged": [line(name) for name in seen.logged],
+        "attributes": [
+            (name, _attribute_text(value))
+            for name, value in op.attributes.items()
+            if name not in op.roles
+        ],
+        "facts": _facts(seen),
+        "roles": op.roles,
+        "expandable": _expandable(seen),
+        "log": list(seen.step.log[:_MOST_LOG_LINES]) if seen.step else [],
+        "source": _source(seen),
+        "comment": op.proto.doc_string,
+    }
+
+
+def documentation(domain: str, op: str, opset: int) -> str:
+    schema = onnx.defs.get_schema(op, opset, domain)
+    parts = [f"{op}, version {opset}", inspect.cleandoc(schema.doc or "")]
+    described: list[Any] = [*schema.inputs, *schema.outputs, *schema.attributes.values()]
+    parts += [f"{item.name}: {' '.join(item.description.split())}" for item in described]
+    return "\n\n".join(parts)
+
+
+def _facts(seen: Sighting) -> list[tuple[str, str]]:
+    facts = []
+    if seen.node._frame_address:
+        facts.append(("execution", seen.node.address))
+    if seen.step is not None:
+        facts.append(("time", f"{seen.step.seconds * 1000:.3g} ms in {seen.step.runtime}"))
+    rows = [row for name in seen.node._op.outputs if (row := seen.comparison(name))]
+    if row := worst_row(rows):
+        facts.append(("verdict", f"{row.verdict}: {row.reason}" if row.reason else row.verdict))
+        figures = {
+            "own error": (row.own.error, "{:.2e}"),
+            "accumulated": (row.accumulated.error, "{:.2e}"),
+            "cosine": (row.own.cosine, "{:.9g}"),
+            "SQNR": (row.own.sqnr, "{:.1f} dB"),
+        }
+        facts += [(term, form.format(x)) for term, (x, form) in figures.items() if not np.isnan(x)]
+    return facts
+
+
+def _expandable(seen: Sighting) -> bool:
+    op, position = seen.node._op, seen.position
+    if position is None or position.index != op.index or op.roles:
+        return False
+    inputs = {name: ref for name in op.reads if (ref := position.lookup(name))}
+    return len(inputs) == len(op.reads) and expansion(op, inputs) is not None
+
+
+def _source(seen: Sighting) -> dict[str, Any] | None:
+    source = seen.node.source
+    if source is None:
+        return None
+    return {"place": str(source), "code": _code_at(seen.node._op, source.file, source.line)}
+
+
+def _code_at(op: Op, file: str | None, line: int | None) -> str | None:
+    """The line as the exporter recorded it. A model must not get to name a file to be read."""
+    frame = re.compile(rf'File "{re.escape(file or "")}", line {line}\b.*\n +(?!File ")(\S.*)')
+    found = (frame.search(entry.value) for entry in op.proto.metadata_props)
+    return next((match[1] for match in found if match), None)
+
+
+def _attribute_text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return describe_with_content(value)
+    if isinstance(value, list):
+        text = f"[{', '.join(_attribute_text(item) for item in value[:_LONGEST_ATTRIBUTE])}]"
+    else:
+        text = str(np.float32(value) if isinstance(value, float) else value)
+    return text if len(text) <= _LONGEST_ATTRIBUTE else f"{text[:_LONGEST_ATTRIBUTE]}…"

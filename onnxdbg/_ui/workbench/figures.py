@@ -1,0 +1,112 @@
+"""Steps and reports as the figures that colour the graph and fill the timeline and the table."""
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.report import Row
+from onnxdbg._engine.step import Step
+from onnxdbg._model.graph import Op
+from onnxdbg._model.node import Node
+from onnxdbg._model.values import Ref, describe, tensors_in
+from onnxdbg._ui.workbench.lookup import ReportIndex, worst_row
+from onnxdbg._ui.workbench.outline import graph_key
+from onnxdbg._ui.workbench.tensors import is_numeric, real
+
+# The position of the weight among the inputs.
+_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "FusedConv": 1, "QLinearConv": 3}
+_MATRIX_PRODUCTS = ("MatMul", "MatMulInteger", "MatMulNBits", "QLinearMatMul")
+
+
+def spot(op: Op) -> dict[str, Any]:
+    return {"graph": graph_key(op.graph), "index": op.index}
+
+
+def place(node: Node) -> dict[str, Any]:
+    return spot(node._op) | {"address": node.address, "name": node.name, "op": node.op_type}
+
+
+def step_figures(step: Step) -> dict[str, Any]:
+    """A node with a body has no costs of its own: the browser adds up those of the body."""
+    tensors = [tensor for value in step.outputs.values() for tensor in tensors_in(value)]
+    peak, nonfinite = 0.0, False
+    for array in (real(tensor) for tensor in tensors if tensor.size and is_numeric(tensor)):
+        low, high = float(array.min()), float(array.max())
+        if not (math.isfinite(low) and math.isfinite(high)):
+            nonfinite = True
+            low, high = 0, float(np.abs(array[np.isfinite(array)]).max(initial=0))
+        peak = max(peak, -low, high)
+    return spot(step.node._op) | {
+        "address": step.node.address,
+        "seconds": 0 if step._entered else step.seconds,
+        "bytes": 0 if step._entered else sum(tensor.nbytes for tensor in tensors),
+        "macs": 0 if step._entered else multiply_adds(step),
+        "peak": peak,
+        "nonfinite": nonfinite,
+        "shapes": shapes_of(step._outputs),
+    }
+
+
+def multiply_adds(step: Step) -> int:
+    """Counted for matrix products, convolutions and recurrent layers, and 0 for all else."""
+    op = step.node._op
+
+    def shape(position: int) -> tuple[int, ...]:
+        name = op.inputs[position] if position < len(op.inputs) else ""
+        return getattr(step.inputs.get(name), "shape", ())
+
+    results = getattr(next(iter(step.outputs.values()), None), "size", 0)
+    if op.op_type in _MATRIX_PRODUCTS:
+        return results * math.prod(shape(0)[-1:])
+    if op.op_type == "Gemm":
+        return results * math.prod(shape(0)[:1] if op.attributes.get("transA") else shape(0)[1:])
+    if op.op_type in _CONVOLUTIONS:
+        return results * math.prod(shape(_CONVOLUTIONS[op.op_type])[1:])
+    if op.op_type == "ConvTranspose":
+        return math.prod(shape(0)) * math.prod(shape(1)[1:])
+    if op.op_type in ("GRU", "LSTM", "RNN"):
+        return math.prod(shape(0)[:2]) * (math.prod(shape(1)) + math.prod(shape(2)))
+    return 0
+
+
+def report_figures(index: ReportIndex) -> dict[str, Any]:
+    findings = [_finding(finding, index.by_step) for finding in index.report.findings]
+    return index.report.to_dict() | {"findings": findings, "checked": len(index.by_step)}
+
+
+def _finding(finding: Finding, rows_at: Mapping[str, Sequence[Row]]) -> dict[str, Any]:
+    rows = rows_at.get(finding.nodes[0].address, ()) if finding.nodes else ()
+    worst = worst_row(rows)
+    return finding._to_dict() | {
+        "nodes": [place(node) for node in finding.nodes],
+        "value": worst and worst.name,
+    }
+
+
+def check_figures(rows: Sequence[Row]) -> dict[str, Any]:
+    verdicts = {row.verdict for row in rows}
+    return spot(rows[0].node._op) | {
+        "address": rows[0].node.address,
+        "verdict": next(word for word in ("differ", "unchecked", "agree") if word in verdicts),
+        "own": _largest([row.own.error for row in rows]),
+        "accumulated": _largest([row.accumulated.error for row in rows]),
+        "shapes": shapes_of({row.name: row.ours for row in rows}),
+    }
+
+
+def _largest(errors: Sequence[float]) -> float | None:
+    """JSON has no infinity, so the largest number stands for it."""
+    known = [min(error, sys.float_info.max) for error in errors if not math.isnan(error)]
+    return max(known, default=None)
+
+
+def shapes_of(refs: Mapping[str, Ref]) -> dict[str, str]:
+    values = {name: ref.get() for name, ref in refs.items()}
+    return {
+        name: "×".join(map(str, value.shape)) if isinstance(value, np.ndarray) else describe(value)
+        for name, value in values.items()
+    }

@@ -1,0 +1,156 @@
+"""Nests a graph's drawn nodes in groups: by module where nodes tell theirs, else by position."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+
+from onnxdbg._model.graph import Op
+from onnxdbg._model.source import module_path
+
+# A level with more boxes than this is slow to lay out and hard to read, so it is cut into parts.
+MOST_CHILDREN = 60
+_PART_SIZE = 30
+# `layer.2` is one module, and not a module `2` inside a module `layer`.
+_MODULE_SEPARATOR = re.compile(r"\.(?![0-9]+(?:\.|$))")
+
+Scope = tuple[str, ...]
+
+
+@dataclass
+class Group:
+    label: str
+    children: list[Group | Op]
+
+
+def ops_in(item: Group | Op) -> Iterator[Op]:
+    if isinstance(item, Op):
+        yield item
+    else:
+        for child in item.children:
+            yield from ops_in(child)
+
+
+def group_ops(ops: Sequence[Op]) -> Group:
+    """The tree of groups. No group both feeds and is fed by another, so edges point down."""
+    return Group("", _level(ops, dict(zip(ops, _scopes(ops), strict=True)), 0))
+
+
+def _scopes(ops: Sequence[Op]) -> list[Scope]:
+    """A node that tells no module is put in the one that its neighbours share."""
+    told = [_scope(op) for op in ops]
+    before = list(itertools.accumulate(told, _latest))
+    after = list(itertools.accumulate(reversed(told), _latest))[::-1]
+    return [_shared(a or (), b or ()) for a, b in zip(before, after, strict=True)]
+
+
+def _scope(op: Op) -> Scope | None:
+    if module := module_path(op.proto):
+        return tuple(_MODULE_SEPARATOR.split(module))
+    if "/" not in op.name:
+        return None
+    return tuple(part for part in op.name.split(";")[0].split("/")[:-1] if part)
+
+
+def _latest(known: Scope | None, scope: Scope | None) -> Scope | None:
+    return known if scope is None else scope
+
+
+def _shared(a: Scope, b: Scope) -> Scope:
+    same = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(a, b, strict=False))
+    return tuple(part for part, _ in same)
+
+
+def _level(ops: Sequence[Op], scopes: dict[Op, Scope], depth: int) -> list[Group | Op]:
+    labels = [scopes[op][depth] if depth < len(scopes[op]) else None for op in ops]
+    children: list[Group | Op] = []
+    for label, members in _units(ops, labels):
+        if label is None or len(members) == 1:
+            children += members
+            continue
+        inner = _level(members, scopes, depth + 1)
+        if len(inner) == 1 and isinstance(inner[0], Group):
+            children.append(Group(f"{label}.{inner[0].label}", inner[0].children))
+        else:
+            children.append(Group(label, inner))
+    while len(children) > MOST_CHILDREN:
+        children = _cut_into_parts(children)
+    return children
+
+
+def _units(ops: Sequence[Op], labels: Sequence[str | None]) -> list[tuple[str | None, list[Op]]]:
+    """Gathers the nodes of each label, in a new unit wherever joining would close a cycle."""
+    units: list[tuple[str | None, list[Op]]] = []
+    if not any(labels):
+        return [(None, list(ops))]
+    feeders: list[set[int]] = []
+    ancestors: list[int] = []  # a bit for each unit
+    latest: dict[str | None, int] = {}
+    made_in: dict[str, int] = {}
+    for op, label in zip(ops, labels, strict=True):
+        sources = {made_in[name] for name in op.reads if name in made_in}
+        unit = latest.get(label, -1) if label else -1
+        if unit < 0 or any(ancestors[source] >> unit & 1 for source in sources):
+            unit = latest[label] = len(units)
+            units.append((label, []))
+            feeders.append(set())
+            ancestors.append(0)
+        gained = 0
+        for source in sources - {unit}:
+            feeders[unit].add(source)
+            gained |= ancestors[source] | 1 << source
+        if units[unit][1] and gained & ~ancestors[unit]:
+            ancestors = [mask | gained if mask >> unit & 1 else mask for mask in ancestors]
+        ancestors[unit] |= gained
+        units[unit][1].append(op)
+        made_in.update(dict.fromkeys(op.outputs, unit))
+    return [units[unit] for unit in _in_order(feeders)]
+
+
+def _in_order(feeders: Sequence[set[int]]) -> Iterator[int]:
+    """The topological order that stays nearest to the file's."""
+    sorter = TopologicalSorter(dict(enumerate(feeders)))
+    sorter.prepare()
+    ready: list[int] = []
+    while sorter.is_active():
+        for unit in sorter.get_ready():
+            heapq.heappush(ready, unit)
+        yield (unit := heapq.heappop(ready))
+        sorter.done(unit)
+
+
+def _cut_into_parts(items: list[Group | Op]) -> list[Group | Op]:
+    """Cuts a long run where the fewest values pass, which tends to be between two layers."""
+    passing = _values_passing(items)
+    size = len(items) / math.ceil(len(items) / _PART_SIZE)
+    cuts = [0]
+    while len(items) - cuts[-1] > 1.5 * size:
+        ideal = cuts[-1] + size
+        places = range(round(ideal - size / 2), min(round(ideal + size / 2), len(items) - 1))
+        cuts.append(min((passing[place], abs(place - ideal), place) for place in places)[2])
+    parts = [items[start:end] for start, end in itertools.pairwise([*cuts, len(items)])]
+    return [Group(_part_label(part), part) for part in parts]
+
+
+def _values_passing(items: Sequence[Group | Op]) -> list[int]:
+    """For each position, how many values are made before it and read at or after it."""
+    made: dict[str, int] = {}
+    last_read: dict[str, int] = {}
+    for position, item in enumerate(items):
+        for op in ops_in(item):
+            last_read.update((name, position) for name in op.reads if name in made)
+            made.update(dict.fromkeys(op.outputs, position))
+    change = Counter(made[name] + 1 for name in last_read)
+    change.subtract(position + 1 for position in last_read.values())
+    return list(itertools.accumulate(change[position] for position in range(len(items))))
+
+
+def _part_label(part: Sequence[Group | Op]) -> str:
+    indices = [op.index for item in part for op in ops_in(item)]
+    return f"#{min(indices)} to #{max(indices)}"
