@@ -7,6 +7,7 @@ from onnxdbg._analysis.comparison import both_runs, node_findings, report_of
 from onnxdbg._analysis.finding import Finding
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.nonfinite import NonFinite
+from onnxdbg._analysis.nonfinite_text import nonfinite_findings, nonfinite_notes
 from onnxdbg._analysis.report import Report
 from onnxdbg._analysis.reproducer import case_of_step
 from onnxdbg._analysis.subject import Subject
@@ -36,12 +37,12 @@ def diagnose(
                 findings.append(with_suspect(runs, finding, step, runs.verdicts[step.node.address]))
         # Where only one runtime makes the NaN, the disagreement is the finding.
         named = {finding.nodes[0] for finding in findings if finding.nodes}
-        findings += [f for f in nonfinite.findings() if f.nodes[0] not in named]
+        findings += [f for f in nonfinite_findings(runs, nonfinite) if f.nodes[0] not in named]
         if whole.refusal is not None:
             findings += _refusals(runs, whole.refusal)
         order = {address: position for position, address in enumerate(steps)}
         findings.sort(key=lambda f: order.get(f.nodes[0].address if f.nodes else "", len(order)))
-        return report_of(runs, findings + whole.findings, nonfinite.notes + whole.notes)
+        return report_of(runs, findings + whole.findings, nonfinite_notes(nonfinite) + whole.notes)
 
 
 def _refusals(runs: Runs, refusal: Unsupported) -> list[Finding]:

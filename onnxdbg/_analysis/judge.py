@@ -17,7 +17,7 @@ from onnxdbg._engine.execution import run_alone
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._engine.step import Step
 from onnxdbg._model import operators
-from onnxdbg._model.values import Ref, Value
+from onnxdbg._model.values import Array, Ref, Value
 from onnxdbg._runtimes.base import RunFailure, Unsupported
 from onnxdbg._runtimes.reference import ReferenceRunner
 
@@ -137,7 +137,7 @@ def _paired(step: Step, values: Mapping[str, Value]) -> dict[str, Ref]:
     }
 
 
-def _allowed(effect: np.ndarray, output: Value) -> np.ndarray:
+def _allowed(effect: Array, output: Value) -> object:
     if isinstance(output, np.ndarray) and output.dtype.kind in "iub":
         return np.minimum(effect, 1)  # a tie in a quantiser falls to either side, and no further
     return NOISE_FACTOR * effect

@@ -162,7 +162,7 @@ def run_both(
         elif ours.altered:
             verdict = Verdict("unchecked", "values were replaced by a fork")
         else:
-            verdict = spoilt.pop(address, None) or judge.container(step)
+            verdict = spoilt.pop(address) if address in spoilt else judge.container(step)
         runs.verdicts[address] = verdict
         if verdict.state == "differ" or verdict is RANDOM or verdict is _IN_BODY:
             owner = step.node._frame_address.rsplit("/", 2)[0]

@@ -11,7 +11,17 @@ from onnxdbg._engine.step import Step
 from onnxdbg._model import operators
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import Node
-from onnxdbg._model.values import Array, Ref, Value, as_native, float_info, frozen, is_float
+from onnxdbg._model.values import (
+    Array,
+    Ref,
+    Value,
+    as_native,
+    element_dtype,
+    float_info,
+    frozen,
+    is_float,
+    is_integer,
+)
 from onnxdbg._runtimes.base import Outcome, RunFailure
 
 # A real kernel rounds many times where the noise rounds once.
@@ -22,6 +32,10 @@ _SAMPLES = 4
 def _is_rounded(value: Value) -> TypeGuard[Array]:
     """Float8 and smaller are storage types, in which nothing is computed."""
     return isinstance(value, np.ndarray) and is_float(value.dtype) and value.itemsize > 1
+
+
+def _is_numeric(value: Value) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "Oc"
 
 
 def jittered(value: Value, random: np.random.Generator, unit: float | None = None) -> Value:
@@ -70,11 +84,10 @@ def _effect(node: Node, inputs: Mapping[str, Ref], leaves: Leaves, unit: float) 
         for name, a, b in zip(
             node._op.outputs, clean, leaves.run(node, noisy).outputs, strict=False
         ):
-            if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.shape == b.shape:
-                if a.dtype.kind not in "Oc":
-                    with np.errstate(all="ignore"):
-                        gap = np.abs(a.astype(np.float64) - b.astype(np.float64))
-                    effects[name] = np.maximum(effects.get(name, 0), np.nan_to_num(gap, posinf=0))
+            if _is_numeric(a) and _is_numeric(b) and a.shape == b.shape and name:
+                with np.errstate(all="ignore"):
+                    gap = np.abs(a.astype(np.float64) - b.astype(np.float64))
+                effects[name] = np.maximum(effects.get(name, 0), np.nan_to_num(gap, posinf=0))
     return effects
 
 
@@ -101,10 +114,10 @@ def noisy(leaves: Leaves, seed: int = 0, *, requantise: bool = False) -> Altered
     random = np.random.default_rng(seed)
 
     def alter(op: Op, value: Value) -> Value:
-        if requantise and op.op_type == "QuantizeLinear" and isinstance(value, np.ndarray):
-            if value.dtype.kind in "iu":
-                flips = random.random(value.shape) < max(0.02, 4 / max(value.size, 1))
-                return frozen(np.asarray(value ^ flips).astype(value.dtype))
+        quantised = op.op_type == "QuantizeLinear" and is_integer(element_dtype(value))
+        if requantise and quantised and isinstance(value, np.ndarray):
+            flips = random.random(value.shape) < max(0.02, 4 / max(value.size, 1))
+            return frozen(np.asarray(as_native(value) ^ flips).astype(value.dtype))
         return value if op.op_type in operators.EXACT else jittered(value, random)
 
     return Altered(leaves, alter)

@@ -83,9 +83,8 @@ def optimiser_finding(whole: Trial, symptom: str, region: Region | None) -> Find
         lines.append(f"  ort.InferenceSession(model, disabled_optimizers={list(culprits)})")
         lines.append(f"{tried} (tried).")
     else:
-        lines.append(
-            f'No pass can be disabled to cure it. Use the level "{LEVELS[LEVELS.index(level) - 1]}".'
-        )
+        lower = LEVELS[LEVELS.index(level) - 1]
+        lines.append(f'No pass can be disabled to cure it. Use the level "{lower}".')
     case = partial(_case, part, level)
     suspect = "model" if stale else whole.runner.name
     optimizer = culprits[-1] if culprits else None

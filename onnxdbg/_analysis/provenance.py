@@ -136,7 +136,7 @@ class Provenance:
     ) -> tuple[str, int | Index, bool] | None:
         op = step.node._op
         if op.op_type == "Shape":
-            rank = np.ndim(step.inputs[op.inputs[0]])
+            rank = np.asarray(step.inputs[op.inputs[0]]).ndim
             return op.inputs[0], range(rank)[op.attributes.get("start", 0) :][index[0]], False
         if op.op_type == "Range":
             return op.inputs[1], (), True
@@ -163,7 +163,7 @@ class Provenance:
             starts[name], total = total, total + data.size
         serial = int(np.asarray(self._mover.run_node(op, values).outputs[0])[index])
         name = [name for name, start in starts.items() if start <= serial][-1]
-        inner = np.unravel_index(serial - starts[name], np.shape(step.inputs[name]))
+        inner = np.unravel_index(serial - starts[name], np.asarray(step.inputs[name]).shape)
         return name, tuple(map(int, inner)), False
 
 

@@ -78,9 +78,14 @@ class _Surveyor:
         ]
         outputs = [value.name for value in graph.output]
         survivors = dict.fromkeys(name for name in present if name in self._graph.producers)
-        extra = [name for name in survivors if name not in outputs]
+        extra = [name for name in survivors if name not in outputs and not self._is_target(name)]
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
         return outputs + extra
+
+    def _is_target(self, name: str) -> bool:
+        """A Reshape's target keeps its name when sizes in it are rewritten as 0 or -1."""
+        readers = self._graph.consumers.get(name, ())
+        return all(op.is_standard("Reshape") and op.inputs[0] != name for op in readers)
 
     def survey(self) -> Survey:
         # For each value that is off, the first region that made it so.
@@ -95,13 +100,13 @@ class _Surveyor:
                     cause = inherited
                 elif region := self._check(op, name):
                     # Keeping our own value shows whether the optimiser makes up for it further on.
-                    cause, clean = inherited or region, False
+                    cause, clean = inherited or region, clean and not inherited
                 else:
                     cause, self._values[name] = None, self._optimised[name]
                 if cause:
                     causes[name] = cause
         faulty = next((causes[name] for name in self._graph.outputs if name in causes), None)
-        return Survey(faulty, clean, self._optimised)
+        return Survey(faulty, clean and not faulty, self._optimised)
 
     def _check(self, op: Op, name: str) -> Region | None:
         tolerance = self._runs.subject.tolerance
@@ -110,9 +115,11 @@ class _Surveyor:
         if found is None:
             return None
         ops = ancestors(op, lambda other: not any(n in self._optimised for n in other.outputs))
-        if any(self._draws_anew(one) for one in ops):
+        random = [one for one in ops if self._runs.verdicts.get(one.address) is RANDOM]
+        # A random node cannot be checked, unless the optimiser has dropped it.
+        if any(one.op_type != "Dropout" or one.op_type in self._op_types for one in random):
             return None
-        if found.in_elements:
+        if found.in_elements and not random:
             if self._overflows_float16(ops):
                 return None
             shaken = _run(ops, self._values, noisy(self._kernels, requantise=True))[name].get()
@@ -123,11 +130,6 @@ class _Surveyor:
             if found
             else None
         )
-
-    def _draws_anew(self, op: Op) -> bool:
-        """A random node cannot be checked, unless the optimiser has dropped it."""
-        dropped = op.is_standard("Dropout") and op.op_type not in self._op_types
-        return self._runs.verdicts.get(op.address) is RANDOM and not dropped
 
     def _overflows_float16(self, ops: Iterable[Op]) -> bool:
         """A chain of float16 nodes is computed in float32, optimised or not."""

@@ -55,6 +55,9 @@ class Row:
 class Report:
     """Findings, root cause first, with what was checked and what was not."""
 
+    findings: list[Finding]
+    notes: list[str]
+
     def __init__(
         self,
         model: Model,

@@ -14,10 +14,11 @@ from onnxdbg._engine.execution import expansion
 from onnxdbg._engine.kernels import Kernels, run_function
 from onnxdbg._engine.step import Step
 from onnxdbg._model.values import Ref, Value, is_float
+from onnxdbg._runtimes import openvino
 from onnxdbg._runtimes.base import RunFailure
 from onnxdbg._runtimes.reference import ReferenceRunner
 
-# What it is, the side whose code it shares (and so cannot clear), and how to hear it.
+# What it is, the side whose code or habits it shares (and so cannot clear), and how to hear it.
 _Witness = tuple[str, Kernels | None, Callable[[], Sequence[Value]]]
 
 
@@ -29,30 +30,22 @@ def with_suspect(runs: Runs, finding: Finding, step: Step, verdict: Verdict) -> 
     results = {ours: step._outputs, theirs: verdict.theirs}
     if step.runtime != ours.name:
         results = {ours: {}, theirs: step._outputs}
-    accused: dict[str, list[str]] = {}
+    heard, accused = [], set()
     for description, partial_to, hear in _witnesses(runs, step):
         try:
             testimony = dict(zip(step.node._op.outputs, hear(), strict=False))
         except RunFailure:
             continue
-        backed = [
-            side
-            for side, outputs in results.items()
-            if outputs
-            and all(_agrees(runs, step, testimony.get(n), r.get()) for n, r in outputs.items())
-        ]
+        backed = [side for side, made in results.items() if _backs(runs, step, testimony, made)]
         if len(backed) == 1 and backed[0] is not partial_to:
-            wrong = theirs if backed[0] is ours else ours
-            accused.setdefault(wrong.name, []).append(f"{description} agrees with {backed[0].name}")
-    evidence = "; ".join(text for texts in accused.values() for text in texts)
-    if len(accused) != 1:
-        undecided = (
-            f"The evidence conflicts: {evidence}." if accused else "Nothing settles which is right."
-        )
-        return replace(finding, message=f"{finding.message}\n{undecided}")
-    return replace(
-        finding, message=f"{finding.message}\nEvidence: {evidence}.", suspect=next(iter(accused))
-    )
+            accused.add(theirs.name if backed[0] is ours else ours.name)
+            heard.append(f"{description} agrees with {backed[0].name}")
+    conclusion = "Nothing settles which is right."
+    if heard:
+        conclusion = f"{'The evidence conflicts' if len(accused) > 1 else 'Evidence'}: "
+        conclusion += f"{'; '.join(heard)}."
+    suspect = accused.pop() if len(accused) == 1 else None
+    return replace(finding, message=f"{finding.message}\n{conclusion}", suspect=suspect)
 
 
 def _witnesses(runs: Runs, step: Step) -> Iterator[_Witness]:
@@ -72,10 +65,22 @@ def _witnesses(runs: Runs, step: Step) -> Iterator[_Witness]:
         )
     if all(side.runner.kernel_id(op) != stock.runner.kernel_id(op) for side in sides):
         yield "the corrected, built-in operator", None, lambda: stock.run(node, values).outputs
+    if openvino.is_installed():
+        # It follows onnxruntime in places where that departs from the specification.
+        yield (
+            "OpenVINO",
+            runs.judge.native,
+            lambda: openvino.run_on_openvino(op, values, runs.interrupt),
+        )
 
 
 def _outputs(side: Kernels, step: Step, values: Mapping[str, Ref]) -> Callable[[], Sequence[Value]]:
     return lambda: side.run(step.node, values).outputs
+
+
+def _backs(runs: Runs, step: Step, testimony: Mapping[str, Value], made: Mapping[str, Ref]) -> bool:
+    agreed = (_agrees(runs, step, testimony.get(name), ref.get()) for name, ref in made.items())
+    return bool(made) and all(agreed)
 
 
 def _agrees(runs: Runs, step: Step, testimony: Value, result: Value) -> bool:

@@ -15,8 +15,10 @@ from onnxdbg._model.values import Array, Value, as_native, describe, float_info,
 
 _RELATIVE = {"float64": 1e-9, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
 # Fast kernels for these are accurate to a few ulps of 1, however small the result is.
-_SATURATING = ("Sigmoid", "Tanh", "Erf", "Softplus", "Elu", "Selu", "Celu", "Sin", "Cos")
-_SATURATING += ("Gelu", "Mish", "Swish", "HardSigmoid", "HardSwish", "LogSoftmax")
+_SATURATING = (
+    *("Sigmoid", "Tanh", "Erf", "Softplus", "Elu", "Selu", "Celu", "Sin", "Cos"),
+    *("Gelu", "Mish", "Swish", "HardSigmoid", "HardSwish", "LogSoftmax"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +83,12 @@ def typical_size(array: Array) -> float:
     if not largest:
         return 0.0
     values = values / values.dtype.type(largest)
-    return largest * math.sqrt(float(np.dot(values, values)) / values.size)
+    return largest * math.sqrt(inner(values, values) / values.size)
+
+
+def inner(x: Array, y: Array) -> float:
+    """Not `np.dot`, whose threads keep spinning afterwards and starve the worker."""
+    return float(np.einsum("i,i", x, y))
 
 
 def identical(a: Value, b: Value) -> bool:
@@ -101,9 +108,9 @@ def difference(
             return _tensor_difference(a, b, tolerance, op, slack)
     elif isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
         for position, pair in enumerate(zip(a, b, strict=True)):
-            if inner := difference(pair[0], pair[1], tolerance, op, np.max(slack)):
-                text = f"has an element {position} that {inner.text}"
-                return Difference(text, inner.a, inner.b, inner.in_elements)
+            if nested := difference(pair[0], pair[1], tolerance, op, np.max(slack)):
+                text = f"has an element {position} that {nested.text}"
+                return Difference(text, nested.a, nested.b, nested.in_elements)
         return None
     elif isinstance(a, dict) and isinstance(b, dict):
         if a.keys() != b.keys():

@@ -167,7 +167,7 @@ class _Check:
                 "Without the annotation the model is right (tried). Remove or correct it."
             )
             nodes = (stale.node,) if stale.node else ()
-            case = partial(self._case, kind, fails, None)
+            case = partial(self._case, kind, self._smallest(fails) or computing_ops(self._runs))
             self._result.findings.append(Finding(kind, text, nodes, "model", None, case))
         return stale is not None
 
@@ -176,7 +176,7 @@ class _Check:
         nodes = tuple(Node(op) for op in group)
         if nodes:
             message += f"\nThese nodes alone show it: {', '.join(map(str, nodes[:6]))}."
-        case = partial(self._case, kind, fails, group) if group else None
+        case = partial(self._case, kind, group) if group else None
         self._result.findings.append(Finding(kind, message, nodes, None, None, case))
 
     def _smallest(self, fails: Callable[[Trial], bool]) -> Sequence[Op]:
@@ -186,11 +186,8 @@ class _Check:
         every = computing_ops(self._runs)
         return smallest_group(every, part_fails) if every and part_fails(every) else ()
 
-    def _case(self, kind: Kind, fails: Callable[[Trial], bool], group: Sequence[Op] | None) -> Case:
-        try:
-            part = part_of(self._whole, group or self._smallest(fails) or computing_ops(self._runs))
-        finally:
-            self._whole.runner.close()
+    def _case(self, kind: Kind, group: Sequence[Op]) -> Case:
+        part = part_of(self._whole, group)
         assert part.model is not None
         piece, level = Extract(part.model, dict(part.feeds)), part.runner.optimization
         return Case(kind, piece, self._runs.subject, self._node_by_node(part), level)

@@ -75,7 +75,9 @@ class Breakpoint:
 
     def _matches(self, moment: Moment) -> bool:
         position = moment.position
-        node = (moment.step and moment.step.node) if self._is_watch else position.node
+        node = position.node
+        if self._is_watch:
+            node = moment.step.node if moment.step else None
         if node is None or not self._selector(node):
             return False
         if self._iteration is not None:

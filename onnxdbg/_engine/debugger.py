@@ -168,6 +168,8 @@ class Debugger:
 
     def _backward(self, once: bool) -> Stop:
         try:
+            if not once and self.stop.reason != "watch" and self._stops_at(self.cursor, watch=True):
+                return self._rest_at(self.cursor, "watch")
             for index in reversed(range(self.cursor)):
                 if self.execution.moments[index].position.node is not None:
                     if once:

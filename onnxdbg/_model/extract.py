@@ -24,7 +24,7 @@ def extract(
     lookup: Callable[[str], Ref | None],
     types: Mapping[str, onnx.TypeProto] | None = None,
 ) -> Extract:
-    """Its outputs are what no node in it reads. `types` are the shapes that an optimiser is to see."""
+    """Its outputs are what no node in it reads. `types` are the shapes for an optimiser to see."""
     source = ops[0].graph
     whole = source.model.proto
     model = onnx.ModelProto(ir_version=max(whole.ir_version, _OLDEST_IR_VERSION))

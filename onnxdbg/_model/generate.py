@@ -137,7 +137,7 @@ class _Maker:
         if producer is None:
             return next((t.dims for t in self._graph.proto.initializer if t.name == name), ())
         if producer.is_standard("Constant"):
-            return np.shape(producer.attributes.get("value", 0))
+            return np.asarray(producer.attributes.get("value", 0)).shape
         if producer.is_standard("Cast", "DequantizeLinear"):
             source = self._graph.producers.get(producer.inputs[0])
             if source is None or source.index < producer.index:

@@ -20,7 +20,7 @@ def read_inputs(source: str | os.PathLike[str]) -> Any:
         return _read(path)
     except OSError as error:
         raise OnnxDbgError(f"Cannot read the inputs {path}: {error.strerror}.") from error
-    except (ValueError, EOFError, DecodeError, zipfile.BadZipFile) as error:
+    except (ValueError, TypeError, EOFError, DecodeError, zipfile.BadZipFile) as error:
         reason = printable(str(error))
         if "pickle" in reason:
             reason = (
@@ -30,14 +30,18 @@ def read_inputs(source: str | os.PathLike[str]) -> Any:
         raise OnnxDbgError(f"Cannot read the inputs {path}: {reason}") from error
 
 
+def _tensor(path: Path) -> Any:
+    return onnx.numpy_helper.to_array(onnx.load_tensor(path, "protobuf"))
+
+
 def _read(path: Path) -> Any:
     if path.is_dir():
         files = sorted(path.glob("input_*.pb"), key=lambda file: (len(file.name), file.name))
         if not files:
             raise ValueError("the folder has no input_0.pb.")
-        return tuple(onnx.load_tensor(file) for file in files)
+        return tuple(map(_tensor, files))
     if path.suffix.lower() == ".pb":
-        return (onnx.load_tensor(path),)
+        return (_tensor(path),)
     if path.suffix.lower() == ".json":
         return json.loads(path.read_bytes())
     with path.open("rb") as file:

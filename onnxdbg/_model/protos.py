@@ -33,12 +33,16 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
         yield from nested_nodes(function.node)
 
 
+def _given_names(graph: onnx.GraphProto) -> set[str]:
+    weights = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
+    return {value.name for value in graph.input} | {tensor.name for tensor in weights}
+
+
 def captured_names(node: onnx.NodeProto) -> tuple[str, ...]:
     """The names that a node's bodies read from the scopes around it."""
     captured: dict[str, None] = {}
     for _, graph in subgraphs(node):
-        own = {"", *(value.name for value in (*graph.input, *graph.initializer))}
-        own.update(sparse.values.name for sparse in graph.sparse_initializer)
+        own = {"", *_given_names(graph)}
         for inner in graph.node:
             reads = (*inner.input, *captured_names(inner))
             captured.update((name, None) for name in reads if name not in own)
@@ -73,7 +77,7 @@ def _omit(graph: onnx.GraphProto, omitted: set[str]) -> None:
     for node in graph.node if omitted else ():
         node.input[:] = ["" if name in omitted else name for name in node.input]
         for _, body in subgraphs(node):
-            _omit(body, omitted - {value.name for value in (*body.input, *body.initializer)})
+            _omit(body, omitted - _given_names(body))
 
 
 def _resolve_links(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto]) -> None:

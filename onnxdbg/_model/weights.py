@@ -11,6 +11,15 @@ from onnxdbg._model.values import Array, numpy_dtype
 
 
 def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+    try:
+        return _read_tensor(tensor, model_path)
+    except (KeyError, TypeError, ValueError) as error:
+        raise OnnxDbgError(
+            f"The weight {quoted(tensor.name)} is damaged: {error}. Export the model again."
+        ) from error
+
+
+def _read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return onnx.numpy_helper.to_array(tensor)
     raw = external_bytes(tensor, model_path)

@@ -25,7 +25,7 @@ class OneNodeModel:
     feeds: dict[str, Ref]
 
 
-def one_node_model(op: Op, values: Mapping[str, Ref]) -> OneNodeModel:
+def one_node_model(op: Op, values: Mapping[str, Ref], embed_weights: bool = False) -> OneNodeModel:
     model = onnx.ModelProto(ir_version=_IR_VERSION)
     graph = model.graph
     graph.name = "node"
@@ -39,7 +39,7 @@ def one_node_model(op: Op, values: Mapping[str, Ref]) -> OneNodeModel:
         node.input[:] = [names.get(name, "") for name in op.inputs]
         node.output[:] = [name and f"out{position}" for position, name in enumerate(op.outputs)]
         for field in ("name", "doc_string", "metadata_props"):
-            node.ClearField(field)  # type: ignore[arg-type]
+            node.ClearField(field)
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
     if op.is_standard("Constant"):
         # A sparse constant is made dense only when a node reads it.
@@ -54,7 +54,9 @@ def one_node_model(op: Op, values: Mapping[str, Ref]) -> OneNodeModel:
         if not (ref.constant and isinstance(value, np.ndarray)):
             graph.input.append(onnx.helper.make_value_info(name, _input_type(op, original, ref)))
             feeds[name] = ref
-        elif value.nbytes <= _LARGEST_EMBEDDED_BYTES or value.dtype == object:
+        elif (
+            embed_weights or value.nbytes <= _LARGEST_EMBEDDED_BYTES or not _can_be_borrowed(value)
+        ):
             graph.initializer.append(onnx.numpy_helper.from_array(value, name))
         else:
             graph.initializer.append(_placeholder(name, value))
@@ -64,6 +66,11 @@ def one_node_model(op: Op, values: Mapping[str, Ref]) -> OneNodeModel:
     for domain, version in _opsets(op).items():
         model.opset_import.add(domain=domain, version=version)
     return OneNodeModel(model.SerializeToString(), weights, feeds)
+
+
+def _can_be_borrowed(value: Array) -> bool:
+    """onnxruntime reads a weight in place only from one of numpy's own numeric types."""
+    return value.dtype.isbuiltin != 2 and value.dtype.kind != "O"
 
 
 def _input_type(op: Op, name: str, ref: Ref) -> onnx.TypeProto:

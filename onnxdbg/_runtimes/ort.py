@@ -87,17 +87,13 @@ class OrtRunner(Runner):
         if self._worker is not None:
             self._worker.close()
 
-    @property
-    def version(self) -> str:
-        return str(self._running_worker().greeting["version"])
-
     def run_node(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
         _refuse_untransportable(values)
         self._running_worker()
         wrapped = one_node_model(op, values)
         key = (wrapped.serialised, *wrapped.weights.values())
         request: dict[str, Any] = {"feeds": _outgoing(wrapped.feeds)}
-        # Taken out until the call succeeds, so that a session that failed to load is not reused.
+        # Taken out until the call succeeds, since the worker drops a session that fails.
         entry = self._sessions.pop(key, None)
         if entry is None:
             weights = [
@@ -130,7 +126,8 @@ class OrtRunner(Runner):
 
     def save_optimised(self, path: Path) -> None:
         """Writes the graph that onnxruntime really runs, with its weights in a file beside it."""
-        spec = self._model_spec(None, None) | {"save_to": str(path)}
+        spec = self._model_spec(None, None)
+        spec["save_to"] = str(path)
         spec["config"]["session.optimized_model_external_initializers_file_name"] = "weights"
         self._request({"open": spec})
 
@@ -177,10 +174,10 @@ class OrtRunner(Runner):
         worker = self._running_worker()
         self._require_providers(worker.greeting["providers"])
         reply = worker.request(request)
+        if reply.get("kind") == "ProviderMissing":
+            self._require_providers(reply["error"].split())
         if "error" in reply:
             raise failure_from(self.name, reply)
-        # One that is installed can still fail to start, and onnxruntime then uses the CPU.
-        self._require_providers(reply["providers"])
         return reply
 
     def _require_providers(self, usable: Sequence[str]) -> None:

@@ -16,7 +16,7 @@ REWRITE_RULES = (
 )
 _LACKS_KERNEL = re.compile(
     r"is not a registered function/op|No Op registered for|is deprecated in domain_version"
-    r"|Unsupported model IR version"
+    r"|Unsupported model IR version|No opset import for domain"
 )
 _OPSET_TOO_NEW = re.compile(
     r"Opset (\d+) is under development.*support for domain (\S+) is till opset (\d+)", re.DOTALL
@@ -26,7 +26,7 @@ _NOISE = re.compile(
     r"|Load model from .*? failed:"
     r"|Non-zero status code returned while running \S+ node\. Name:'.*?' Status Message: "
     # The C++ file and line, and the signature of the function there.
-    r"|\S+\.(?:cc|cpp|h):\d+ (?:[\w:<>,*& ]*?[\w:<>~]+\(.*?\)(?: const)?(?: \[with .*?\])?|\w+) "
+    r"|\S+\.(?:cc|cpp|h):\d+ (?:[\w:<>,*& ]*?[\w:<>~]+\(.*?\)>?(?: const)?(?: \[with .*?\])?|\w+) "
     r"|Node \(\) "
 )
 _PASS = re.compile(r"GraphTransformer (\S+) modified: 1")

@@ -90,9 +90,10 @@ class ReferenceRunner(Runner):
     def run_node(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
         kernel = self._kernels.get(op) or self._build(op)
         hook = kernel.hook
+        inputs = [values[name].get() if name else None for name in op.inputs]
         hook.begin_step()
         try:
-            outputs = self._call(kernel, op, values)
+            outputs = _call(kernel, inputs, values)
         except NotImplementedError as error:
             kind = RunFailure if self.overrides(op) else Unsupported
             raise kind(self.name, _reason(error), hook.messages) from error
@@ -105,20 +106,6 @@ class ReferenceRunner(Runner):
             raise kind(self.name, f"its kernel gives {len(outputs)} of {len(op.outputs)} outputs")
         settled = settle_outputs(op, values, outputs[: len(op.outputs)])
         return Outcome(settled, self.name, seconds, tuple(hook.messages))
-
-    def _call(self, kernel: _Kernel, op: Op, values: Mapping[str, Ref]) -> list[Value]:
-        inputs = [values[name].get() if name else None for name in op.inputs]
-        # A kernel may change a list that it is given, and a list cannot be made read-only.
-        inputs = [list(value) if type(value) is list else value for value in inputs]
-        operator, _, rules = kernel
-        extra = {}
-        if operator.need_context():
-            extra["context"] = {name: ref.get() for name, ref in values.items()}
-        with np.errstate(all="ignore"):
-            if rules is None:
-                return list(operator.run(*inputs, **extra))
-            bound = rules.bind(inputs)
-            return rules.narrow(operator.run(*rules.widen(inputs), **extra), bound)
 
     def _build(self, op: Op) -> _Kernel:
         cls = self._operator_class(op)
@@ -154,6 +141,20 @@ class ReferenceRunner(Runner):
         if self._corrections and (corrected := corrected_operator(op.domain, op.op_type, opset)):
             return corrected
         return _upstream_class(op.domain, op.op_type, opset)
+
+
+def _call(kernel: _Kernel, inputs: list[Value], values: Mapping[str, Ref]) -> list[Value]:
+    operator, _, rules = kernel
+    # A kernel may change a list that it is given, and a list cannot be made read-only.
+    inputs = [list(value) if type(value) is list else value for value in inputs]
+    extra = {}
+    if operator.need_context():
+        extra["context"] = {name: ref.get() for name, ref in values.items()}
+    with np.errstate(all="ignore"):
+        if rules is None:
+            return list(operator.run(*inputs, **extra))
+        bound = rules.bind(inputs)
+        return rules.narrow(operator.run(*rules.widen(inputs), **extra), bound)
 
 
 def _with_schema(custom: type[OpRun], op: Op) -> type[OpRun]:

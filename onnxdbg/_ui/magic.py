@@ -6,7 +6,6 @@ import shlex
 from pathlib import Path
 from typing import Any, NoReturn
 
-from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
@@ -17,8 +16,10 @@ from onnxdbg._ui import arguments, can_show_widgets
 from onnxdbg._ui.console import Console
 
 
-class MagicError(OnnxDbgError, UsageError):
-    """IPython shows a UsageError as one line, without a traceback."""
+class MagicError(OnnxDbgError):
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback, which would only point into the magic."""
+        return [f"OnnxDbgError: {self}"]
 
 
 class _Parser(argparse.ArgumentParser):

@@ -31,7 +31,7 @@ def report_html(report: Report) -> str:
         findings += f"<li>{hidden} more are in <code>report.findings</code>.</li>"
     return (
         f'<div class="onnxdbg-summary" style="border-left:4px solid {colour};padding:.3em .9em">'
-        f'<div><b style="color:{colour}">{report._headline}</b> in {escape(report._model.name)}</div>'
+        f'<b style="color:{colour}">{report._headline}</b> in {escape(report._model.name)}'
         f'<div style="{_MUTED}">{escape(report._tally)}</div>'
         + (f'<ol aria-label="Findings">{findings}</ol>' if findings else "")
         + _notes(report.notes)

@@ -35,7 +35,7 @@ class Worker:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
-                [python, str(_SCRIPT)],
+                [python, str(_SCRIPT), runtime],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
@@ -56,7 +56,7 @@ class Worker:
 
     @cached_property
     def greeting(self) -> dict[str, Any]:
-        """The runtime's version and providers."""
+        """What the backend says of itself once it has started."""
         try:
             return self._wait(self._receive, _START_SECONDS)
         except Died as error:

@@ -1,8 +1,11 @@
-"""The worker's main program. It runs as a script, and needs only numpy and onnxruntime."""
+"""The worker's main program. It runs as a script, and needs only numpy and its runtime.
+
+Its argument names a backend: a module beside it with `greeting`, `open_session` and `run`.
+"""
 
 from __future__ import annotations
 
-import ctypes
+import importlib
 import os
 import queue
 import sys
@@ -10,105 +13,26 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import onnxruntime as ort
-
 if TYPE_CHECKING:
     from onnxdbg._runtimes.worker import wire
 else:
     import wire
 
-_LEVELS = {
-    "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
-    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
-    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
-    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
-}
-_NUMPY_TYPES = {
-    *("bool", "string", "float16", "float", "double"),
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-}
 
-
-def open_session(spec: dict[str, Any]) -> Any:
-    options = ort.SessionOptions()
-    options.graph_optimization_level = _LEVELS[spec["optimization"]]
-    options.log_severity_level = 0 if spec.get("verbose") else 4
-    options.optimized_model_filepath = spec.get("save_to", "")
-    if spec.get("one_node"):
-        # A thread pool costs five times as much as the session.
-        options.intra_op_num_threads = 1
-        options.enable_cpu_mem_arena = False
-    for key, value in spec.get("config", {}).items():
-        options.add_session_config_entry(key, value)
-    for library in spec["libraries"]:
-        options.register_custom_ops_library(library)
-    weights = {name: to_ort_value(value) for name, value in spec.get("weights", {}).items()}
-    if weights:
-        options.add_external_initializers(list(weights), list(weights.values()))
-    # Unseeded random nodes then draw the same numbers in each session of one model.
-    ort.set_seed(0)
-    providers = [tuple(entry) if isinstance(entry, list) else entry for entry in spec["providers"]]
-    session = ort.InferenceSession(
-        spec["model"],
-        options,
-        providers=providers,
-        disabled_optimizers=spec.get("disabled") or None,
-        enable_fallback=0,
-    )
-    session.weights = weights  # onnxruntime does not keep their memory alive
-    return session
-
-
-def to_ort_value(value: Any) -> Any:
-    if not isinstance(value, wire.Packed):
-        return ort.OrtValue.ortvalue_from_numpy(value)
-    # The conversions from numpy misread packed types; raw bytes work for all of them.
-    converted = ort.OrtValue.ortvalue_from_shape_and_type(list(value.shape), value.elem_type)
-    if value.data:
-        ctypes.memmove(converted.data_ptr(), value.data, len(value.data))
-    return converted
-
-
-def from_ort_value(value: Any) -> Any:
-    if not is_packed(value.data_type()):
-        return np.array(value.numpy())
-    size = value.tensor_size_in_bytes()
-    data = ctypes.string_at(value.data_ptr(), size) if size else b""
-    return wire.Packed(value.element_type(), tuple(value.shape()), data)
-
-
-def is_packed(type_name: str) -> bool:
-    return type_name.startswith("tensor(") and type_name[7:-1] not in _NUMPY_TYPES
-
-
-def run(session: Any, feeds: dict[str, Any]) -> list[Any]:
-    if any(is_packed(output.type) for output in session.get_outputs()):
-        converted = {name: to_ort_value(value) for name, value in feeds.items()}
-        return [from_ort_value(value) for value in session.run_with_ort_values(None, converted)]
-    feeds = {
-        name: to_ort_value(value) if isinstance(value, wire.Packed) else value
-        for name, value in feeds.items()
-    }
-    return list(session.run(None, feeds))
-
-
-def answer(request: dict[str, Any], sessions: dict[int, Any]) -> dict[str, Any]:
+def answer(backend: Any, request: dict[str, Any], sessions: dict[int, Any]) -> dict[str, Any]:
     for key in request.get("forget", ()):
         sessions.pop(key, None)
     key, stage = request.get("session"), "load"
     try:
-        session = (
-            open_session(request["open"]) if "open" in request else sessions[request["session"]]
-        )
-        if key is not None:
-            sessions[key] = session
+        session = sessions[key] if key in sessions else backend.open_session(request["open"])
         stage, started = "run", time.perf_counter()
-        outputs = run(session, request["feeds"]) if "feeds" in request else []
+        outputs = backend.run(session, request["feeds"]) if "feeds" in request else []
     except Exception as error:
+        sessions.pop(request.get("session", -1), None)
         return {"error": str(error), "kind": type(error).__name__, "stage": stage}
-    seconds = time.perf_counter() - started
-    return {"outputs": outputs, "seconds": seconds, "providers": session.get_providers()}
+    if key is not None:
+        sessions[key] = session
+    return {"outputs": outputs, "seconds": time.perf_counter() - started}
 
 
 def listen(requests: queue.SimpleQueue[Any]) -> None:
@@ -125,14 +49,13 @@ def main() -> None:
     # Native code prints to stdout, which must not reach the channel.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    ort.disable_telemetry_events()
-    ort.set_default_logger_severity(4)
+    backend = importlib.import_module(f"{sys.argv[1]}_backend")
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=listen, args=(requests,), daemon=True).start()
-    wire.send(replies, {"version": ort.__version__, "providers": ort.get_available_providers()})
+    wire.send(replies, backend.greeting())
     sessions: dict[int, Any] = {}
     while True:
-        wire.send(replies, answer(requests.get(), sessions))
+        wire.send(replies, answer(backend, requests.get(), sessions))
 
 
 if __name__ == "__main__":

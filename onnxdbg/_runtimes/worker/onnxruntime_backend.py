@@ -1,0 +1,101 @@
+"""onnxruntime, inside the worker."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnxruntime as ort
+
+if TYPE_CHECKING:
+    from onnxdbg._runtimes.worker import wire
+else:
+    import wire
+
+_LEVELS = {
+    "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+_NUMPY_TYPES = {
+    *("bool", "string", "float16", "float", "double"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+}
+
+
+class ProviderMissing(Exception):
+    """Its text lists the providers that can be used."""
+
+
+def greeting() -> dict[str, Any]:
+    ort.disable_telemetry_events()
+    ort.set_default_logger_severity(4)
+    return {"providers": ort.get_available_providers()}
+
+
+def open_session(spec: dict[str, Any]) -> Any:
+    options = ort.SessionOptions()
+    options.graph_optimization_level = _LEVELS[spec["optimization"]]
+    options.log_severity_level = 0 if spec.get("verbose") else 4
+    options.optimized_model_filepath = spec.get("save_to", "")
+    if spec.get("one_node"):
+        # A thread pool costs five times as much as the session.
+        options.intra_op_num_threads = 1
+        options.enable_cpu_mem_arena = False
+    for key, value in spec.get("config", {}).items():
+        options.add_session_config_entry(key, value)
+    for library in spec["libraries"]:
+        options.register_custom_ops_library(library)
+    weights = {name: to_ort_value(value) for name, value in spec.get("weights", {}).items()}
+    if weights:
+        options.add_external_initializers(list(weights), list(weights.values()))
+    # Unseeded random nodes then draw the same numbers in each session of one model.
+    ort.set_seed(0)
+    providers = [tuple(entry) if isinstance(entry, list) else entry for entry in spec["providers"]]
+    session = ort.InferenceSession(
+        spec["model"],
+        options,
+        providers=providers,
+        disabled_optimizers=spec.get("disabled") or None,
+        enable_fallback=0,
+    )
+    # One that is installed can still fail to start, and onnxruntime then uses the CPU.
+    if {p if isinstance(p, str) else p[0] for p in providers} - set(session.get_providers()):
+        raise ProviderMissing(" ".join(session.get_providers()))
+    session.weights = weights  # onnxruntime does not keep their memory alive
+    return session
+
+
+def to_ort_value(value: Any) -> Any:
+    if not isinstance(value, wire.Packed):
+        return ort.OrtValue.ortvalue_from_numpy(value)
+    # The conversions from numpy misread packed types; raw bytes work for all of them.
+    converted = ort.OrtValue.ortvalue_from_shape_and_type(list(value.shape), value.elem_type)
+    if value.data:
+        ctypes.memmove(converted.data_ptr(), value.data, len(value.data))
+    return converted
+
+
+def from_ort_value(value: Any) -> Any:
+    if not is_packed(value.data_type()):
+        return np.array(value.numpy())
+    size = value.tensor_size_in_bytes()
+    data = ctypes.string_at(value.data_ptr(), size) if size else b""
+    return wire.Packed(value.element_type(), tuple(value.shape()), data)
+
+
+def is_packed(type_name: str) -> bool:
+    return type_name.startswith("tensor(") and type_name[7:-1] not in _NUMPY_TYPES
+
+
+def run(session: Any, feeds: dict[str, Any]) -> list[Any]:
+    if any(is_packed(output.type) for output in session.get_outputs()):
+        converted = {name: to_ort_value(value) for name, value in feeds.items()}
+        return [from_ort_value(value) for value in session.run_with_ort_values(None, converted)]
+    feeds = {
+        name: to_ort_value(value) if isinstance(value, wire.Packed) else value
+        for name, value in feeds.items()
+    }
+    return list(session.run(None, feeds))

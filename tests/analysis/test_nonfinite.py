@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+import onnxdbg
+from tests.support import case, floats, names, parse
+
+MODEL = """m (float[4] x, float[4] mask) => (y)
+    <float zero = {0}, float one = {1}, float big = {100}, float minus_inf = {-inf},
+     float lowest = {-3.4028234e38}, float fill = {-1e9}, float[4,1] broken = {1, nan, 1, 1},
+     float[4,1] infinite = {1, 1, inf, 1}> { NODES }"""
+INPUTS = {"x": floats(1, -2, 0, 3), "mask": floats(1, 1, 0, 1)}
+KEEP = "keep = Greater(mask, zero) "
+HIDDEN = "hidden = Sub(one, mask) "
+
+
+def diagnose(nodes, **changes):
+    return onnxdbg.diagnose(parse(MODEL.replace("NODES", nodes)), INPUTS | changes)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "phrases"),
+    [
+        (
+            "[bad] a = Sqrt(x)  [b] b = Neg(a)  [c] y = Add(b, b)",
+            ["makes NaN in 1 of 4", "at [1] is Sqrt(x = -2.0)", '"y": bad -> b -> c'],
+        ),
+        ("[bad] a = Div(one, x)  y = Mul(a, zero)", ["makes Inf", "x = 0.0"]),
+        (
+            "a = Mul(x, big)  [bad] b = Exp(a)  [squash] y = Tanh(b)",
+            ["overflow", 'Tanh "squash" turns it into finite numbers'],
+        ),
+        (KEEP + "a = Where(keep, x, minus_inf)  [bad] y = Mul(a, mask)", ["a = -inf"]),
+        (HIDDEN + "[bad] y = Mul(hidden, minus_inf)", ["makes NaN in 3 of 4"]),
+        (
+            "[bad] a = MatMul(x, broken)  y = Neg(a)",
+            ['the weight "broken", which is nan at [1, 0]'],
+        ),
+        ("a = Abs(mask)  b = Add(a, one)  [bad] y = MatMul(b, infinite)", ['weight "infinite"']),
+        ("a = Mul(x, fill)  b = Abs(a)  c = Neg(b)  [bad] y = Cast<to = 10>(c)", ["65504"]),
+    ],
+)
+def test_the_node_that_makes_it_is_the_one_finding(nodes, phrases):
+    report = diagnose(nodes)
+    (finding,) = report.findings
+
+    assert (finding.kind, names(finding), finding.suspect) == ("nonfinite", ["bad"], "model")
+    assert [phrase for phrase in phrases if phrase not in finding.message] == [], finding
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        KEEP + "a = Where(keep, x, minus_inf)  y = Softmax(a)",
+        HIDDEN + "a = Mul(hidden, lowest)  b = Add(a, a)  c = Add(b, x)  y = Softmax(c)",
+        HIDDEN + "a = Mul(hidden, fill)  b = Cast<to = 10>(a)  y = Softmax(b)",
+        "a = Log(mask)  b = Add(a, x)  y = Softmax(b)",
+        "y = Clip(x, minus_inf, one)",
+    ],
+)
+def test_a_masks_infinity_is_no_finding(nodes):
+    report = diagnose(nodes)
+    assert (report.ok, report.notes) == (True, []), report
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "a = Log(x)  good = Greater(x, zero)  y = Where(good, a, zero)",
+        "a = Div(one, x)  y = Atan(a)",
+    ],
+)
+def test_what_is_discarded_is_a_note(nodes):
+    report = diagnose(nodes)
+    assert report.ok, report
+    assert "does no harm" in report.notes[0]
+
+
+def test_nan_in_an_input_is_a_note_and_hides_no_new_nan():
+    x = floats(np.nan, -1, 1, 1)
+    passed_on, made = diagnose("y = Abs(x)", x=x), diagnose("y = Sqrt(x)", x=x)
+
+    assert (passed_on.ok, passed_on.notes) == (True, ['The input "x" already holds NaN.'])
+    assert "at [1] is Sqrt" in made.findings[0].message
+
+
+def test_a_disagreement_about_nan_follows_from_the_nan():
+    report = diagnose("[bad] a = Sqrt(x)  y = ReduceMax(a)")
+    assert [names(finding) for finding in report.findings] == [["bad"]]
+
+
+def test_the_cpu_hiding_a_float16_overflow_is_said():
+    report = onnxdbg.diagnose(*case("fp16_square_overflow"))
+    assert "CPU kernels can hide this" in report.findings[0].message
+    assert any("Watching changes" in note for note in report.notes)
+
+
+def test_compare_agrees_on_a_nan_and_points_to_diagnose():
+    report = onnxdbg.compare(*case("softmax_masked_row"))
+    assert report.ok
+    assert "diagnose" in report.notes[0]

@@ -1,0 +1,120 @@
+import codecs
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+
+import onnxdbg
+from onnxdbg import OnnxDbgError
+from tests.support import floats, parse
+
+PAIR = parse("""m (float[N] values, int64[N] counts) => (float[N] y) {
+    c = Cast<to = 1>(counts)  y = Mul(values, c) }""")
+VALUES, COUNTS = floats(0.5, 2), np.array([4, 3])
+
+
+def result(inputs):
+    return onnxdbg.record(PAIR, inputs).outputs["y"].tolist()
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        {"counts": COUNTS, "values": VALUES},
+        (VALUES, COUNTS),
+        [[0.5, 2], [4, 3]],
+        {"values": pd.Series([0.5, 2]), "counts": np.array([3, 0, 4], np.int32)[::-2]},
+        {"values": VALUES.astype(">f4"), "counts": [4.0, 3.0]},
+    ],
+)
+def test_inputs_may_come_in_any_usual_form(inputs):
+    assert result(inputs) == [2, 6]
+
+
+@pytest.mark.parametrize("inputs", [floats(-1), [floats(-1)], [-1], [[-1]], {"x": (-1,)}])
+def test_a_single_input_needs_no_name(inputs):
+    model = parse("m (float[1] x) => (float[1] y) { y = Abs(x) }")
+    assert onnxdbg.record(model, inputs).outputs["y"].tolist() == [1]
+
+
+def test_inputs_may_come_from_files(tmp_path):
+    np.savez(tmp_path / "named.npz", counts=COUNTS, values=VALUES)
+    np.savez_compressed(tmp_path / "positional.npz", VALUES, COUNTS)
+    text = b'{"values": [0.5, 2],\r\n "counts": [4, 3]}\r\n'
+    (tmp_path / "plain.JSON").write_bytes(codecs.BOM_UTF8 + text)
+    (tmp_path / "test_data_set_0").mkdir()
+    for position, array in enumerate((VALUES, COUNTS)):
+        path = tmp_path / "test_data_set_0" / f"input_{position}.pb"
+        onnx.save_tensor(onnx.numpy_helper.from_array(array), path)
+
+    assert [result(path) for path in tmp_path.iterdir()] == [[2, 6]] * 4
+
+
+def test_bfloat16_survives_being_saved_by_numpy(tmp_path):
+    np.save(tmp_path / "x.npy", np.array([1.5], ml_dtypes.bfloat16))
+    model = parse("m (bfloat16[1] x) => (float[1] y) { y = Cast<to = 1>(x) }")
+    assert onnxdbg.record(model, tmp_path / "x.npy").outputs["y"].tolist() == [1.5]
+
+
+def test_a_conversion_is_noted():
+    report = onnxdbg.compare(PAIR, {"values": VALUES.astype(float), "counts": COUNTS})
+    assert report.notes == ['"values" was converted from float64 to float32.']
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"values": VALUES}, r'also needs "counts" int64\[N\]'),
+        ({"values": VALUES, "count": COUNTS}, 'Did you mean "counts"'),
+        ([VALUES], "takes 2 inputs"),
+        ((VALUES[None], COUNTS), "of rank 1"),
+        ((VALUES, [0.5, 1]), r"0\.5, which int64 cannot hold"),
+        ((VALUES, [2**63, 1]), "cannot hold"),
+        (([1e39, 1], COUNTS), "float32 cannot hold"),
+        ((["a", "b"], COUNTS), "text"),
+        (([[1], [1, 2]], COUNTS), "cannot be made an array"),
+        ("no such file.npz", "No such file"),
+    ],
+)
+def test_inputs_that_do_not_fit_are_refused_with_the_cause(inputs, message):
+    with pytest.raises(OnnxDbgError, match=message):
+        onnxdbg.debug(PAIR, inputs)
+
+
+def test_pickles_and_broken_files_are_refused(tmp_path):
+    np.savez(tmp_path / "objects.npz", values=np.array([{}]), counts=COUNTS)
+    with pytest.raises(OnnxDbgError, match="Pickles are never loaded"):
+        result(tmp_path / "objects.npz")
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "objects.npz").read_bytes()[:60])
+    with pytest.raises(OnnxDbgError, match=r"cut\.npz"):
+        result(tmp_path / "cut.npz")
+
+
+TEXT = parse("""
+    m (int64[batch,length] ids, int64[batch,length] attention_mask,
+       float[batch,2,past_length,4] cache) => (float[?,?] y)
+      <float[3] table = {1, 2, 3}> { same = Identity(ids)  y = Gather(table, same) }""")
+
+
+def test_generated_ids_fit_their_table_and_masks_hide_nothing():
+    session = onnxdbg.debug(TEXT, dims={"batch": 50})
+
+    assert session["ids"].shape == (50, 8)
+    assert set(session["ids"].ravel()) == {0, 1, 2}
+    assert session["attention_mask"].all()
+    assert session["cache"].shape == (50, 2, 0, 4)
+
+
+def test_generated_inputs_follow_the_seed_and_every_result_says_so():
+    first, again, other = (onnxdbg.record(TEXT, seed=seed).value("ids") for seed in (1, 1, 2))
+
+    assert first.tolist() == again.tolist() != other.tolist()
+    for shown in (onnxdbg.debug(TEXT), onnxdbg.record(TEXT), onnxdbg.compare(TEXT)):
+        assert "The inputs were generated (seed 0)" in repr(shown)
+
+
+def test_an_unknown_dimension_is_refused():
+    with pytest.raises(OnnxDbgError, match='Did you mean "length"'):
+        onnxdbg.debug(TEXT, dims={"lenght": 2})

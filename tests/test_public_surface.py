@@ -1,0 +1,85 @@
+"""What is pinned here is kept for good. Add to it; never change or remove."""
+
+import inspect
+
+import onnxdbg
+from onnxdbg._ui import cli, magic
+
+RUN = "dims=None seed=0 progress=None"
+TWO_RUNTIMES = f"model inputs=None * runtime='reference' against='onnxruntime' tolerance=None {RUN}"
+SIGNATURES = {
+    "debug": TWO_RUNTIMES,
+    "compare": TWO_RUNTIMES,
+    "diagnose": TWO_RUNTIMES,
+    "record": f"model inputs=None * runtime='reference' {RUN}",
+    "runtime": "name / **options",
+    "Tolerance": "* rtol=None atol=None",
+    "Session.step": "self expand=False",
+    "Session.goto": "self address",
+    "Session.fork": "self values",
+    "Session.break_at": "self where=None * op_type=None when=None iteration=None hit=None",
+    "Session.watch": "self condition where=None",
+    "Trace.value": "self name",
+    "Report.to_html": "self path",
+    "Finding.reproduce": "self folder",
+}
+MEMBERS = {
+    "Session": "back break_at breakpoints close compare diagnose finish fork goto next resume "
+    "resume_back stack step stop trace watch",
+    "Stop": "error node reason",
+    "Breakpoint": "enabled remove",
+    "Node": "address attributes domain name op_type source",
+    "Step": "inputs log node outputs runtime seconds",
+    "Trace": "count error index notes outputs to_pandas value",
+    "Report": "findings notes ok raise_if_failed to_dict to_html to_pandas",
+    "Finding": "kind message nodes optimizer reproduce suspect",
+    "Runtime": "name",
+    "Tolerance": "atol rtol",
+}
+RUN_FLAGS = "--against --atol --dim --rtol --runtime --seed"
+STOP_FLAGS = "--break --watch -b"
+REPORT_FLAGS = f"{RUN_FLAGS} --html --inputs --json --reproduce"
+COMMANDS = {
+    "demo": "",
+    "lab": "",
+    "debug": f"{RUN_FLAGS} {STOP_FLAGS} --inputs",
+    "compare": REPORT_FLAGS,
+    "diagnose": REPORT_FLAGS,
+}
+
+
+def test_names():
+    assert set(onnxdbg.__all__) == {
+        "OnnxDbgError",
+        *MEMBERS,
+        *(n.split(".")[0] for n in SIGNATURES),
+    }
+
+
+def test_signatures():
+    for path, expected in SIGNATURES.items():
+        target = onnxdbg
+        for name in path.split("."):
+            target = getattr(target, name)
+        parameters = inspect.signature(target).parameters.values()
+        bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+        assert str(bare).strip("()").replace(",", "") == expected, path
+
+
+def test_members():
+    for name, expected in MEMBERS.items():
+        cls = getattr(onnxdbg, name)
+        members = {*dir(cls), *inspect.get_annotations(cls)}
+        assert {m for m in members if not m.startswith("_")} == set(expected.split()), name
+
+
+def flags(parser):
+    return {flag for action in parser._actions for flag in action.option_strings} - {"-h", "--help"}
+
+
+def test_flags():
+    commands = cli.make_parser()._subparsers._group_actions[0].choices
+    assert {name: flags(parser) for name, parser in commands.items()} == {
+        name: set(text.split()) for name, text in COMMANDS.items()
+    }
+    assert flags(magic.make_parser()) == {*RUN_FLAGS.split(), *STOP_FLAGS.split(), "-o"}

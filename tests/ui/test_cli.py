@@ -1,0 +1,64 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from onnxdbg._ui.cli import main
+from tests.support import case
+
+
+def arguments(command, name, *more):
+    model, inputs = case(name)
+    return [command, str(model), "--inputs", str(inputs), *map(str, more)]
+
+
+def test_a_disagreement_exits_1_and_names_the_node():
+    command = [sys.executable, "-m", "onnxdbg", *arguments("compare", "maxpool_valid_ceil")]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert 'MaxPool "n4"' in done.stdout
+
+
+def test_agreement_exits_0_and_json_is_all_that_is_printed(capsys):
+    assert main(arguments("compare", "softmax_opset11", "--json")) == 0
+    assert json.loads(capsys.readouterr().out)["counts"] == {
+        "agree": 10,
+        "differ": 0,
+        "unchecked": 0,
+    }
+
+
+def test_diagnose_writes_a_reproducer_and_a_page(tmp_path, capsys):
+    more = ["--json", "--reproduce", tmp_path / "bug", "--html", tmp_path / "report.html"]
+    assert main(arguments("diagnose", "softmax_masked_row", *more)) == 1
+
+    assert json.loads(capsys.readouterr().out)["findings"][0]["kind"] == "nonfinite"
+    assert (tmp_path / "bug" / "reproduce.py").is_file()
+    assert "Softmax" in (tmp_path / "report.html").read_text()
+
+
+def test_generated_inputs_take_dimensions(capsys):
+    model = str(case("reshape_baked_length")[0])
+    assert main(["diagnose", model, "--dim", "S=7"]) == 0
+    assert "float32[7, 1, 4]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["compare", "nowhere.onnx"], "nowhere.onnx"),
+        (arguments("compare", "mod_zero", "--against", "tensorrt"), "no runtime"),
+        (["compare", str(case("mod_zero")[0]), "--inputs", str(case("scan_reverse")[1])], '"z"'),
+    ],
+)
+def test_what_cannot_run_exits_2_with_one_line(argv, message, capsys):
+    assert main(argv) == 2
+    printed = capsys.readouterr()
+    assert (printed.out, len(printed.err.splitlines())) == ("", 1)
+    assert message in printed.err
+
+
+def test_checking_nothing_is_not_a_pass(capsys):
+    assert main(arguments("compare", "softmax_opset11", "--against", "reference")) == 2
+    assert "Nothing could be checked" in capsys.readouterr().out
