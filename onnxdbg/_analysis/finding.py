@@ -10,7 +10,7 @@ from onnxdbg._analysis.reproducer import Case, write_reproducer
 from onnxdbg._errors import OnnxDbgError, printable
 from onnxdbg._model.node import Node
 
-Kind = Literal["error", "nonfinite", "mismatch", "optimizer"]
+Kind = Literal["error", "nonfinite", "mismatch", "optimizer", "drift"]
 
 
 @dataclass(frozen=True, repr=False)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from onnxdbg._analysis.growth import size_allowance
 from onnxdbg._analysis.metrics import largest_gap
 from onnxdbg._analysis.noise import NOISE_FACTOR, noise_effect, noisy
 from onnxdbg._analysis.subject import Subject
@@ -17,7 +18,7 @@ from onnxdbg._engine.execution import run_alone
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._engine.step import Step
 from onnxdbg._model import operators
-from onnxdbg._model.values import Array, Ref, Value
+from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.base import RunFailure, Unsupported
 from onnxdbg._runtimes.reference import ReferenceRunner
 
@@ -73,9 +74,8 @@ class Judge:
         if self._may_be_rounding(found) and op.op_type not in operators.EXACT:
             effects = noise_effect(step, self.ours)
             slack = {
-                name: _allowed(effect, step.outputs[name])
-                for name, effect in effects.items()
-                if name
+                name: np.maximum(_allowed(effects.get(name, 0), value), size_allowance(step, value))
+                for name, value in step.outputs.items()
             }
             found = self._differences(step, theirs, slack)
         return Verdict("differ" if found else "agree", "", theirs, found)
@@ -137,7 +137,7 @@ def _paired(step: Step, values: Mapping[str, Value]) -> dict[str, Ref]:
     }
 
 
-def _allowed(effect: Array, output: Value) -> object:
+def _allowed(effect: Any, output: Value) -> Any:
     if isinstance(output, np.ndarray) and output.dtype.kind in "iub":
         return np.minimum(effect, 1)  # a tie in a quantiser falls to either side, and no further
     return NOISE_FACTOR * effect

@@ -17,6 +17,7 @@ _HALF = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 _TYPE_SENSITIVE = {
     *("BitCast", "Cast", "CastLike", "DequantizeLinear", "QuantizeLinear", "EyeLike"),
     *("Bernoulli", "RandomNormalLike", "RandomUniformLike", "Multinomial", "Range"),
+    *("Clip", "Softmax"),
 }
 
 
@@ -59,8 +60,8 @@ class TypingRules:
     def narrow(self, outputs: Sequence[Any], bound: dict[str, np.dtype[Any]]) -> list[Value]:
         narrowed = list(outputs)
         for position, (parameter, value) in enumerate(zip(self._outputs, outputs, strict=False)):
-            if parameter in bound and isinstance(value, np.ndarray):
-                narrowed[position] = value.astype(bound[parameter], copy=False)
+            if parameter in bound and isinstance(value, np.ndarray | np.generic):
+                narrowed[position] = np.asarray(value).astype(bound[parameter], copy=False)
         return narrowed
 
 

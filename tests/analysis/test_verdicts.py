@@ -134,6 +134,34 @@ def test_rounding_is_no_finding(node, x):
     assert report.ok, report
 
 
+@pytest.mark.parametrize(
+    ("node", "x"),
+    [
+        (
+            "s = Constant<value_int = 160>()  n = Constant<value_int = 400>()"
+            '  y = STFT(x, s, "", n)',
+            normal(1, 4000, 1),
+        ),
+        ("y = DFT(x)", normal(1, 3000, 1)),
+        (
+            "k = Constant<value_floats = [1.0]>()  y = InstanceNormalization(x, k, k)",
+            5 + np.abs(normal(1, 1, 1000000)),
+        ),
+    ],
+)
+def test_rounding_that_grows_with_size_is_no_finding(node, x):
+    report = onnxdbg.compare(parse(f"m (float[?,?,?] x) => (y) {{ {node} }}", 17), [x])
+    assert report.ok, report
+
+
+@pytest.mark.parametrize("shape", [(2, 70000), (4000, 2)])
+def test_a_long_float16_softmax_neither_stalls_nor_overflows(shape):
+    axis = int(np.argmax(shape))
+    model = parse(f"m (float16[?,?] x) => (float16[?,?] y) {{ y = Softmax<axis = {axis}>(x) }}")
+    y = onnxdbg.record(model, [np.zeros(shape, np.float16)]).outputs["y"]
+    assert (y == np.float16(1 / max(shape))).all()
+
+
 def test_a_node_after_one_that_raises_is_still_checked():
     def broken(x):
         raise ValueError("no luck")

@@ -16,7 +16,7 @@ CORRECTED = {op_type for _, op_type in CORRECTIONS}
 
 @pytest.mark.parametrize(
     ("domain", "op_type", "opset"),
-    [("", "Softmax", 13), ("", "Resize", 9), ("", "Relu", 14), ("custom", "Div", 14)],
+    [("", "LogSoftmax", 13), ("", "Resize", 9), ("", "Relu", 14), ("custom", "Div", 14)],
 )
 def test_there_is_no_correction_outside_its_opsets_and_domain(domain, op_type, opset):
     assert corrected_operator(domain, op_type, opset) is None

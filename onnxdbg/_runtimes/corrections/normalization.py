@@ -127,9 +127,24 @@ def over_flattened_axes(x: Array, *, call: Call, axis: int) -> Any:
     rows = x.reshape(math.prod(x.shape[:axis]), -1)
     if call.node.op_type == "Hardmax":
         result = np.arange(rows.shape[1]) == rows.argmax(axis=1, keepdims=True)
+    elif call.node.op_type == "Softmax":
+        result = softmax(rows, axis=1)
     else:
         shifted = rows - rows.max(axis=1, keepdims=True)
-        powers = np.exp(shifted)
-        total = powers.sum(axis=1, keepdims=True)
-        result = powers / total if call.node.op_type == "Softmax" else shifted - np.log(total)
+        result = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
     return result.astype(x.dtype, copy=False).reshape(x.shape)
+
+
+@corrects("Softmax", since=13)
+def softmax(x: Array, *, axis: int) -> Any:
+    """Its function takes each step in the input's type, and onnx's tests hold float16 to that.
+
+    Upstream also accumulates the sum in that type, where a long row stalls or overflows.
+    """
+    axis = checked_axis(axis, x.ndim)
+    if not x.size:
+        return x
+    powers = np.exp(x - x.max(axis=axis, keepdims=True))
+    total = powers.sum(axis=axis, keepdims=True, dtype=np.float32 if x.itemsize < 4 else None)
+    rounded = total.astype(x.dtype)
+    return (powers / np.where(np.isinf(rounded), total, rounded)).astype(x.dtype, copy=False)
