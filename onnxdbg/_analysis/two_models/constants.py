@@ -1,0 +1,102 @@
+"""Compares the weights and other constants that a region reads."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxdbg._analysis.tolerance import Tolerance, identical, inner
+from onnxdbg._analysis.two_models.flow import Flow
+from onnxdbg._analysis.two_models.gauge import Gauge, lowest_precision
+from onnxdbg._analysis.two_models.quantised import grid_of, is_quantised, real_value
+from onnxdbg._analysis.two_models.regions import Comparison, Region
+from onnxdbg._engine.step import Step
+from onnxdbg._errors import quoted
+from onnxdbg._model.values import Array, Ref, describe_with_content, dtype_name, is_float
+
+_EXACTLY = Gauge(Tolerance())
+_FEW = 6
+
+
+@dataclass(frozen=True)
+class Changed:
+    """`reader` is in the candidate. `rounded` says that the change is that of quantisation."""
+
+    ours: Ref
+    reader: Step
+    text: str
+    rounded: bool = False
+
+
+def percent(error: float) -> str:
+    return f"{100 * error:.3g}%" if error < 10 else f"{error:.2g} times its size"
+
+
+def changed_constants(both: Comparison, region: Region) -> list[Changed]:
+    """Each constant of the candidate's region is held against the most similar one of its size."""
+    ours = list(_constants(both.candidate, region.steps))
+    theirs = list(_constants(both.baseline, region.originals))
+    # Where nodes were fused, constants were merged too, and differ with good reason.
+    if len(theirs) > len(ours) and not any(map(is_quantised, region.steps)):
+        return []
+    matches = []
+    for ref, reader, value in ours:
+        for original, _, other in theirs:
+            if is_float(value.dtype) == is_float(other.dtype):
+                for turned in (other, other.T) if other.ndim == 2 else (other,):
+                    if np.squeeze(turned).shape == np.squeeze(value).shape:
+                        was = turned.reshape(value.shape)
+                        error = 0.0 if identical(value, was) else _EXACTLY.error(value, was)
+                        matches.append((error, ref, reader, value, original, was))
+    changes, seen = [], set[Ref]()
+    for error, ref, reader, value, original, was in sorted(matches, key=lambda match: match[0]):
+        if seen.isdisjoint((ref, original)):
+            seen.update((ref, original))
+            if error and _EXACTLY.difference(value, was, lowest_precision([ref, original])):
+                name = quoted(both.baseline.name(original))
+                stored = _storage(both.candidate, ref)
+                how = _how(value, was, error, stored)
+                changes.append(Changed(ref, reader, f"The constant {name} {how}.", bool(stored)))
+    return changes
+
+
+def _constants(flow: Flow, steps: Sequence[Step]) -> Iterator[tuple[Ref, Step, Array]]:
+    for step in steps:
+        for ref in step._inputs.values():
+            if ref in flow.varying or not isinstance(value := real_value(flow, ref), np.ndarray):
+                continue
+            # A quantised node's other constants are scales and zero points.
+            if not is_quantised(step) or (grid_of(flow, ref) and value.size > 1):
+                yield ref, step, value
+
+
+def _storage(flow: Flow, ref: Ref) -> str:
+    """The type in which a quantised constant is kept."""
+    maker = flow.producer.get(ref)
+    if maker is not None and maker.node.op_type == "DequantizeLinear":
+        ref = next(iter(maker._inputs.values()))
+    elif grid_of(flow, ref) is None:
+        return ""
+    return dtype_name(np.asarray(ref.get()).dtype)
+
+
+def _how(value: Array, was: Array, error: float, stored: str) -> str:
+    if is_float(value.dtype) and value.size:
+        x, y = value.astype(np.float64).ravel(), was.astype(np.float64).ravel()
+        with np.errstate(all="ignore"):
+            worst = int(np.argmax(np.nan_to_num(np.abs(x - y), nan=np.inf)))
+            narrower = value.itemsize < was.itemsize
+            if narrower and abs(x[worst]) < abs(y[worst]) / 2 and abs(x[worst]) == np.abs(x).max():
+                return f"is clamped from {y[worst]:.3g} to {x[worst]:g}"
+            factor = inner(x, y) / (inner(y, y) or math.nan)
+            scaled = _EXACTLY.error(x, factor * y) < error / 10
+        if value.size > 1 and scaled:
+            return f"is {factor:.4g} times the baseline's"
+    if stored:
+        return f"is stored as {stored}, which changes it by {percent(error)}"
+    if value.size <= _FEW:
+        ours, theirs = (describe_with_content(array.squeeze()) for array in (value, was))
+        return f"is {ours}, and in the baseline {theirs}"
+    count = int(np.count_nonzero(value != was))
+    return f"differs in {count:,} of {value.size:,} elements"

@@ -1,0 +1,161 @@
+"""Ranks regions by what their own error does to the outputs."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnxdbg._analysis.tolerance import ordinary
+from onnxdbg._analysis.two_models.flow import Changes, Flow
+from onnxdbg._analysis.two_models.gauge import Precision
+from onnxdbg._analysis.two_models.quantised import real_value, stored_as
+from onnxdbg._analysis.two_models.regions import Comparison, Region
+from onnxdbg._model.values import Ref, Value, as_native, frozen, is_float, tensors_in
+from onnxdbg._progress import Progress
+from onnxdbg._runtimes.base import RunFailure
+
+# A rerun's cost is counted in the bytes that it moves, so that results do not depend on the clock.
+_BUDGET_BYTES, _BYTES_A_STEP = 2e9, 2e5
+_FEWEST_RERUNS, _RERUNS_AT_ONCE, _CONFIRMED = 12, 16, 3
+
+
+@dataclass(frozen=True)
+class Effect:
+    """`error` is that of the worst output, when the baseline gets only these regions' errors."""
+
+    regions: Sequence[Region]
+    error: float
+    measured: bool = False
+    beyond_tolerance: bool = False
+    # The candidate's error once it has the baseline's results for these regions.
+    repaired: float | None = None
+
+
+def output_values(both: Comparison, ours: Changes | None = None) -> dict[str, tuple[Value, Value]]:
+    return {
+        name: (real_value(both.candidate, a, (ours or {}).get(a)), real_value(both.baseline, b))
+        for name, (a, b) in both.outputs.items()
+    }
+
+
+def ranked(
+    both: Comparison, causes: Sequence[Sequence[Region]], precision: Precision, progress: Progress
+) -> list[Effect]:
+    """Worst first. Those with the largest own errors are measured, and the rest estimated."""
+    baseline, gauge = both.baseline, both.gauge
+    causes = sorted(causes, key=lambda regions: -_own(regions))
+    moved = sum(t.nbytes for ref in baseline.varying for t in tensors_in(ref.get()))
+    affordable = _BUDGET_BYTES / (1 + moved + _BYTES_A_STEP * len(baseline.steps))
+    chosen = causes[: max(_FEWEST_RERUNS, int(affordable))]
+    effects = []
+    for start in range(0, len(chosen), _RERUNS_AT_ONCE):
+        batch = chosen[start : start + _RERUNS_AT_ONCE]
+        trials = [{region.partner: region for region in regions} for regions in batch]
+        results = _rerun(both, baseline, trials, "Measuring effects", progress)
+        for regions, changes in zip(batch, results, strict=True):
+            if changes is None:
+                effects.append(Effect(regions, math.inf, True, True))
+                continue
+            outputs = [
+                (real_value(baseline, ref, changes[ref]), real_value(baseline, ref))
+                for _, ref in both.outputs.values()
+                if ref in changes
+            ]
+            error = max((gauge.error(*pair) for pair in outputs), default=0.0)
+            beyond = any(gauge.difference(*pair, precision) for pair in outputs)
+            effects.append(Effect(regions, error, True, beyond))
+    usable = [e for e in effects if 0 < _own(e.regions) < math.inf and e.error < math.inf]
+    gain = statistics.median([e.error / _own(e.regions) for e in usable] or [1.0])
+    effects += [Effect(regions, gain * _own(regions)) for regions in causes[len(chosen) :]]
+    order = both.candidate.varying
+    return sorted(effects, key=lambda e: (-e.error, order.get(e.regions[0].value, 0)))
+
+
+def confirmed(both: Comparison, effects: Sequence[Effect], progress: Progress) -> list[Effect]:
+    """Puts the baseline's result into the candidate, for the first few whose type can hold it."""
+    top = [e for e in effects[:_CONFIRMED] if all(_can_hold(both, r) for r in e.regions)]
+    trials = [{region.value: region for region in effect.regions} for effect in top]
+    results = _rerun(both, both.candidate, trials, "Confirming", progress)
+    repaired = {
+        id(effect): max(both.gauge.error(*pair) for pair in output_values(both, changes).values())
+        for effect, changes in zip(top, results, strict=True)
+        if changes is not None
+    }
+    return [replace(effect, repaired=repaired.get(id(effect))) for effect in effects]
+
+
+def _own(regions: Sequence[Region]) -> float:
+    return max(region.own for region in regions)
+
+
+def _can_hold(both: Comparison, region: Region) -> bool:
+    expected = region.expected.get() if region.expected else None
+    stored = Ref(stored_as(both.candidate, region.value, expected))
+    kept = real_value(both.candidate, region.value, stored)
+    return both.gauge.error(kept, expected) < region.own / 2
+
+
+def _rerun(
+    both: Comparison,
+    flow: Flow,
+    trials: Sequence[dict[Ref, Region]],
+    stage: str,
+    progress: Progress,
+) -> list[Changes | None]:
+    """Each trial's changes to the outputs, or None where it fails.
+
+    All trials pass a node together, so that the runtime prepares its weights only once.
+    """
+    kept = set(flow.outputs.values())
+    results: list[Changes | None] = [
+        {ref: _planted(both, flow, r, ref) for ref, r in trial.items() if ref not in flow.producer}
+        for trial in trials
+    ]
+    for done, step in enumerate(flow.steps):
+        progress(stage, done, len(flow.steps))
+        spent = [
+            r for r in step._inputs.values() if flow.consumers[r][-1] is step and r not in kept
+        ]
+        for number, (trial, changes) in enumerate(zip(trials, results, strict=True)):
+            if changes is None:
+                continue
+            try:
+                flow.rerun(step, changes)
+            except RunFailure:
+                results[number] = None
+            for ref in trial.keys() & step._outputs.values():
+                changes[ref] = _planted(both, flow, trial[ref], changes.get(ref, ref))
+            for ref in spent:
+                changes.pop(ref, None)
+    return results
+
+
+def _planted(both: Comparison, flow: Flow, region: Region, current: Ref) -> Ref:
+    """The baseline's value with the region's own error added, or the candidate's without it."""
+    ours = real_value(both.candidate, region.value)
+    expected = region.expected.get() if region.expected else None
+    if flow is both.baseline:
+        ref, before, after = region.partner, expected, ours
+    else:
+        ref, before, after = region.value, ours, expected
+    return Ref(stored_as(flow, ref, _shifted(real_value(flow, ref, current), before, after)))
+
+
+def _shifted(value: Value, before: Value, after: Value) -> Value:
+    """`value`, changed in the way that `before` changes into `after`."""
+    if not (
+        isinstance(value, np.ndarray)
+        and isinstance(before, np.ndarray)
+        and isinstance(after, np.ndarray)
+        and value.shape == before.shape == after.shape
+    ):
+        return after
+    if not is_float(value.dtype):
+        return frozen(np.where(before == after, value, after))
+    now, old, new = as_native(value), as_native(before), as_native(after)
+    with np.errstate(all="ignore"):
+        # A mask stays one, and a NaN that the region merely hands on is not its doing.
+        moved = np.where(ordinary(value) & np.isfinite(old), now + (new - old), now)
+    return frozen(np.where(now == old, new, moved))

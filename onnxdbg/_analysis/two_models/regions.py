@@ -1,0 +1,162 @@
+"""Separates the error that a part of the candidate adds from the error that it inherits.
+
+Aligned values cut both models into regions. The baseline's region runs again on what the
+candidate's region read, so whatever still differs arose there.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from onnxdbg._analysis.judge import State
+from onnxdbg._analysis.tolerance import Difference, identical
+from onnxdbg._analysis.two_models.alignment import Pairs, descendants
+from onnxdbg._analysis.two_models.flow import Changes, Flow
+from onnxdbg._analysis.two_models.gauge import Gauge, Precision, lowest_precision
+from onnxdbg._analysis.two_models.quantised import real_value, stored_as
+from onnxdbg._engine.step import Step
+from onnxdbg._model.values import Ref
+from onnxdbg._progress import Progress
+from onnxdbg._runtimes.base import RunFailure
+
+# An error that shrinks this much when two regions are joined was never there.
+_CANCELLED = 5
+
+
+@dataclass(frozen=True)
+class Comparison:
+    baseline: Flow
+    candidate: Flow
+    gauge: Gauge
+    # By the baseline's name: the candidate's output, and the baseline's.
+    outputs: dict[str, tuple[Ref, Ref]]
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """The `steps` that make `value` from `sources`, and the `originals` that make its partner."""
+
+    value: Ref
+    partner: Ref
+    steps: Sequence[Step]
+    originals: Sequence[Step]
+    sources: Sequence[Ref]
+    precision: Precision
+    accumulated: float
+    # What the originals give on the candidate's sources, or why they give nothing.
+    expected: Ref | None = None
+    unchecked: str = ""
+    own: float = math.nan
+    difference: Difference | None = None
+
+    @property
+    def state(self) -> State:
+        return "unchecked" if self.unchecked else "differ" if self.difference else "agree"
+
+
+def cut_into_regions(both: Comparison, pairs: Pairs, progress: Progress) -> list[Region]:
+    return _Cutter(both, pairs).regions(progress)
+
+
+class _Cutter:
+    def __init__(self, both: Comparison, pairs: Pairs) -> None:
+        self._both = both
+        self._pairs = dict(pairs)
+        self._below = descendants(both.baseline)
+        self._regions: dict[Ref, Region] = {}
+        self._holders = {partner: ref for ref, partner in reversed(pairs.items())}
+        self._outputs = {ours for ours, _ in both.outputs.values()}
+
+    def regions(self, progress: Progress) -> list[Region]:
+        candidate = self._both.candidate
+        order = candidate.varying
+        values = [r for r in self._pairs if r in candidate.producer or r in self._outputs]
+        values.sort(key=lambda ref: order.get(ref, -1))
+        for done, value in enumerate(values):
+            progress("Comparing regions", done, len(values))
+            self._regions[value] = self._settled(value)
+        # A region that was measured from a pair which has since been undone is measured again.
+        return [
+            region if all(s in self._pairs for s in region.sources) else self._measured(value)
+            for value, region in self._regions.items()
+            if value in self._pairs
+        ]
+
+    def _settled(self, value: Ref) -> Region:
+        """Undoes the pairs whose difference this region makes up for, as when a scale has moved."""
+        region = self._measured(value)
+        while region.state != "agree":
+            before = [self._regions[s] for s in region.sources if s in self._regions]
+            before = [r for r in before if r.value not in self._outputs and r.accumulated > 0]
+            if not before:
+                break
+            own = math.inf if region.unchecked else region.own
+            if region.accumulated < 0.1 and own > 2 * _CANCELLED * region.accumulated:
+                worst = max(before, key=lambda r: r.accumulated)
+                if worst.accumulated > _CANCELLED * region.accumulated:
+                    del self._pairs[worst.value]
+                    region = self._measured(value)
+                    continue
+            doubted = [r.value for r in before if r.difference and _CANCELLED * r.own >= own]
+            joined = self._measured(value, doubted) if doubted else region
+            if not joined.own * _CANCELLED < own:
+                break
+            for source in doubted:
+                del self._pairs[source]
+            region = joined
+        return region
+
+    def _measured(self, value: Ref, without: Collection[Ref] = ()) -> Region:
+        baseline, candidate, gauge = self._both.baseline, self._both.candidate, self._both.gauge
+        partner = self._pairs[value]
+
+        def is_cut(ref: Ref) -> bool:
+            return ref in self._pairs and ref not in without
+
+        steps = candidate.behind([value], lambda r: is_cut(r) or r not in candidate.varying)
+        read = dict.fromkeys(ref for step in steps for ref in step._inputs.values())
+        sources = [ref for ref in read if is_cut(ref)]
+        given = {self._pairs[source]: source for source in sources}
+        between = 0
+        for original in given:
+            between |= self._below.get(original, 0)
+
+        def is_given(ref: Ref) -> bool:
+            if ref in given or ref not in baseline.varying:
+                return True
+            holder = self._holders.get(ref)
+            if holder is None or not is_cut(holder) or between >> baseline.varying[ref] & 1:
+                return False
+            given[ref] = holder
+            return True
+
+        originals = [] if partner in given else baseline.behind([partner], is_given)
+        made = [ref for step in (*steps, *originals) for ref in step._outputs.values()]
+        precision = lowest_precision([*made, *read])
+        ours = real_value(candidate, value)
+        accumulated = gauge.error(ours, real_value(baseline, partner))
+        region = Region(value, partner, steps, originals, sources, precision, accumulated)
+        if candidate.random.intersection(steps) or baseline.random.intersection(originals):
+            return replace(region, unchecked="the result is random")
+
+        changes: Changes = {}
+        for step in originals:
+            for original in baseline.sources(step):
+                if original in given and original not in changes:
+                    stored = stored_as(baseline, original, real_value(candidate, given[original]))
+                    if not identical(stored, original.get()):
+                        changes[original] = Ref(stored)
+        try:
+            for step in originals:
+                baseline.rerun(step, changes)
+        except RunFailure:
+            return replace(region, unchecked="the baseline cannot run on the candidate's values")
+        if partner in given:
+            theirs = real_value(candidate, given[partner])
+        else:
+            theirs = real_value(baseline, partner, changes.get(partner))
+        region = replace(region, expected=Ref(theirs), own=0.0)
+        if identical(ours, theirs):
+            return region
+        found = gauge.difference(ours, theirs, precision)
+        return replace(region, own=gauge.error(ours, theirs), difference=found)
