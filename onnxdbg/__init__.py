@@ -7,7 +7,7 @@ from onnxdbg import _ui
 from onnxdbg._analysis.finding import Finding
 from onnxdbg._analysis.report import Report
 from onnxdbg._analysis.tolerance import Tolerance
-from onnxdbg._api import compare, debug, diagnose, record
+from onnxdbg._api import compare, debug, diagnose, load_trace, record, sweep
 from onnxdbg._engine.breakpoints import Breakpoint
 from onnxdbg._engine.debugger import Stop
 from onnxdbg._engine.step import Step
@@ -33,8 +33,10 @@ __all__ = [
     "compare",
     "debug",
     "diagnose",
+    "load_trace",
     "record",
     "runtime",
+    "sweep",
 ]
 
 

@@ -1,23 +1,28 @@
 """The functions that start everything."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
 from contextlib import closing
+from pathlib import Path
 from threading import Event
-from typing import Any, TypeAlias
-
-from onnx.reference import ReferenceEvaluator
+from typing import TYPE_CHECKING, Any
 
 from onnxdbg._analysis import comparison, diagnosis
+from onnxdbg._analysis import sweep as sweeping
 from onnxdbg._analysis.report import Report
-from onnxdbg._analysis.subject import Subject, prepare
+from onnxdbg._analysis.subject import Against, AnyModel, Subject, prepare, without_inputs
 from onnxdbg._analysis.tolerance import Tolerance
 from onnxdbg._engine.trace import Trace
-from onnxdbg._model.loading import ModelSource
+from onnxdbg._engine.trace_file import is_trace_file, read_trace
+from onnxdbg._errors import OnnxDbgError
 from onnxdbg._progress import ProgressOption, reporting
 from onnxdbg._runtimes.base import Runtime
+from onnxdbg._runtimes.registry import as_runtime
 from onnxdbg._session import Session
 
-AnyModel: TypeAlias = ModelSource | ReferenceEvaluator
+if TYPE_CHECKING:
+    import pandas
 
 
 def debug(
@@ -25,7 +30,7 @@ def debug(
     inputs: Any = None,
     *,
     runtime: str | Runtime = "reference",
-    against: str | Runtime = "onnxruntime",
+    against: Against = "onnxruntime",
     tolerance: Tolerance | None = None,
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
@@ -33,12 +38,17 @@ def debug(
 ) -> Session:
     """Opens a session that rests before the model's first node.
 
-    model: a path, a ModelProto, bytes, or a ReferenceEvaluator with its custom operators.
+    model: a path, a ModelProto, bytes, a ReferenceEvaluator with its custom operators, or a
+        Trace or its file, whose recorded steps are then replayed.
     inputs: a mapping of name to value, or a path. None generates them from `dims` and `seed`.
-    runtime, against: the runtime to step, and the one to compare it with.
+    runtime, against: the runtime to step, and the one to compare it with. `against` may also be
+        a Trace, or the path of a trace or a dump.
     progress: True, False, or a function of (stage, done, total). None shows a bar for long work.
     """
-    return Session._open(prepare(model, inputs, runtime, against, tolerance, dims, seed), progress)
+    if isinstance(model, str | os.PathLike) and is_trace_file(Path(model).expanduser()):
+        model = load_trace(model)
+    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed)
+    return Session._open(subject, progress, model._run if isinstance(model, Trace) else None)
 
 
 def record(
@@ -63,7 +73,7 @@ def compare(
     inputs: Any = None,
     *,
     runtime: str | Runtime = "reference",
-    against: str | Runtime = "onnxruntime",
+    against: Against = "onnxruntime",
     tolerance: Tolerance | None = None,
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
@@ -79,7 +89,7 @@ def diagnose(
     inputs: Any = None,
     *,
     runtime: str | Runtime = "reference",
-    against: str | Runtime = "onnxruntime",
+    against: Against = "onnxruntime",
     tolerance: Tolerance | None = None,
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
@@ -88,6 +98,35 @@ def diagnose(
     """Does what `compare` does, looks for NaN and Inf too, and names the side that is wrong."""
     subject = prepare(model, inputs, runtime, against, tolerance, dims, seed)
     return _analyse(diagnosis.diagnose, subject, progress)
+
+
+def sweep(
+    model: AnyModel,
+    samples: Iterable[Any],
+    *,
+    executor: Executor | None = None,
+    runtime: str | Runtime = "reference",
+    against: str | Runtime = "onnxruntime",
+    tolerance: Tolerance | None = None,
+    progress: ProgressOption = None,
+) -> "pandas.DataFrame":
+    """Diagnoses the model on each sample, and gives a row for each.
+
+    samples: anything iterable that yields inputs, or paths of them. It is read as work goes on.
+    executor: any `concurrent.futures.Executor`, such as Dask's `client.get_executor()`.
+    """
+    if isinstance(samples, str | os.PathLike | Mapping) or not isinstance(samples, Iterable):
+        raise OnnxDbgError("samples takes many inputs, such as a list of mappings or of paths.")
+    if not (executor is None or isinstance(executor, Executor)):
+        raise OnnxDbgError("executor takes an Executor. For Dask, pass client.get_executor().")
+    subject = without_inputs(model, runtime, as_runtime(against), tolerance)
+    with reporting(progress) as report:
+        return sweeping.sweep(subject, samples, executor, report)
+
+
+def load_trace(path: str | os.PathLike[str]) -> Trace:
+    """Opens what `Trace.save` wrote. Values are read when they are first looked at."""
+    return Trace(*read_trace(path))
 
 
 def _analyse(analysis: Callable[..., Report], subject: Subject, progress: ProgressOption) -> Report:

@@ -1,11 +1,19 @@
 """The one exception that callers see, and the wording that its messages share."""
 
 import difflib
+import os
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class OnnxDbgError(Exception):
     """Misuse, or input that cannot be read. A fault of the model is a result, not an exception."""
+
+
+def as_path(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise OnnxDbgError(f"A path is needed here, not {type(given).__name__}.")
+    return Path(given).expanduser()
 
 
 def printable(text: str) -> str:

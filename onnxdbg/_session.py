@@ -16,6 +16,7 @@ from onnxdbg._analysis.report import Report
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.breakpoints import Breakpoint, Predicate
 from onnxdbg._engine.debugger import Debugger, Stop
+from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._engine.selection import select
 from onnxdbg._engine.stack import StackFrame
@@ -26,6 +27,7 @@ from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._progress import Progress, ProgressOption, reporting
 from onnxdbg._runtimes.base import Interrupted
+from onnxdbg._runtimes.dump import Dump
 
 
 class Session:
@@ -51,10 +53,13 @@ class Session:
         debugger.on_change = self._announce
 
     @classmethod
-    def _open(cls, subject: Subject, progress: ProgressOption) -> Session:
+    def _open(
+        cls, subject: Subject, progress: ProgressOption, recorded: Execution | None = None
+    ) -> Session:
         interrupt = Event()
         kernels = subject.kernels(interrupt)
-        return cls(subject, Debugger(subject.execution(kernels), interrupt), kernels, progress)
+        execution = recorded.copy(kernels) if recorded else subject.execution(kernels)
+        return cls(subject, Debugger(execution, interrupt), kernels, progress)
 
     @property
     def stop(self) -> Stop:
@@ -156,6 +161,8 @@ class Session:
         That is "nan", "inf", "fp16_overflow", "mismatch", or a function of the `Step`. Without
         `where`, the first three stop where such a value arises, and not where it is passed on.
         """
+        if condition == "mismatch" and isinstance(self._subject.against, Dump):
+            raise OnnxDbgError("A dump cannot be watched. compare() names the nodes that differ.")
         given = set(self._debugger.execution.inputs.values())
         predicate = watch_condition(condition, self._judge, given, only_new=where is None)
         text = _text_of(condition) + ("" if where is None else f" at {_text_of(where)}")

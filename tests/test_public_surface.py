@@ -12,6 +12,10 @@ SIGNATURES = {
     "compare": TWO_RUNTIMES,
     "diagnose": TWO_RUNTIMES,
     "record": f"model inputs=None * runtime='reference' {RUN}",
+    "sweep": "model samples * executor=None runtime='reference' against='onnxruntime' "
+    "tolerance=None progress=None",
+    "load_trace": "path",
+    "Trace.save": "self path",
     "runtime": "name / **options",
     "Tolerance": "* rtol=None atol=None",
     "Session.step": "self expand=False",
@@ -30,7 +34,7 @@ MEMBERS = {
     "Breakpoint": "enabled remove",
     "Node": "address attributes domain name op_type source",
     "Step": "inputs log node outputs runtime seconds",
-    "Trace": "count error index notes outputs to_pandas value",
+    "Trace": "count error index notes outputs save to_pandas value",
     "Report": "findings notes ok raise_if_failed to_dict to_html to_pandas",
     "Finding": "kind message nodes optimizer reproduce suspect",
     "Runtime": "name",
@@ -43,6 +47,7 @@ COMMANDS = {
     "demo": "",
     "lab": "",
     "debug": f"{RUN_FLAGS} {STOP_FLAGS} --inputs",
+    "record": "--dim --inputs --output --runtime --seed -o",
     "compare": REPORT_FLAGS,
     "diagnose": REPORT_FLAGS,
 }

@@ -11,7 +11,14 @@ from onnxdbg._analysis.shrink import shortest_prefix
 from onnxdbg._errors import quoted
 from onnxdbg._model import protos
 from onnxdbg._model.node import Node
-from onnxdbg._model.values import Value, declared_shape, describe, describe_type, onnx_dtype
+from onnxdbg._model.values import (
+    Value,
+    declared_shape,
+    describe,
+    describe_type,
+    onnx_dtype,
+    tensor_type_in,
+)
 
 
 class Stale(NamedTuple):
@@ -21,24 +28,29 @@ class Stale(NamedTuple):
 
 
 def stale_annotations(runs: Runs) -> list[Stale]:
-    graph = runs.ours.graph
-    symbols: dict[str, int] = {}
     found: dict[str, Stale] = {}
-    for name, ref in runs.ours.inputs.items():
-        if text := _contradiction(graph.annotations.get(name), ref.get(), symbols):
-            reader = next((Node(op) for op in graph.consumers.get(name, ())), None)
-            found[name] = Stale(name, reader, f"the input {quoted(name)} {text}")
-    for step in runs.steps:
-        own = step.node._op.graph
-        for name, value in step.outputs.items():
-            # In a body, a symbol may stand for another size in each iteration.
-            text = _contradiction(own.annotations.get(name), value, symbols if own is graph else {})
-            if text and name not in found:
+    # In a body, a symbol may stand for another size in each iteration.
+    symbols: dict[str, dict[str, int]] = {}
+    for (frame, index), step, *_ in runs.ours.moments:
+        graph, sizes = frame.graph, symbols.setdefault(frame.address, {})
+        values = step._outputs if step else frame.bound if index == 0 else {}
+        for name, ref in values.items():
+            text = _contradiction(graph.annotations.get(name), ref.get(), sizes)
+            if not text or name in found:
+                continue
+            if step:
                 found[name] = Stale(name, step.node, f"{quoted(name)}, from {step.node}, {text}")
+            else:
+                readers = (Node(op, frame.address) for op in graph.consumers.get(name, ()))
+                found[name] = Stale(name, next(readers, None), f"the input {quoted(name)} {text}")
     return list(found.values())
 
 
 def _contradiction(declared: onnx.TypeProto | None, value: Value, symbols: dict[str, int]) -> str:
+    if declared is not None and isinstance(value, list):
+        element = declared.sequence_type.elem_type
+        texts = (_contradiction(element, item, {}) for item in value)
+        return next((f"has an element that {text}" for text in texts if text), "")
     if (
         declared is None
         or not isinstance(value, np.ndarray)
@@ -81,7 +93,7 @@ def _without(model: onnx.ModelProto, names: set[str]) -> onnx.ModelProto:
     for graph in _graphs(stripped):
         for value in graph.input:
             if value.name in names:
-                value.type.tensor_type.ClearField("shape")
+                tensor_type_in(value.type).tensor_type.ClearField("shape")
         for value in (*graph.value_info, *graph.output):
             if value.name in names and all(value.name != other.name for other in graph.input):
                 value.ClearField("type")

@@ -3,26 +3,30 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from threading import Event
 
 import numpy as np
 
 from onnxdbg._analysis.conditions import holds
+from onnxdbg._analysis.dump_check import judge_dump
 from onnxdbg._analysis.errors import error_finding
 from onnxdbg._analysis.finding import Finding
 from onnxdbg._analysis.judge import Judge, State, Verdict
-from onnxdbg._analysis.node_by_node import Runs, run_both
+from onnxdbg._analysis.node_by_node import Runs, judge_nodes, run_ours
 from onnxdbg._analysis.report import Report, Row
 from onnxdbg._analysis.reproducer import case_of_step
 from onnxdbg._analysis.subject import Subject
-from onnxdbg._analysis.whole_model import check_whole_model
-from onnxdbg._engine.execution import Execution
+from onnxdbg._analysis.whole_model import WholeModel, check_whole_model
+from onnxdbg._engine.execution import Execution, Unsorted
 from onnxdbg._engine.step import Step
 from onnxdbg._errors import counted, listed, quoted
 from onnxdbg._model.graph import Op
+from onnxdbg._model.inputs import Inputs
 from onnxdbg._model.values import describe
 from onnxdbg._progress import Progress
+from onnxdbg._runtimes.dump import Dump
 
 
 def compare(
@@ -30,10 +34,10 @@ def compare(
 ) -> Report:
     with both_runs(subject, recorded, interrupt, progress) as runs:
         whole = check_whole_model(runs)
-        notes = whole.notes
+        notes = list(whole.notes)
         if names := [name for name, ref in runs.ours.outputs.items() if holds(np.isnan, [ref])]:
             notes.append(f"There is NaN in the output {listed(names)}. diagnose finds its origin.")
-        return report_of(runs, [*node_findings(runs), *whole.findings], notes)
+        return report_of(runs, [*node_findings(runs, whole), *whole.findings], notes, whole)
 
 
 @contextmanager
@@ -44,20 +48,35 @@ def both_runs(
         closing(Judge(subject, interrupt)) as judge,
         closing(subject.kernels(interrupt)) as kernels,
     ):
-        yield run_both(subject, judge, kernels, recorded, interrupt, progress)
+        runs = run_ours(subject, judge, kernels, recorded, interrupt, progress)
+        error = runs.ours.error
+        if error and isinstance(error._failure, Unsorted) and not runs.ours.altered:
+            # Converters write such files, and onnxruntime sorts them without a word.
+            note = f"The nodes are not sorted, which onnx's checker rejects: see {error.node}."
+            inputs = Inputs(runs.ours.inputs, (*subject.inputs.notes, note))
+            subject = replace(subject, model=subject.model.in_dependency_order(), inputs=inputs)
+            runs = run_ours(subject, judge, kernels, None, interrupt, progress)
+        if isinstance(subject.against, Dump):
+            runs.verdicts = judge_dump(runs, subject.against, kernels)
+        else:
+            judge_nodes(runs, kernels)
+        yield runs
 
 
-def node_findings(runs: Runs) -> list[Finding]:
+def node_findings(runs: Runs, whole: WholeModel) -> list[Finding]:
     """One for each node that differs or fails, however often it runs."""
     differing: dict[Op, list[Step]] = {}
     for step in runs.steps:
-        if runs.verdicts[step.node.address].state == "differ":
+        explained = step._entered and whole.blames_annotation
+        if runs.verdicts[step.node.address].state == "differ" and not explained:
             differing.setdefault(step.node._op, []).append(step)
     findings = []
     for first, *repeats in differing.values():
         verdict = runs.verdicts[first.node.address]
         if verdict.failure is not None:
             findings.append(error_finding(runs, first, [verdict.failure]))
+        elif verdict.judged is not None:
+            findings.append(_dump_mismatch(runs, verdict))
         else:
             findings.append(_mismatch(runs, first, verdict, len(repeats)))
     if (error := runs.ours.error) is not None:
@@ -68,12 +87,26 @@ def node_findings(runs: Runs) -> list[Finding]:
     return findings
 
 
+def _dump_mismatch(runs: Runs, verdict: Verdict) -> Finding:
+    *inner, last = verdict.region
+    lines = [f"{last} does not give the dump's result on the dump's own inputs."]
+    if inner:
+        lines = [
+            f"One of the {len(verdict.region)} nodes from {inner[0]} to {last} is wrong in the "
+            "dump. Dump the values between them to narrow it down."
+        ]
+    sides = runs.judge.ours.name, "the dump"
+    lines += [f"  {quoted(name)} {gap.told(*sides)}." for name, gap in verdict.differences.items()]
+    return Finding("mismatch", "\n".join(lines), (last, *reversed(inner)))
+
+
 def _mismatch(runs: Runs, step: Step, verdict: Verdict, repeats: int) -> Finding:
     names = runs.judge.ours.name, runs.judge.theirs.name
     if step._entered and runs.judge.native is runs.judge.ours:
         names = "separate nodes", runs.judge.ours.name
     elif names[0] == names[1]:
-        names = f"the first {names[0]}", "the second"
+        names = runs.judge.ours.runner.label, runs.judge.theirs.runner.label
+        names = names if names[0] != names[1] else (f"the first {names[0]}", "the second")
     lines = [f"{step.node} gives different results on identical inputs."]
     lines += [f"  {quoted(n)} {gap.told(*names)}." for n, gap in verdict.differences.items()]
     inputs = ", ".join(f"{quoted(n)} {describe(v)}" for n, v in list(step.inputs.items())[:4])
@@ -89,7 +122,9 @@ def _mismatch(runs: Runs, step: Step, verdict: Verdict, repeats: int) -> Finding
     return Finding("mismatch", "\n".join(lines), (step.node,), _case=case)
 
 
-def report_of(runs: Runs, findings: Sequence[Finding], notes: Sequence[str]) -> Report:
+def report_of(
+    runs: Runs, findings: Sequence[Finding], notes: Sequence[str], whole: WholeModel
+) -> Report:
     counts: Counter[State] = Counter(verdict.state for verdict in runs.verdicts.values())
     unchecked: dict[str, list[Step]] = {}
     for step in runs.steps:
@@ -108,7 +143,16 @@ def report_of(runs: Runs, findings: Sequence[Finding], notes: Sequence[str]) -> 
     runtimes = runs.judge.ours.name, runs.judge.theirs.name
     every_note = [*runs.subject.inputs.notes, *reasons, *notes]
     rows = list(_rows(runs))
-    return Report(runs.subject.model, runtimes, findings, every_note, counts, rows, runs.steps)
+    return Report(
+        runs.subject.model,
+        runtimes,
+        findings,
+        every_note,
+        counts,
+        rows,
+        runs.steps,
+        whole.two_levels,
+    )
 
 
 def _op_types(steps: Sequence[Step]) -> str:
@@ -126,6 +170,8 @@ def _rows(runs: Runs) -> Iterator[Row]:
             if verdict.differences and name not in verdict.differences:
                 state = "agree"
             theirs = verdict.theirs.get(name)
-            yield Row(
-                step.node, number, name, state, verdict.reason, ref, theirs, chained.get(name)
-            )
+            row = partial(Row, step.node, number, name, state, verdict.reason)
+            if verdict.judged is None:
+                yield row(ref, theirs, chained.get(name))
+            else:
+                yield row(verdict.judged._outputs[name], theirs, theirs, straight=ref)

@@ -8,6 +8,7 @@ from onnxdbg._analysis.judge import Judge
 from onnxdbg._engine.breakpoints import Predicate
 from onnxdbg._engine.step import Step
 from onnxdbg._errors import OnnxDbgError, listed
+from onnxdbg._model import operators
 from onnxdbg._model.values import Array, Ref, as_native, is_float, tensors_in
 
 # Anything from here up rounds to infinity in float16.
@@ -49,7 +50,14 @@ def watch_condition(
     def arises(step: Step) -> bool:
         if step._entered or step.node.op_type == "Constant":
             return False
-        computed = (ref for ref in step._inputs.values() if not ref.constant and ref not in given)
-        return holds(test, step._outputs.values()) and not holds(test, computed)
+        if not holds(test, step._outputs.values()):
+            return False
+        computed = [ref for ref in step._inputs.values() if not ref.constant and ref not in given]
+        if step.node.op_type not in operators.ELEMENTWISE:
+            return not holds(test, computed)
+        (new,) = (test(np.asarray(value)) for value in step.outputs.values())
+        for ref in computed:
+            new = new & ~test(np.asarray(ref.get())) if holds(test, [ref]) else new
+        return bool(new.any())
 
     return arises if only_new else lambda step: holds(test, step._outputs.values())

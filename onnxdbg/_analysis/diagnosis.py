@@ -29,7 +29,7 @@ def diagnose(
         nonfinite = NonFinite(runs)
         steps = {step.node.address: step for step in runs.steps}
         findings = []
-        for finding in node_findings(runs):
+        for finding in node_findings(runs, whole):
             step = steps.get(finding.nodes[0].address) if finding.nodes else None
             if step is None:
                 findings.append(finding)
@@ -42,7 +42,9 @@ def diagnose(
             findings += _refusals(runs, whole.refusal)
         order = {address: position for position, address in enumerate(steps)}
         findings.sort(key=lambda f: order.get(f.nodes[0].address if f.nodes else "", len(order)))
-        return report_of(runs, findings + whole.findings, nonfinite_notes(nonfinite) + whole.notes)
+        return report_of(
+            runs, findings + whole.findings, nonfinite_notes(nonfinite) + whole.notes, whole
+        )
 
 
 def _refusals(runs: Runs, refusal: Unsupported) -> list[Finding]:

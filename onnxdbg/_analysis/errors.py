@@ -44,7 +44,10 @@ def error_finding(runs: Runs, step: Step, failures: Sequence[RunFailure]) -> Fin
     certain = misfit or not raised[0].runtime or len({f.runtime for f in raised}) > 1
     suspect = "model" if certain and not isinstance(raised[0], Unsupported) else None
     runtimes = [failure.runtime for failure in raised]
-    case = partial(case_of_step, "error", step, runs.subject, runtimes)
+    op = node._op
+    # Alone, a node that overwrites another's value has nothing to overwrite.
+    overwrites = any(op.graph.producers[name] is not op for name in op.outputs if name)
+    case = None if overwrites else partial(case_of_step, "error", step, runs.subject, runtimes)
     return Finding("error", "\n".join(lines), tuple(nodes), suspect, None, case)
 
 
@@ -116,7 +119,7 @@ def _fixed_at_export(
             (origin.dimension, origin.size * need // have)
             for _, _, origin in moving
             if origin and origin.dimension and origin.dimension not in follows
-            if origin.size and have and not origin.derived and origin.size * need % have == 0
+            if origin.size and have and origin.in_proportion and origin.size * need % have == 0
         ]
         # Where several dimensions would do, the one whose size the constant spells out.
         sizes = {_number_at(step, name, target) for name, target, _ in fixed}

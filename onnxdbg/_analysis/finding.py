@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from onnxdbg._analysis.reproducer import Case, write_reproducer
-from onnxdbg._errors import OnnxDbgError, printable
+from onnxdbg._errors import OnnxDbgError, as_path, printable
 from onnxdbg._model.node import Node
 
 Kind = Literal["error", "nonfinite", "mismatch", "optimizer", "drift"]
@@ -34,7 +34,7 @@ class Finding:
         """
         if self._case is None:
             raise OnnxDbgError("This finding is not of a kind that a smaller model can show.")
-        return write_reproducer(self._case(), str(self), Path(folder).expanduser())
+        return write_reproducer(self._case(), str(self), as_path(folder))
 
     def __repr__(self) -> str:
         lines = [self.message]

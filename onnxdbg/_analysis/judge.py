@@ -18,9 +18,10 @@ from onnxdbg._engine.execution import run_alone
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._engine.step import Step
 from onnxdbg._model import operators
+from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.base import RunFailure, Unsupported
-from onnxdbg._runtimes.reference import ReferenceRunner
+from onnxdbg._runtimes.native import NativeRunner
 
 State = Literal["agree", "differ", "unchecked"]
 
@@ -34,6 +35,9 @@ class Verdict:
     theirs: Mapping[str, Ref] = field(default_factory=dict)
     differences: Mapping[str, Difference] = field(default_factory=dict)
     failure: RunFailure | None = None
+    # Against a dump: the step on the dump's inputs, and the nodes since its nearest values.
+    judged: Step | None = None
+    region: tuple[Node, ...] = ()
 
 
 RANDOM = Verdict("unchecked", "the result is random")
@@ -45,7 +49,7 @@ class Judge:
         self._tolerance = subject.tolerance
         self.theirs = Kernels(subject.against._open(subject.model, interrupt))
         self.ours = Kernels(subject.runtime._open(subject.model, interrupt))
-        natives = (k for k in (self.theirs, self.ours) if not isinstance(k.runner, ReferenceRunner))
+        natives = (k for k in (self.theirs, self.ours) if isinstance(k.runner, NativeRunner))
         # The side that has control flow and an optimiser of its own.
         self.native = next(natives, None)
 
@@ -114,7 +118,11 @@ class Judge:
     ) -> dict[str, Difference]:
         op = None if step._entered else step.node._op
         found = {}
-        for name, ours in step.outputs.items():
+        graph = step.node._op.graph
+        # An optional output that nothing reads, such as an old Dropout's mask, can do no harm.
+        used = [name for name in step.outputs if name in graph.consumers or name in graph.outputs]
+        for name in used or step.outputs:
+            ours = step.outputs[name]
             a, b = _unordered(step, ours), _unordered(step, theirs[name].get())
             if step._entered and _both_empty(a, b):
                 continue  # a scan output of no iterations has no defined shape

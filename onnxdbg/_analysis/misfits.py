@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import onnx
 
 from onnxdbg._analysis.provenance import Index, first_index
 from onnxdbg._analysis.tolerance import place
@@ -72,7 +73,7 @@ def find_misfit(step: Step) -> Misfit | None:
     if op.domain or any(name not in step.inputs for name in op.reads):
         return None
     operands = _Operands(step)
-    rules = [_types, _axis_attribute, *_RULES.get(op.op_type, ())]
+    rules = [_checker, _types, _axis_attribute, *_RULES.get(op.op_type, ())]
     rules += [_broadcast] if op.op_type in operators.BROADCASTING else []
     for rule in rules:
         try:
@@ -81,6 +82,17 @@ def find_misfit(step: Step) -> Misfit | None:
         except (IndexError, KeyError, ValueError, TypeError, ZeroDivisionError):
             continue  # the node is too malformed for this rule to apply
     return None
+
+
+def _checker(x: _Operands) -> Iterator[Misfit]:
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = onnx.IR_VERSION
+    context.opset_imports = dict(x.op.graph.opsets)
+    try:
+        if x.op.schema and not x.op.roles:
+            onnx.checker.check_node(x.op.proto, context)
+    except onnx.checker.ValidationError as error:
+        yield Misfit(f"it is not a valid node. {str(error).splitlines()[0]}")
 
 
 def _types(x: _Operands) -> Iterator[Misfit]:
@@ -161,6 +173,13 @@ def _conv(x: _Operands) -> Iterator[Misfit]:
             f"{quoted(x.names[0])} has {x[0].shape[1]} channels, but the weights are for {needed}"
         )
         yield Misfit(text, [(x.names[0], 1)])
+
+
+def _recurrent(x: _Operands) -> Iterator[Misfit]:
+    batch = 0 if x.op.attributes.get("layout") else 1
+    yield from x.unequal(0, 2, 1, 2, "but the weights must be for the input's size")
+    for state in filter(x.has, (5, 6)):
+        yield from x.unequal(0, batch, state, batch, "but the state must be for the same batch")
 
 
 def _concat(x: _Operands) -> Iterator[Misfit]:
@@ -261,6 +280,7 @@ _RULES: dict[str, Sequence[Callable[[_Operands], Iterator[Misfit]]]] = {
     "Split": [_split],
     "TopK": [_top_k],
     "Transpose": [_transpose],
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), (_recurrent,)),
     **dict.fromkeys(("Div", "Mod"), (_integer_division,)),
     **dict.fromkeys(("GatherND", "ScatterND"), (_index_tuples,)),
     **dict.fromkeys(("Gather", "GatherElements", "ScatterElements"), (_indices_along_axis,)),

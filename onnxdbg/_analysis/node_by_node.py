@@ -32,6 +32,8 @@ class Runs:
     theirs: Execution | None
     # By address, in the order of the steps.
     verdicts: dict[str, Verdict]
+    # What the first runtime raised where the second could go on, by address.
+    rescued: Mapping[str, RunFailure]
     # What each runtime raised at the node where both did.
     fatal: tuple[RunFailure, ...]
     interrupt: Event
@@ -53,11 +55,6 @@ class Runs:
     @property
     def is_random(self) -> bool:
         return any(verdict is RANDOM for verdict in self.verdicts.values())
-
-    @property
-    def native_run(self) -> Execution | None:
-        """The native side's run, node by node."""
-        return self.ours if self.judge.native is self.judge.ours else self.theirs
 
     def tick(self, stage: str, done: int = 0, total: int = 1) -> None:
         if self.interrupt.is_set():
@@ -123,7 +120,7 @@ class _Shadow:
         return (self._theirs if able else self._fallback).run(node, values)
 
 
-def run_both(
+def run_ours(
     subject: Subject,
     judge: Judge,
     kernels: Kernels,
@@ -139,21 +136,25 @@ def run_both(
     else:
         ours = recorded.branch(len(recorded.moments) - 1, rescue)
     ours.run(interrupt, progress, f"Running {kernels.name}")
-    runs = Runs(subject, judge, ours, None, {}, rescue.fatal, interrupt, progress)
+    return Runs(subject, judge, ours, None, {}, rescue.failures, rescue.fatal, interrupt, progress)
 
+
+def judge_nodes(runs: Runs, kernels: Kernels) -> None:
+    """Runs the second runtime, and fills in `theirs` and `verdicts`."""
+    ours, judge = runs.ours, runs.judge
     judged: dict[str, Verdict] = {}
 
     def judge_leaf(step: Step) -> Verdict:
         address = step.node.address
         if address not in judged:
             runs.tick(f"Comparing with {judge.theirs.name}", len(judged), len(runs.steps))
-            failure = rescue.failures.get(address)
+            failure = runs.rescued.get(address)
             judged[address] = judge.leaf(step) if failure is None else failed(failure)
         return judged[address]
 
     if not ours.altered:
         runs.theirs = Execution(ours.graph, ours.inputs, _Shadow(runs, kernels, judge_leaf))
-        runs.theirs.run(interrupt)
+        runs.theirs.run(runs.interrupt)
     spoilt: dict[str, Verdict] = {}
     for step in runs.steps:
         address = step.node.address
@@ -167,7 +168,6 @@ def run_both(
         if verdict.state == "differ" or verdict is RANDOM or verdict is _IN_BODY:
             owner = step.node._frame_address.rsplit("/", 2)[0]
             spoilt[owner] = RANDOM if verdict is RANDOM else _IN_BODY
-    return runs
 
 
 _IN_BODY = Verdict("unchecked", "a node in its body differs")

@@ -1,24 +1,33 @@
-"""Finds the nodes that make NaN and Inf, and tells them from those that pass them on."""
+"""Follows each NaN and Inf, element by element, from the node that makes it to where it ends."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from onnxdbg._analysis.movement import move, moved_inputs
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.provenance import Index, first_index
 from onnxdbg._analysis.tolerance import ordinary
+from onnxdbg._engine.execution import run_alone
 from onnxdbg._engine.step import Step
 from onnxdbg._model import operators
 from onnxdbg._model.graph import Op
-from onnxdbg._model.values import Array, Ref, as_native, is_float, tensors_in
+from onnxdbg._model.values import Array, Ref, as_native, frozen, is_float, tensors_in
+from onnxdbg._runtimes.base import RunFailure
 
 # They leave out or test an element without computing anything from it.
 _SELECTING = operators.DATA_MOVEMENT | {"IsNaN", "IsInf", "Imputer"}
+# They treat minus infinity as "not there", which is what a mask wants.
+_APPLY_MASKS = {"Softmax", "LogSoftmax", "ReduceLogSumExp", "Attention", "MultiHeadAttention"}
+_APPLY_MASKS |= {"Exp", "Max", "ReduceMax", "ArgMax", "TopK", "Clip", "Equal", "Less", "Greater"}
 # Here an infinite constant is a mask or a bound. In a MatMul it is a broken weight.
-_TAKES_INFINITY = operators.EXACT | operators.ELEMENTWISE | {"ScatterND", "ScatterElements"}
-_TAKES_INFINITY |= {"Attention", "MultiHeadAttention", "Softmax", "LogSoftmax", "ReduceLogSumExp"}
+_TAKES_INFINITY = operators.EXACT | operators.ELEMENTWISE | _APPLY_MASKS
+_TAKES_INFINITY |= {"ScatterND", "ScatterElements"}
+# atan(y / 0) is how exporters write atan2, and a logarithm of 0 is clamped on purpose.
+_EXACT_AT_A_POLE = {("Div", "Atan"), ("Log", "Max"), ("Log", "Clip")}
 # Models write -10000 or less where they mean minus infinity.
 _MASK_BELOW = -1e4
 
@@ -30,8 +39,10 @@ class Birth:
     step: Step
     name: str
     tensor: Array
-    index: Index
+    bad: Array
     weight: str | None = None
+    # It looks like a mask's, and is one if only operators that apply masks consume it.
+    like_mask: bool = False
     repeats: int = 0
     # The first node that computed sound-looking numbers from it.
     absorbed_by: Step | None = None
@@ -39,122 +50,179 @@ class Birth:
     output: str | None = None
     path: list[Step] = field(default_factory=list)
 
+    @property
+    def index(self) -> Index:
+        return first_index(self.bad)
 
-@dataclass(frozen=True)
-class _Taint:
-    """Why a value is not finite. Without a birth it is a mask's, or the user's own input's."""
 
-    birth: Birth | None
-    has_nan: bool
+class _Trail(NamedTuple):
+    """The elements of a value that one birth accounts for, and how it got there."""
+
+    where: Array
     step: Step | None = None
-    parent: _Taint | None = None
+    before: _Trail | None = None
+
+
+# None stands for what was given: an input's NaN, or a constant's Inf.
+_Taint: TypeAlias = dict[Birth | None, _Trail]
 
 
 class NonFinite:
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
-        self._taints: dict[Ref, _Taint | None] = {}
-        self._births: dict[Op, Birth] = {}
-        self._latest: _Taint | None = None
+        self._taints: dict[Ref, _Taint] = {}
+        self._births: dict[Op | Ref, Birth] = {}
+        self._latest: _Taint = {}
         self.inputs_with_nan = [
             name
             for name, ref in runs.ours.inputs.items()
-            if (taint := self._taint_of(ref)) and taint.has_nan
+            if self._taint_of(ref) and np.isnan(_spoilt(ref)).any()
         ]
         for done, step in enumerate(runs.steps):
             runs.tick("Looking for NaN and Inf", done, len(runs.steps))
             self._visit(step)
         for name, ref in runs.ours.outputs.items():
-            self._mark_path(name, self._taints.get(ref))
+            self._mark_paths(name, self._taints.get(ref, {}))
         error = runs.ours.error
         self._read_by_failure = self._births_read_by(error._step) if error and error._step else []
 
     @property
     def births(self) -> list[Birth]:
-        return list(self._births.values())
+        return [b for b in self._births.values() if self.does_harm(b) or not b.like_mask]
 
     def does_harm(self, birth: Birth) -> bool:
-        return bool(birth.path or birth.absorbed_by or birth.weight) or (
-            birth in self._read_by_failure
-        )
+        consumed = birth.path or birth.absorbed_by or birth.weight
+        return bool(consumed) or (birth in self._read_by_failure and not birth.like_mask)
 
     def follows(self, step: Step) -> bool:
         """Whether the step reads a NaN or Inf that a finding accounts for."""
         return any(map(self.does_harm, self._births_read_by(step)))
 
     def _births_read_by(self, step: Step) -> list[Birth]:
-        taints = (self._taints.get(ref) for ref in step._inputs.values())
-        return [taint.birth for taint in taints if taint and taint.birth]
+        return [b for ref in step._inputs.values() for b in self._taints.get(ref, {}) if b]
 
-    def _taint_of(self, ref: Ref) -> _Taint | None:
+    def _taint_of(self, ref: Ref) -> _Taint:
         """A value that no step made is an input, a weight, or a slice that a Scan took."""
         if ref not in self._taints:
-            spoilt = _spoilt(ref)
-            birth = None if ref.constant or self._latest is None else self._latest.birth
-            self._taints[ref] = None if spoilt is None else _Taint(birth, _has_nan(spoilt))
+            bad = ~np.isfinite(_spoilt(ref))
+            sources = [None] if ref.constant or not self._latest else list(self._latest)
+            self._taints[ref] = {source: _Trail(bad) for source in sources} if bad.size else {}
         return self._taints[ref]
 
     def _visit(self, step: Step) -> None:
         fresh = {name: ref for name, ref in step._outputs.items() if ref not in self._taints}
         if step.node.op_type == "Constant" or not fresh:
             return
-        spoilt = {name: t for name, ref in fresh.items() if (t := _spoilt(ref)) is not None}
-        self._taints |= dict.fromkeys(fresh.values())
-        if not spoilt:
-            self._absorb(step)
+        for name, ref in fresh.items():
+            tensor = _spoilt(ref)
+            self._taints[ref] = self._explain(step, name, tensor) if tensor.size else {}
+            self._latest = self._taints[ref] or self._latest
+        op_type = step.node.op_type
+        if step._entered or op_type in _SELECTING:
             return
-        inherited = [taint for ref in step._inputs.values() if (taint := self._taint_of(ref))]
-        if step._entered and self._latest:
-            inherited.append(self._latest)
-        for name, tensor in spoilt.items():
-            self._taints[fresh[name]] = self._latest = self._explain(step, name, tensor, inherited)
+        for birth in self._births_read_by(step):
+            is_inf = np.isinf(birth.tensor[birth.index])
+            exact = is_inf and (birth.step.node.op_type, op_type) in _EXACT_AT_A_POLE
+            applied = birth.like_mask and (op_type in _APPLY_MASKS or self._born_here(step))
+            if not (exact or applied or any(birth in self._taints[r] for r in fresh.values())):
+                birth.absorbed_by = birth.absorbed_by or step
 
-    def _absorb(self, step: Step) -> None:
-        if step._entered or step.node.op_type in _SELECTING:
-            return
-        for ref in step._inputs.values():
-            taint = self._taints.get(ref)
-            if taint and taint.birth and not taint.birth.absorbed_by:
-                # atan(y / 0) is how exporters write atan2, and is exact.
-                exact = step.node.op_type == "Atan" and taint.birth.step.node.op_type == "Div"
-                taint.birth.absorbed_by = None if exact else step
+    def _born_here(self, step: Step) -> bool:
+        return step.node._op in self._births
 
-    def _explain(self, step: Step, name: str, tensor: Array, inherited: list[_Taint]) -> _Taint:
-        has_nan = _has_nan(tensor)
-        parent = max(inherited, key=lambda t: (t.birth is not None, t.has_nan), default=None)
-        passed_on = _Taint(parent.birth if parent else None, has_nan, step, parent)
-        if step._entered or passed_on.birth is not None:
-            return passed_on
-        bad = np.isnan(tensor) if has_nan else np.isinf(tensor)
+    def _explain(self, step: Step, name: str, tensor: Array) -> _Taint:
+        bad, is_nan = ~np.isfinite(tensor), np.isnan(tensor)
+        inputs = {key: each for key, ref in step._inputs.items() if (each := self._taint_of(ref))}
+        if step._entered:
+            sources = self._latest | {k: v for each in inputs.values() for k, v in each.items()}
+            return {source: _Trail(bad, step, trail) for source, trail in sources.items()}
         weight = self._broken_weight(step)
-        if weight is None:
-            bad = _not_from_operands(step, bad, has_nan, inherited)
-            if not bad.any() or (not has_nan and _is_mask(step, tensor, bad)):
-                return passed_on
-        new = Birth(step, name, tensor, first_index(bad), weight)
-        birth = self._births.setdefault(step.node._op, new)
-        birth.repeats += birth.step is not step
-        return _Taint(birth, has_nan, step)
+        taint: _Taint = {}
+        for source in dict.fromkeys(source for each in inputs.values() for source in each):
+            trails = {key: each[source] for key, each in inputs.items() if source in each}
+            trails.pop(weight or "", None)
+            if trails and (where := bad & self._reach(step, name, tensor, source, trails)).any():
+                taint[source] = _Trail(where, step, next(iter(trails.values())))
+        new = bad.copy()
+        for trail in taint.values():
+            new &= ~trail.where
+        if not new.any():
+            return taint
+        first = new & is_nan if (new & is_nan).any() else new
+        born = Birth(step, name, tensor, first, weight, _is_like_mask(step, tensor, first))
+        birth = self._births.setdefault(step._inputs[weight] if weight else step.node._op, born)
+        birth.repeats += birth.step is not step and not weight
+        birth.like_mask &= born.like_mask
+        earlier = taint.get(birth, _Trail(new, step))
+        return taint | {birth: earlier._replace(where=earlier.where | new)}
+
+    def _reach(
+        self, step: Step, name: str, output: Array, source: Birth | None, trails: dict[str, _Trail]
+    ) -> Array:
+        """The output's elements that these input elements account for."""
+        everywhere = np.ones(output.shape, bool)
+        given = operands(step)
+        if not all(key in given for key in trails) or not isinstance(
+            step.outputs[name], np.ndarray
+        ):
+            return everywhere
+        marks = {key: trail.where for key, trail in trails.items()}
+        if moved := moved_inputs(step):
+            blank = {key: np.zeros(given[key].shape, np.uint8) for key in moved}
+            marked = {key: marks[key].astype(np.uint8) for key in moved if key in marks}
+            return move(step, blank | marked)[name].astype(bool)
+        if step.node.op_type in operators.DATA_MOVEMENT:
+            return everywhere
+        if source is not None and not source.like_mask:
+            return self._spread(step, name, output, marks)
+        # A mask's Inf accounts for more Inf, but the NaN that it turns into is new.
+        nans = {key: mark & np.isnan(given[key]) for key, mark in marks.items()}
+        from_nan = self._spread(step, name, output, nans)
+        reach: Array = from_nan | (np.isinf(output) & self._spread(step, name, output, marks))
+        return reach
+
+    def _spread(self, step: Step, name: str, output: Array, marks: dict[str, Array]) -> Array:
+        reached = np.zeros(output.shape, bool)
+        if not any(mark.any() for mark in marks.values()):
+            return reached
+        if step.node.op_type in operators.ELEMENTWISE:
+            for mark in marks.values():
+                reached |= mark
+            return reached
+        if any(mark.all() for mark in marks.values()):
+            return ~reached
+        # What is still bad once every bad input element is made sound has arisen here.
+        mended = dict(step._inputs)
+        for key, value in operands(step).items():
+            if self._taints.get(step._inputs[key]):
+                mended[key] = Ref(frozen(np.where(np.isfinite(value), value, np.ones_like(value))))
+        try:
+            again = run_alone(step.node, mended, self._runs.ours.leaves).outputs[name]
+        except RunFailure:
+            return ~reached
+        same_shape = isinstance(again, np.ndarray) and again.shape == output.shape
+        return np.isfinite(np.asarray(again)) if same_shape else ~reached
 
     def _broken_weight(self, step: Step) -> str | None:
         op_type = step.node.op_type
         for name, tensor in operands(step).items():
             ref = step._inputs[name]
-            taint = self._taints[ref] if ref.constant else None
             # A single NaN that is filled in is deliberate, like a mask.
             filled_in = tensor.size == 1 and op_type in operators.DATA_MOVEMENT
-            if taint and not filled_in and (taint.has_nan or op_type not in _TAKES_INFINITY):
+            spoilt = ref.constant and self._taints[ref] and not filled_in
+            if spoilt and (np.isnan(tensor).any() or op_type not in _TAKES_INFINITY):
                 return name
         return None
 
-    def _mark_path(self, output: str, taint: _Taint | None) -> None:
-        birth = taint.birth if taint else None
-        if birth is not None and not birth.path:
-            birth.output = output
-            while taint is not None:
-                birth.path += [taint.step] if taint.step else []
-                taint = taint.parent
-            birth.path.reverse()
+    def _mark_paths(self, output: str, taint: _Taint) -> None:
+        for birth, last in taint.items():
+            if birth is not None and not birth.path:
+                birth.output = output
+                trail: _Trail | None = last
+                while trail is not None:
+                    birth.path += [trail.step] if trail.step else []
+                    trail = trail.before
+                birth.path.reverse()
 
 
 def operands(step: Step) -> dict[str, Array]:
@@ -162,28 +230,13 @@ def operands(step: Step) -> dict[str, Array]:
     return {name: tensor for name, tensor in tensors.items() if tensor.dtype.kind != "O"}
 
 
-def _spoilt(ref: Ref) -> Array | None:
-    """The value's first tensor that is not finite."""
+def _spoilt(ref: Ref) -> Array:
+    """The value's first tensor that is not finite, or an empty one."""
     floats = (tensor for tensor in tensors_in(ref.get()) if is_float(tensor.dtype))
-    return next((tensor for tensor in floats if not np.isfinite(tensor).all()), None)
+    return next((tensor for tensor in floats if not np.isfinite(tensor).all()), np.empty(0))
 
 
-def _has_nan(tensor: Array) -> bool:
-    return bool(np.isnan(tensor).any())
-
-
-def _not_from_operands(step: Step, bad: Array, has_nan: bool, inherited: list[_Taint]) -> Array:
-    """The bad elements that no input accounts for. A mask's Inf accounts for no NaN."""
-    if step.node.op_type in operators.DATA_MOVEMENT:
-        return np.zeros_like(bad)
-    if step.node.op_type not in operators.ELEMENTWISE:
-        return bad & (not any(taint.has_nan or not has_nan for taint in inherited))
-    for operand in operands(step).values():
-        bad = bad & ~(np.isnan(operand) if has_nan else ~np.isfinite(operand))
-    return bad
-
-
-def _is_mask(step: Step, output: Array, bad: Array) -> bool:
+def _is_like_mask(step: Step, output: Array, bad: Array) -> bool:
     """Minus infinity from a mask's own fill value, or as the logarithm of a mask's zeros."""
     op_type = step.node.op_type
     if op_type not in operators.ELEMENTWISE or not np.all(as_native(output)[bad] < 0):
@@ -200,7 +253,6 @@ def _is_mask(step: Step, output: Array, bad: Array) -> bool:
         levels = set(np.unique(values).tolist())
         if op_type == "Log" and levels == {0, 1}:
             return True
-        is_two_level = levels == {0, fill[0]} or values.size == 1
-        if op_type == "Cast" and fill[0] <= _MASK_BELOW and is_two_level:
+        if op_type == "Cast" and fill[0] <= _MASK_BELOW and levels <= {0, fill[0]}:
             return True
     return False

@@ -29,15 +29,14 @@ def nonfinite_notes(found: NonFinite) -> list[str]:
         more = f", as do {counted(len(harmless) - 1, 'other node')}" if harmless[1:] else ""
         notes.append(
             f"{harmless[0].step.node} makes NaN or Inf{more}. It does no harm on these inputs: "
-            "it is discarded, or is the quotient of an arctangent."
+            "it is discarded, clamped, or the quotient of an arctangent."
         )
     return notes
 
 
 def _finding(runs: Runs, birth: Birth) -> Finding:
     step, tensor = birth.step, birth.tensor
-    what, test = ("NaN", np.isnan) if np.isnan(tensor[birth.index]) else ("Inf", np.isinf)
-    bad = int(np.count_nonzero(test(tensor)))
+    what, bad = "NaN" if np.isnan(tensor[birth.index]) else "Inf", int(np.count_nonzero(birth.bad))
     amount = f"{bad:,} of {counted(tensor.size, 'element')} of {quoted(birth.name)}"
     if birth.weight:
         weight = operands(step)[birth.weight]
@@ -66,6 +65,8 @@ def _cause(birth: Birth) -> list[str]:
         lines = [f"  The first{_at(index)} is {op.op_type}({call}) = {number(element)}."]
         if op.op_type in ("Atanh", "Log1p") or (op.op_type in _HAVE_POLES and 0 in picked.values()):
             return lines
+    elif empty := [name for name, value in given.items() if not value.size]:
+        return [f"  {quoted(empty[0])} is empty."]
     elif _row_is_masked(birth):
         return [f"  The first{_at(index)} is in a row of {quoted(op.inputs[0])} that is all -inf."]
     else:
@@ -91,7 +92,7 @@ def _consequence(birth: Birth) -> list[str]:
             names[3:-2] = [f"({len(names) - 5} more)"]
         return [f"  It reaches the output {quoted(birth.output)}: {' -> '.join(names)}."]
     if birth.absorbed_by is not None:
-        return [f"  {birth.absorbed_by.node} turns it into finite numbers, so no output shows it."]
+        return [f"  {birth.absorbed_by.node} turns it into finite numbers, which hides it."]
     return []
 
 

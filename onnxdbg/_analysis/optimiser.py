@@ -13,12 +13,14 @@ from onnxdbg._analysis.regions import Region
 from onnxdbg._analysis.reproducer import Case
 from onnxdbg._analysis.shrink import shortest_prefix, smallest_group
 from onnxdbg._analysis.tolerance import difference
+from onnxdbg._engine.frames import Position
 from onnxdbg._errors import quoted
 from onnxdbg._model.extract import Extract, ancestors, extract
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.base import RunFailure
+from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.ort import LEVELS, OrtRunner
 from onnxdbg._runtimes.ort_messages import REWRITE_RULES
 
@@ -30,7 +32,7 @@ class Trial:
     """A model, or a part of one, to run at different settings. None is the untouched model."""
 
     runs: Runs
-    runner: OrtRunner
+    runner: NativeRunner
     model: onnx.ModelProto | None
     feeds: Mapping[str, Ref]
     plain: list[Value] | None = None
@@ -59,14 +61,15 @@ def optimiser_finding(whole: Trial, symptom: str, region: Region | None) -> Find
     """`whole` is known to show the fault. `region` is where it starts, if that is known."""
     runs = whole.runs
     group, part = _smallest_part(whole, region)
+    nodes, part = _into_bodies(whole, tuple(Node(op) for op in group), part)
     levels = LEVELS[1 : LEVELS.index(whole.runner.optimization)]
     level = next((level for level in levels if part.shows_fault(level)), whole.runner.optimization)
     culprits = _passes_to_disable(part)
-    nodes = tuple(Node(op) for op in group)
 
     agent = f"pass {' with '.join(culprits)}" if culprits else "optimiser"
     named = ", ".join(map(str, nodes[:_NODES_NAMED])) + (", ..." if nodes[_NODES_NAMED:] else "")
-    lines = [f'onnxruntime\'s {agent}, at the level "{level}", breaks {named or "the model"}.']
+    culprit = f'The {agent} of {whole.runner.label}, at the level "{level}",'
+    lines = [f"{culprit} breaks {named or 'the model'}."]
     if region is not None:
         told = region.difference.told("the optimised graph", "the original")
         lines.append(f"  On identical inputs, {quoted(region.name)} {told}.")
@@ -116,6 +119,31 @@ def _smallest_part(whole: Trial, region: Region | None) -> tuple[Sequence[Op], T
     return (region.ops if region else ()), whole
 
 
+def _into_bodies(
+    whole: Trial, nodes: tuple[Node, ...], part: Trial
+) -> tuple[tuple[Node, ...], Trial]:
+    """Where a loop, a branch or a call is at fault, looks for the nodes inside it that are."""
+    addresses = {node.address for node in nodes if node._op.roles}
+    ends = [
+        position
+        for position, *_ in whole.runs.ours.moments
+        if position.node is None and (caller := position.frame.caller) and caller.node
+        if caller.node.address in addresses
+    ]
+    # Of a loop's iterations, the first and the last.
+    for end in dict.fromkeys(ends[:1] + ends[-1:]):
+
+        def trial(ops: Sequence[Op], end: Position = end) -> Trial:
+            return Trial(whole.runs, whole.runner, *extract(ops, end.lookup))
+
+        body = [op for op in end.frame.graph.ops if not op.is_standard("Constant")]
+        if body and trial(body).shows_fault():
+            group = smallest_group(body, lambda ops: trial(ops).shows_fault())
+            inner = tuple(Node(op, end.frame.address) for op in group)
+            return _into_bodies(whole, inner, trial(group))
+    return nodes, part
+
+
 def _starting_groups(runs: Runs, region: Region | None) -> list[Sequence[Op]]:
     """A rewrite may need a node's neighbours, or shapes that only its ancestors give."""
     every = computing_ops(runs)
@@ -135,6 +163,7 @@ def _passes_to_disable(part: Trial) -> list[str]:
     def cures(names: Sequence[str]) -> bool:
         return not part.shows_fault(None, names)
 
+    assert isinstance(part.runner, OrtRunner)
     applied = part.runner.passes_applied(part.model)
     # The log names the rewrite rules only by the pass that applies them all.
     names = [name for name in applied if "RuleBased" not in name]

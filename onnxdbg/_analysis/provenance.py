@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from onnxdbg._analysis.movement import move, moved_inputs
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.tolerance import place
 from onnxdbg._engine.step import Step
 from onnxdbg._errors import quoted
 from onnxdbg._model import operators
 from onnxdbg._model.node import Node
-from onnxdbg._model.values import Array, Ref, declared_shape, frozen, number
+from onnxdbg._model.values import Array, Ref, declared_shape, number
 from onnxdbg._runtimes.base import RunFailure
-from onnxdbg._runtimes.reference import ReferenceRunner
 
 Index = tuple[int, ...]
-# Which inputs hold the elements that an operator moves. For the others it is the first.
-_MOVED_INPUTS = {"Concat": slice(None), "Where": slice(1, 3)}
 # The input that gives the output's shape.
 _SHAPE_INPUT = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
 
@@ -34,9 +33,19 @@ class Origin:
     constant: bool = False
     node: Node | None = None
     derived: bool = False
+    in_proportion: bool = True
 
     def __str__(self) -> str:
         return f"{'is computed' if self.derived else 'comes'} from {self.text}"
+
+
+class _Hop(NamedTuple):
+    """From an output of a node to one of its inputs."""
+
+    name: str
+    target: int | Index
+    changed: bool = False
+    in_proportion: bool = False
 
 
 class Provenance:
@@ -44,29 +53,29 @@ class Provenance:
         self._producers = runs.producers
         self._graph = runs.ours.graph
         self._inputs = {ref: name for name, ref in runs.ours.inputs.items()}
-        self._mover = ReferenceRunner({}, corrections=True)
 
     def follow(self, name: str, ref: Ref, target: int | Index) -> Origin | None:
         """`target` is an axis, or an element's index. Shape and Reshape turn one into the other."""
-        derived = False
+        derived, in_proportion = False, True
         while isinstance(value := ref.get(), np.ndarray):
             step = self._producers.get(ref)
             if step is None or ref.constant:
                 origin = self._source(name, ref, value, target, step)
-                return origin and replace(origin, derived=derived)
+                return origin and replace(origin, derived=derived, in_proportion=in_proportion)
             if step._entered:
                 return None
             try:
                 if isinstance(target, int):
                     hop = self._axis_hop(step, value, target)
                 else:
-                    hop = self._element_hop(step, value, target)
+                    hop = self._element_hop(step, name, value, target)
             except (IndexError, ValueError, RunFailure):
                 return None
             if hop is None:
                 return Origin(str(step.node), node=step.node, derived=derived)
-            name, target, changed = hop
-            ref, derived = step._inputs[name], derived or changed
+            name, target, ref = hop.name, hop.target, step._inputs[hop.name]
+            derived |= hop.changed
+            in_proportion &= hop.in_proportion or not hop.changed
         return None
 
     def _source(
@@ -92,28 +101,26 @@ class Provenance:
             return Origin(f"{axis}, {stated} = {size}", stated, size)
         return Origin(f"{axis}, which is {size}", None if stated == size else axis, size)
 
-    def _axis_hop(
-        self, step: Step, value: Array, axis: int
-    ) -> tuple[str, int | Index, bool] | None:
+    def _axis_hop(self, step: Step, value: Array, axis: int) -> _Hop | None:
         op, size = step.node._op, value.shape[axis]
         tensors = {n: v for n in op.inputs if n and isinstance(v := step.inputs[n], np.ndarray)}
         if op.op_type == "Transpose":
             order = op.attributes.get("perm") or range(value.ndim)[::-1]
-            return op.inputs[0], order[axis], False
+            return _Hop(op.inputs[0], order[axis])
         if op.op_type == "Range":
-            return op.inputs[1], (), bool(tensors[op.inputs[1]] != size)
+            return _Hop(op.inputs[1], (), changed=bool(tensors[op.inputs[1]] != size))
         if op.op_type in _SHAPE_INPUT and len(op.inputs) > _SHAPE_INPUT[op.op_type]:
             name = op.inputs[_SHAPE_INPUT[op.op_type]]
             position = axis - value.ndim + len(tensors[name])
             if position >= 0 and tensors[name][position] == size:
-                return name, (position,), False
+                return _Hop(name, (position,))
             del tensors[name]
         if op.op_type == "MatMul" and axis == value.ndim - 1:
-            return op.inputs[1], tensors[op.inputs[1]].ndim - 1, False
+            return _Hop(op.inputs[1], tensors[op.inputs[1]].ndim - 1)
         if op.op_type == "Gather":
             inner = axis - op.attributes.get("axis", 0) % tensors[op.inputs[0]].ndim
             if 0 <= inner < tensors[op.inputs[1]].ndim:
-                return op.inputs[1], inner, False
+                return _Hop(op.inputs[1], inner)
         # Otherwise an axis of the same size, best in the same place counted from either end.
         same = [
             (other != axis - value.ndim + t.ndim, other != axis, step._inputs[n].constant, n, other)
@@ -123,48 +130,52 @@ class Provenance:
         ]
         if same:
             *_, name, other = min(same, key=lambda candidate: candidate[:3])
-            return name, other, False
+            return _Hop(name, other)
         if op.op_type == "Slice" and len(op.inputs) > 2 and size in tensors[op.inputs[2]]:
-            return op.inputs[2], (tensors[op.inputs[2]].tolist().index(size),), False
+            return _Hop(op.inputs[2], (tensors[op.inputs[2]].tolist().index(size),))
+        if op.op_type in ("Reshape", "Flatten"):
+            return self._merged_axis(step, size)
         alike = [
             n for n, t in tensors.items() if t.ndim == value.ndim and not step._inputs[n].constant
         ]
-        return (alike[0], axis, True) if alike and op.op_type != "Reshape" else None
+        return _Hop(alike[0], axis, changed=True) if alike else None
 
-    def _element_hop(
-        self, step: Step, value: Array, index: Index
-    ) -> tuple[str, int | Index, bool] | None:
+    def _merged_axis(self, step: Step, size: int) -> _Hop | None:
+        """An axis that several were merged into grows with the one of them that is dynamic."""
+        name = step.node._op.inputs[0]
+        for axis, factor in enumerate(np.asarray(step.inputs[name]).shape):
+            origin = self.follow(name, step._inputs[name], axis)
+            if origin and origin.dimension and factor > 1 and size % factor == 0:
+                return _Hop(name, axis, changed=True, in_proportion=True)
+        return None
+
+    def _element_hop(self, step: Step, name: str, value: Array, index: Index) -> _Hop | None:
         op = step.node._op
         if op.op_type == "Shape":
             rank = np.asarray(step.inputs[op.inputs[0]]).ndim
-            return op.inputs[0], range(rank)[op.attributes.get("start", 0) :][index[0]], False
+            return _Hop(op.inputs[0], range(rank)[op.attributes.get("start", 0) :][index[0]])
         if op.op_type == "Range":
-            return op.inputs[1], (), True
-        if op.op_type in operators.DATA_MOVEMENT - {"ConstantOfShape", "Size", "OneHot", "Pad"}:
-            return self._moved_from(step, index)
+            return _Hop(op.inputs[1], (), changed=True)
+        if moved := moved_inputs(step):
+            return _moved_from(step, moved, name, index)
         if op.op_type not in operators.ELEMENTWISE:
             return None
         source = next((n for n in op.reads if not step._inputs[n].constant), op.inputs[0])
         operand = np.asarray(step.inputs[source])
         inner = broadcast_index(index, operand.shape)
-        return source, inner, bool(operand[inner] != value[index])
+        return _Hop(source, inner, changed=bool(operand[inner] != value[index]))
 
-    def _moved_from(self, step: Step, index: Index) -> tuple[str, Index, bool] | None:
-        """Runs the node on serial numbers in place of its data, to see where each element goes."""
-        op = step.node._op
-        if len(step._outputs) != 1:
-            return None
-        values, starts, total = dict(step._inputs), {}, 0
-        for name in dict.fromkeys(op.inputs[_MOVED_INPUTS.get(op.op_type, slice(1))]):
-            data = step.inputs[name]
-            if not isinstance(data, np.ndarray):
-                return None
-            values[name] = Ref(frozen(np.arange(total, total + data.size).reshape(data.shape)))
-            starts[name], total = total, total + data.size
-        serial = int(np.asarray(self._mover.run_node(op, values).outputs[0])[index])
-        name = [name for name, start in starts.items() if start <= serial][-1]
-        inner = np.unravel_index(serial - starts[name], np.asarray(step.inputs[name]).shape)
-        return name, tuple(map(int, inner)), False
+
+def _moved_from(step: Step, moved: list[str], output: str, index: Index) -> _Hop | None:
+    """Numbers the elements of the inputs from 1, and sees which number arrives."""
+    serials, total = {}, 1
+    for name in moved:
+        data = np.asarray(step.inputs[name])
+        serials[name] = np.arange(total, total + data.size).reshape(data.shape)
+        total += data.size
+    arrived = move(step, serials)[output][index]
+    found = ((name, numbers == arrived) for name, numbers in serials.items())
+    return next((_Hop(name, first_index(match)) for name, match in found if match.any()), None)
 
 
 def broadcast_index(index: Index, shape: tuple[int, ...]) -> Index:

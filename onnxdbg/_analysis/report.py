@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from onnxdbg._analysis import metrics
 from onnxdbg._analysis.finding import Finding
 from onnxdbg._analysis.judge import State
 from onnxdbg._engine.step import Step
-from onnxdbg._errors import OnnxDbgError, counted, printable
+from onnxdbg._errors import OnnxDbgError, as_path, counted, printable
 from onnxdbg._model.graph import Model
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref, describe, dtype_name
@@ -39,17 +38,20 @@ class Row:
     # From the second runtime: on identical inputs, and on its own results so far.
     theirs: Ref | None
     chained: Ref | None
+    # The first runtime on its own results so far, where `ours` was given a dump's inputs.
+    straight: Ref | None = None
 
     @cached_property
     def own(self) -> metrics.Distance:
-        return self._distance(self.theirs)
+        return _distance(self.ours, self.theirs)
 
     @cached_property
     def accumulated(self) -> metrics.Distance:
-        return self._distance(self.chained)
+        return _distance(self.straight or self.ours, self.chained)
 
-    def _distance(self, other: Ref | None) -> metrics.Distance:
-        return metrics.UNKNOWN if other is None else metrics.distance(self.ours.get(), other.get())
+
+def _distance(ours: Ref, other: Ref | None) -> metrics.Distance:
+    return metrics.UNKNOWN if other is None else metrics.distance(ours.get(), other.get())
 
 
 class Report:
@@ -67,11 +69,13 @@ class Report:
         counts: Mapping[State, int],
         rows: Sequence[Row],
         steps: Sequence[Step] = (),
+        checked_as_a_whole: bool = False,
     ) -> None:
         self._model = model
         self._runtimes = runtimes
         self._counts = {state: counts.get(state, 0) for state in ("agree", "differ", "unchecked")}
         self._rows = rows
+        self._checked = checked_as_a_whole or self._counts["agree"] > 0
         self._steps = steps
         self.findings = list(findings)
         self.notes = [printable(note) for note in notes]
@@ -79,7 +83,7 @@ class Report:
     @property
     def ok(self) -> bool:
         """True when something was checked and nothing was found."""
-        return not self.findings and self._counts["agree"] > 0
+        return not self.findings and self._checked
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON."""
@@ -114,7 +118,7 @@ class Report:
         """Writes one page that needs no kernel and no network."""
         page = _display.html_page(self)
         try:
-            Path(path).expanduser().write_text(page, encoding="utf-8")
+            as_path(path).write_text(page, encoding="utf-8")
         except OSError as error:
             raise OnnxDbgError(f"Cannot write {path}: {error.strerror}.") from error
 

@@ -15,6 +15,7 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 HERE = Path(__file__).parent
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 FAULT = 3  # the child's exit status, which no crash shares
 
 
@@ -56,6 +57,10 @@ def run(model: onnx.ModelProto, settings: dict[str, Any], level: str) -> Any:
     feeds = load("input", model.graph.input)
     if settings["runtime"] == "reference":
         return ReferenceEvaluator(model).run(None, feeds)
+    if settings["runtime"] == "openvino":
+        core = import_module("openvino").Core()
+        hints = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
+        return core.compile_model(HERE / "model.onnx", "CPU", hints)(feeds).to_tuple()
     ort = import_module("onnxruntime")
     options = ort.SessionOptions()
     options.log_severity_level = 4
@@ -116,8 +121,8 @@ def child(settings: dict[str, Any]) -> None:
 
 def main() -> int:
     settings = json.loads((HERE / "settings.json").read_text(encoding="utf-8"))
-    modules = [import_module(name) for name in ("onnx", "onnxruntime", "numpy")]
-    versions = ", ".join(f"{module.__name__} {module.__version__}" for module in modules)
+    names = ["onnx", "numpy", *{settings["runtime"]} - {"reference"}]
+    versions = ", ".join(f"{name} {import_module(name).__version__}" for name in names)
     print(f"Python {platform.python_version()}, {versions}", flush=True)
     # In a process of its own, since the fault may be a crash or a hang.
     process = multiprocessing.get_context("spawn").Process(target=child, args=(settings,))

@@ -21,10 +21,12 @@ from onnxdbg._engine.step import Step
 from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model.extract import Extract, extract
 from onnxdbg._model.graph import Op
+from onnxdbg._model.inference import with_inferred_types
 from onnxdbg._model.values import Ref, Value, is_float, tensors_in
 from onnxdbg._runtimes.ort import OnnxRuntime
 
 _SCRIPT = Path(__file__).with_name("reproduce_script.py")
+_NATIVE = ("onnxruntime", "openvino")
 _FAULT_SHOWS = "The fault shows"
 
 
@@ -53,10 +55,12 @@ def case_of_step(
     op = step.node._op
     piece = extract([op], {**step._inputs, **step._outputs}.get)
     _type_the_outputs(piece.model)
-    native_first = isinstance(subject.runtime, OnnxRuntime) and not step._entered
+    native_first = subject.against.name not in _NATIVE and not step._entered
     outputs = (expected or {}) if native_first else step._outputs
     values = [ref.get() for ref in outputs.values()] if kind == "mismatch" else []
-    runtime = "reference" if list(raised_in) == ["reference"] else "onnxruntime"
+    natives = [side.name for side in (subject.against, subject.runtime) if side.name in _NATIVE]
+    able = [name for name in raised_in if name in _NATIVE] or [name for name in raised_in if name]
+    runtime = (able or natives or ["onnxruntime"])[0]
     return Case(kind, piece, subject, values, runtime=runtime, op=op)
 
 
@@ -65,7 +69,7 @@ def _type_the_outputs(model: onnx.ModelProto) -> None:
     graph = model.graph
     if all(output.HasField("type") for output in graph.output):
         return
-    inferred = onnx.shape_inference.infer_shapes(model).graph.output
+    inferred = with_inferred_types(model).graph.output
     for output, known in zip(graph.output, inferred, strict=True):
         if known.HasField("type"):
             output.type.CopyFrom(known.type)
@@ -147,7 +151,7 @@ def _summary(case: Case, finding: str, output: str) -> str:
         f"# ONNX reproducer: {case.kind}",
         _fenced(finding),
         "## To reproduce",
-        "`python reproduce.py` needs onnx, numpy and onnxruntime, and exits with 1 while the fault "
+        "`python reproduce.py` needs onnx, numpy and the runtime, and exits with 1 while the fault "
         "shows. `test_data_set_0` holds the real inputs, and the expected outputs where they are "
         f"known. On {platform.system()} {platform.machine()} it prints:",
         _fenced(output),

@@ -9,7 +9,7 @@ from onnxdbg._analysis.metrics import distance, largest_gap
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.noise import NOISE_FACTOR, noisy
 from onnxdbg._analysis.tolerance import difference
-from onnxdbg._engine.execution import Execution
+from onnxdbg._engine.execution import Execution, Leaves
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref, Value
 
@@ -38,10 +38,9 @@ class Sensitivity:
         return f"{text}, amplified most by {self.amplifier}." if self.amplifier else f"{text}."
 
 
-def measure_sensitivity(runs: Runs, clean: Execution) -> Sensitivity:
-    """Runs the model again with noise, on the same kernels as `clean`."""
-    assert runs.judge.native is not None
-    shaken = Execution(clean.graph, clean.inputs, noisy(runs.judge.native))
+def measure_sensitivity(runs: Runs, clean: Execution, leaves: Leaves) -> Sensitivity:
+    """Runs the model again with noise, on the `leaves` that gave `clean`."""
+    shaken = Execution(clean.graph, clean.inputs, noisy(leaves))
     shaken.run(runs.interrupt, runs.progress, "Measuring the effect of rounding")
     # Where the two runtimes agree node by node, their own runs are a second sample.
     others = [shaken]

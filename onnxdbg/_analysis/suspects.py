@@ -1,7 +1,9 @@
 """Asks further witnesses which of two disagreeing runtimes is wrong. It never guesses."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -25,7 +27,7 @@ _Witness = tuple[str, Kernels | None, Callable[[], Sequence[Value]]]
 def with_suspect(runs: Runs, finding: Finding, step: Step, verdict: Verdict) -> Finding:
     """For a node that differs, or that raises in just one runtime."""
     ours, theirs = runs.judge.ours, runs.judge.theirs
-    if finding.suspect or step._entered or ours.name == theirs.name:
+    if finding.suspect or step._entered or ours.name == theirs.name or verdict.judged:
         return finding
     results = {ours: step._outputs, theirs: verdict.theirs}
     if step.runtime != ours.name:
@@ -65,13 +67,14 @@ def _witnesses(runs: Runs, step: Step) -> Iterator[_Witness]:
         )
     if all(side.runner.kernel_id(op) != stock.runner.kernel_id(op) for side in sides):
         yield "the corrected, built-in operator", None, lambda: stock.run(node, values).outputs
-    if openvino.is_installed():
+    if openvino.is_installed() and openvino.OpenVino.name not in (side.name for side in sides):
         # It follows onnxruntime in places where that departs from the specification.
-        yield (
-            "OpenVINO",
-            runs.judge.native,
-            lambda: openvino.run_on_openvino(op, values, runs.interrupt),
-        )
+        yield "OpenVINO", runs.judge.native, partial(_ask_openvino, runs, step)
+
+
+def _ask_openvino(runs: Runs, step: Step) -> Sequence[Value]:
+    with closing(openvino.OpenVino()._open(runs.subject.model, runs.interrupt)) as runner:
+        return runner.run_node(step.node._op, step._inputs).outputs
 
 
 def _outputs(side: Kernels, step: Step, values: Mapping[str, Ref]) -> Callable[[], Sequence[Value]]:

@@ -1,6 +1,6 @@
 """Runs the untouched model as the user does. Some faults vanish when nodes run alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,16 +14,18 @@ from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.optimiser import Trial, computing_ops, optimiser_finding, part_of
 from onnxdbg._analysis.regions import survey_regions
 from onnxdbg._analysis.reproducer import Case
-from onnxdbg._analysis.rounding import measure_sensitivity
+from onnxdbg._analysis.rounding import Sensitivity, measure_sensitivity
 from onnxdbg._analysis.shrink import smallest_group
 from onnxdbg._analysis.tolerance import difference
 from onnxdbg._engine.execution import Execution
+from onnxdbg._engine.kernels import Kernels
 from onnxdbg._errors import quoted
 from onnxdbg._model.extract import Extract
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Value, element_dtype
 from onnxdbg._runtimes.base import RunFailure, Unsupported
+from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.ort import OrtRunner
 
 
@@ -34,22 +36,34 @@ class WholeModel:
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     refusal: Unsupported | None = None
+    # Two levels of one runtime share their kernels, and can be compared only as whole models.
+    two_levels: bool = False
+    # That also accounts for a loop or a branch that fails as a whole.
+    blames_annotation: bool = False
 
 
 def check_whole_model(runs: Runs) -> WholeModel:
     result = WholeModel()
-    runner = runs.judge.native.runner if runs.judge.native else None
-    stepped = runs.native_run
     if runs.ours.altered:
         result.notes.append("Values were replaced by a fork, so the untouched model was not run.")
-    elif isinstance(runner, OrtRunner) and stepped is not None and not _fails_alone(runs, stepped):
-        _Check(runs, runner, stepped, result).run()
+        return result
+    checked: dict[Hashable, NativeRunner] = {}
+    for side, stepped in ((runs.judge.theirs, runs.theirs), (runs.judge.ours, runs.ours)):
+        runner = side.runner
+        if isinstance(runner, NativeRunner) and stepped and not _fails_alone(runs, stepped):
+            setup = (runner.label, runner.optimization)
+            if checked.setdefault(setup, runner) is runner:
+                _Check(runs, runner, stepped, result).run()
+    if len({runner.optimization for runner in checked.values()}) > 1 and not result.refusal:
+        result.two_levels = not runs.is_random
+        result.notes.append("Each level of optimisation was compared on the whole model.")
     return result
 
 
-def _fails_alone(runs: Runs, stepped: Execution) -> bool:
-    """Then the whole model fails too, for a cause that is known already."""
-    failures = (verdict.failure for verdict in runs.verdicts.values())
+def _fails_alone(runs: Runs, stepped: Execution, *, bodies: bool = False) -> bool:
+    """Whether a leaf, or a node with a body, fails. Then so does the whole, for a known cause."""
+    steps = (step for step in runs.steps if step._entered == bodies)
+    failures = (runs.verdicts[step.node.address].failure for step in steps)
     return bool(stepped.error or runs.ours.error) or any(
         failure and failure.runtime == stepped.leaves.name and not isinstance(failure, Unsupported)
         for failure in failures
@@ -58,11 +72,12 @@ def _fails_alone(runs: Runs, stepped: Execution) -> bool:
 
 class _Check:
     def __init__(
-        self, runs: Runs, runner: OrtRunner, stepped: Execution, result: WholeModel
+        self, runs: Runs, runner: NativeRunner, stepped: Execution, result: WholeModel
     ) -> None:
         self._runs = runs
         self._result = result
         self._stepped = stepped
+        self._name = runner.name if runs.judge.ours.name != runs.judge.theirs.name else runner.label
         self._expected = [stepped.outputs[name].get() for name in stepped.graph.outputs]
         self._whole = Trial(runs, runner, None, runs.ours.inputs)
 
@@ -73,7 +88,7 @@ class _Check:
             optimised = whole.runner.run_model(whole.feeds)
         except Unsupported as refusal:
             self._result.refusal = refusal
-            self._note(f"onnxruntime cannot load the whole model, so that is unchecked: {refusal}")
+            self._note(f"{self._name} cannot load the whole model, so that is unchecked: {refusal}")
             return
         except RunFailure as failure:
             self._failed(failure)
@@ -84,7 +99,9 @@ class _Check:
             whole.plain = optimised if whole.runner.optimization == "none" else whole.run("none")
         except RunFailure as failure:
             self._note(f"The whole model fails when the optimiser is off: {failure}")
-            whole.plain = self._expected
+            if not runs.is_random:
+                self._whole_differs(optimised)
+            return
         if symptom := self._symptom(optimised, whole.plain, "the optimised model", "the original"):
             self._optimised_differs(optimised, whole.plain, symptom)
         elif not runs.is_random:
@@ -92,8 +109,9 @@ class _Check:
 
     def _failed(self, failure: RunFailure) -> None:
         whole = self._whole
-        message = f"onnxruntime fails on the whole model, though each node runs alone: {failure}"
-        if not self._blame_annotation("error", message, _fails):
+        message = f"{self._name} fails on the whole model, though each node runs alone: {failure}"
+        blamed = self._blame_annotation("error", message, _fails)
+        if not (blamed or _fails_alone(self._runs, self._stepped, bodies=True)):
             try:
                 whole.plain = whole.run("none")
             except RunFailure:
@@ -104,6 +122,7 @@ class _Check:
 
     def _optimised_differs(self, optimised: list[Value], plain: list[Value], symptom: str) -> None:
         runs = self._runs
+        assert isinstance(self._whole.runner, OrtRunner)  # no other has levels that could differ
         survey = survey_regions(runs, self._whole.runner)
         symptom = f"The model's output {symptom}."
         if survey.faulty is not None:
@@ -113,7 +132,7 @@ class _Check:
         if runs.is_random:
             self._note(f"The model draws random numbers, so its outputs are unchecked.{regions}")
             return
-        sensitivity = measure_sensitivity(runs, self._stepped)
+        sensitivity = self._sensitivity()
         watched = (
             [survey.outputs[n].get() for n in runs.ours.graph.outputs] if survey.outputs else []
         )
@@ -130,7 +149,7 @@ class _Check:
     def _whole_differs(self, outputs: list[Value]) -> None:
         runs = self._runs
         symptom = self._symptom(outputs, self._expected, "the whole model", "separate nodes")
-        message = f"Watching changes onnxruntime's result: the output {symptom}."
+        message = f"Watching changes the result of {self._name}: the output {symptom}."
         if self._blame_annotation("mismatch", message, self._differs_from_nodes):
             return
         values = (ref.get() for step in runs.steps for ref in step._outputs.values())
@@ -138,12 +157,21 @@ class _Check:
             self._note(f"{message} On the CPU it computes chains of float16 nodes in float32.")
         elif any(verdict.state == "differ" for verdict in runs.verdicts.values()):
             self._note(message)
-        elif (noise := measure_sensitivity(runs, self._stepped)).explains(
-            runs, outputs, self._expected
-        ):
+        elif self._agrees_on_one_thread():
+            self._note(f"{message} That comes from the number of threads: on one, they agree.")
+        elif (noise := self._sensitivity()).explains(runs, outputs, self._expected):
             self._note(f"{message} That is rounding. {noise}")
         else:
             self._locate("mismatch", message, self._differs_from_nodes)
+
+    def _agrees_on_one_thread(self) -> bool:
+        """Nodes run alone on one thread, and some kernels quantise each thread's share apart."""
+        whole = self._whole
+        try:
+            outputs = whole.runner.run_model(whole.feeds, one_thread=True)
+        except RunFailure:
+            return False
+        return not self._symptom(outputs, self._expected)
 
     def _differs_from_nodes(self, trial: Trial) -> bool:
         try:
@@ -162,6 +190,7 @@ class _Check:
 
         stale = blame_annotation(self._runs, healthy)
         if stale is not None:
+            self._result.blames_annotation = True
             text = (
                 f"A stale annotation breaks the model: {stale.text}.\n  {message}\n"
                 "Without the annotation the model is right (tried). Remove or correct it."
@@ -190,7 +219,9 @@ class _Check:
         part = part_of(self._whole, group)
         assert part.model is not None
         piece, level = Extract(part.model, dict(part.feeds)), part.runner.optimization
-        return Case(kind, piece, self._runs.subject, self._node_by_node(part), level)
+        return Case(
+            kind, piece, self._runs.subject, self._node_by_node(part), level, part.runner.name
+        )
 
     def _symptom(
         self,
@@ -205,6 +236,9 @@ class _Check:
             if found := difference(x, y, self._runs.subject.tolerance):
                 return f"{quoted(name)} {found.told(a_name, b_name)}"
         return ""
+
+    def _sensitivity(self) -> Sensitivity:
+        return measure_sensitivity(self._runs, self._stepped, Kernels(self._whole.runner))
 
     def _note(self, text: str) -> None:
         self._result.notes.append(text)

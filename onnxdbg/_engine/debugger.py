@@ -92,8 +92,9 @@ class Debugger:
         if following is not None and enters and following.frame.is_expansion and not expand:
             return self.next()
         if following is not None and not enters and expand and self._can_expand():
-            # The function may round otherwise than the kernel did, so what followed is run anew.
-            self._replace_execution(self.execution.branch(self.cursor, self.execution.leaves))
+            self.execution = self.execution.with_expansion(self.cursor)
+            for breakpoint in self.breakpoints:
+                breakpoint._forget_hits()
         return self._forward(lambda index: True, expand=expand)
 
     def next(self) -> Stop:
@@ -240,8 +241,3 @@ class Debugger:
         if step is None or step.node._op.roles or self.stop.reason == "watch":
             return False
         return expansion(step.node._op, step._inputs) is not None
-
-    def _replace_execution(self, execution: Execution) -> None:
-        self.execution = execution
-        for breakpoint in self.breakpoints:
-            breakpoint._forget_hits()

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from onnxdbg._engine import control
 from onnxdbg._engine.frames import Entry, Frame, Position
 from onnxdbg._engine.step import NodeError, Step
-from onnxdbg._errors import quoted, suggestion
+from onnxdbg._errors import OnnxDbgError, quoted, suggestion
 from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref
@@ -19,6 +19,10 @@ from onnxdbg._runtimes.base import Interrupted, Outcome, RunFailure
 
 # Only a function that calls itself without end nests this deep.
 _DEEPEST = 1000
+
+
+class Unsorted(RunFailure):
+    """A node reads what a later node makes."""
 
 
 class Leaves(Protocol):
@@ -49,14 +53,19 @@ class Execution:
         self.leaves = leaves
         self.moments = [Moment(Position(Frame(graph, inputs), 0))]
         self.error: NodeError | None = None
-        # Whether values were replaced on the way, so that the inputs alone do not give this run.
-        self.altered = False
+        # The values that forks replaced on the way, each with the address of where that was.
+        self.changes: tuple[tuple[str, Mapping[str, Ref]], ...] = ()
         self._step_moments: list[int] = []
         self._indexing = Lock()
 
     @property
     def inputs(self) -> Mapping[str, Ref]:
         return self.moments[0].position.frame.bound
+
+    @property
+    def altered(self) -> bool:
+        """Whether the inputs alone do not give this run."""
+        return bool(self.changes)
 
     @property
     def main(self) -> Position:
@@ -88,8 +97,37 @@ class Execution:
         other.leaves, other.error = leaves, None
         other._step_moments, other._indexing = [], Lock()
         only_inputs = at == 0 and all(name in self.graph.inputs for name in changes or ())
-        other.altered = self.altered or bool(changes and not only_inputs)
+        if changes and not only_inputs:
+            other.changes += ((moment.position.address, changes),)
         return other
+
+    def copy(self, leaves: Leaves) -> Execution:
+        """The run so far, with its error, apart from whatever this one does next."""
+        other = self.branch(len(self.moments) - 1, leaves)
+        other.error = self.error
+        return other
+
+    def with_expansion(self, at: int) -> Execution:
+        """The same run, with the function of a node that has run already put in before its step.
+
+        The node keeps its kernel's result, so that all that was recorded after it still holds.
+        """
+        detour, start = self.branch(at, self.leaves), self.moments[at]
+        going = detour.advance(expand=True)
+        while going and detour.moments[-1].position.frame.depth > start.position.frame.depth:
+            going = detour.advance()
+        if detour.error is not None:
+            raise OnnxDbgError(f"The operator's function cannot be entered: {detour.error}")
+        inner = detour.moments[at + 1 : -1]
+        extra = inner[-1].steps_done - start.steps_done
+        other = self.copy(self.leaves)
+        later = [m._replace(steps_done=m.steps_done + extra) for m in other.moments[at + 1 :]]
+        other.moments[at + 1 :] = inner + later
+        return other
+
+    def substitute(self, values: Mapping[str, Ref]) -> None:
+        """Gives later nodes these in place of the last step's outputs. The step keeps its own."""
+        self.moments[-1].position.frame.computed.update(values)
 
     def run(
         self, interrupt: Event | None = None, progress: Progress = silent, stage: str = ""
@@ -133,7 +171,7 @@ class Execution:
         outcome = self.leaves.run(node, values)
         constant = op.op_type == "Constant"
         pairs = zip(op.outputs, outcome.outputs, strict=False)
-        outputs = {name: Ref(value, constant=constant) for name, value in pairs if name}
+        outputs = outcome.recorded or {n: Ref(value, constant=constant) for n, value in pairs if n}
         step = Step(node, values, outputs, outcome.runtime, outcome.seconds, outcome.log)
         return _after(now, position, step, now.seconds + outcome.seconds)
 
@@ -220,7 +258,7 @@ def _gather(position: Position, op: Op) -> dict[str, Ref]:
         if ref is not None:
             values[name] = ref
         elif name in op.inputs or any(name in s.frame.graph.producers for s in position.scopes()):
-            raise RunFailure("", _why_missing(position, name, "it reads"))
+            raise _missing(position, name, "it reads")
         # Otherwise a body reads it, and the node in there that does is the one to fail.
     return values
 
@@ -234,17 +272,19 @@ def _results(position: Position) -> list[Ref]:
     for name in names:
         ref = position.lookup(name)
         if ref is None and name:
-            raise RunFailure("", _why_missing(position, name, "it has the output"))
+            raise _missing(position, name, "it has the output")
         results.append(ref or Ref(None))
     return results
 
 
-def _why_missing(position: Position, name: str, verb: str) -> str:
+def _missing(position: Position, name: str, verb: str) -> RunFailure:
     for scope in position.scopes():
         if (producer := scope.frame.graph.producers.get(name)) is not None:
-            return (
-                f"{verb} {quoted(name)}, which {Node(producer, scope.frame.address)} makes only "
-                "later. The nodes must be sorted so that each comes after those it reads from"
+            maker = Node(producer, scope.frame.address)
+            return Unsorted(
+                "",
+                f"{verb} {quoted(name)}, which {maker} makes only later. The nodes must be sorted "
+                "so that each comes after those it reads from",
             )
     hint = suggestion(name, position.visible()).removesuffix(".")
-    return f"{verb} {quoted(name)}, which no node, input or weight provides.{hint}"
+    return RunFailure("", f"{verb} {quoted(name)}, which no node, input or weight provides.{hint}")

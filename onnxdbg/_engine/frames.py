@@ -68,9 +68,8 @@ class Position(NamedTuple):
         return Node(ops[self.index], self.frame.address) if self.index < len(ops) else None
 
     @property
-    def is_leaving(self) -> bool:
-        """After a body's last node. Only a watch stops here."""
-        return self.frame.caller is not None and self.index == len(self.frame.graph.ops)
+    def address(self) -> str:
+        return f"{self.frame.address}#{self.index}"
 
     def stack(self) -> list[Position]:
         """Outermost first."""

@@ -1,11 +1,13 @@
 """A recorded run."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, overload
 
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.step import NodeError, Step, Values
-from onnxdbg._errors import OnnxDbgError, counted, quoted, suggestion
+from onnxdbg._engine.trace_file import save_trace
+from onnxdbg._errors import OnnxDbgError, as_path, counted, quoted, suggestion
 from onnxdbg._model.values import Value, describe, tensors_in
 
 if TYPE_CHECKING:
@@ -20,10 +22,12 @@ class Trace(Sequence[Step]):
     """The steps of a run, in the order in which they ended."""
 
     def __init__(self, execution: Execution, notes: Sequence[str] = ()) -> None:
-        self._steps = execution.steps
-        self._main = execution.main
-        self._outputs = execution.outputs
-        self._error = execution.error
+        # A copy, since a session's run goes on.
+        self._run = execution.copy(execution.leaves)
+        self._error = self._run.error
+        self._steps = self._run.steps
+        self._main = self._run.main
+        self._outputs = self._run.outputs
         self._notes = tuple(notes)
 
     @property
@@ -52,6 +56,10 @@ class Trace(Sequence[Step]):
             raise UnknownValue(f"The run has not reached {quoted(name)}.")
         known = [*self._main.own_values(), *(n for step in self._steps for n in step._outputs)]
         raise UnknownValue(f"The trace has no value {quoted(name)}.{suggestion(name, known)}")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model and every value to one file, for `onnxdbg.load_trace`."""
+        save_trace(self._run, self._notes, as_path(path))
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each step."""

@@ -1,15 +1,22 @@
 """Makes up inputs that a model can run on: ids within their tables, masks that mask nothing."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
 from onnxdbg._errors import OnnxDbgError, quoted, suggestion
-from onnxdbg._model.graph import Graph
-from onnxdbg._model.values import Array, Value, declared_shape, is_float, numpy_dtype
+from onnxdbg._model.graph import Graph, Op
+from onnxdbg._model.values import (
+    Array,
+    Value,
+    declared_shape,
+    is_float,
+    numpy_dtype,
+    tensor_type_in,
+)
 
 _DEFAULT_LENGTH = 8
 _DEFAULT_IMAGE_SIDE = 224
@@ -23,7 +30,7 @@ def generate_inputs(
     if not (isinstance(seed, int | np.integer) and seed >= 0):
         raise OnnxDbgError(f"seed is a whole number from 0, not {seed!r}.")
     types = {name: graph.annotations.get(name, onnx.TypeProto()) for name in names}
-    shapes = {name: declared_shape(_tensor_in(declared)) for name, declared in types.items()}
+    shapes = {name: declared_shape(tensor_type_in(declared)) for name, declared in types.items()}
     _check_dims(dims, [size for shape in shapes.values() for size in shape or ()])
     sizes = dict(dims)
     resolved = {name: _resolve(shape, sizes) for name, shape in shapes.items()}
@@ -31,15 +38,9 @@ def generate_inputs(
     return {name: maker.value(name, declared) for name, declared in types.items()}
 
 
-def _tensor_in(declared: onnx.TypeProto) -> onnx.TypeProto:
-    if declared.HasField("sequence_type"):
-        return _tensor_in(declared.sequence_type.elem_type)
-    if declared.HasField("optional_type"):
-        return _tensor_in(declared.optional_type.elem_type)
-    return declared
-
-
 def _check_dims(dims: Mapping[str, int], declared: Sequence[int | str | None]) -> None:
+    if not isinstance(dims, Mapping):
+        raise OnnxDbgError(f'dims takes a mapping, such as {{"batch": 2}}, not {dims!r}.')
     symbols = [size for size in declared if isinstance(size, str)]
     for name, size in dims.items():
         if name not in symbols:
@@ -96,6 +97,8 @@ class _Maker:
         hint = name.lower()
         if dtype.kind == "O":
             return self._random.choice(["red", "green", "blue"], shape)
+        if self._hides_where_true(name):
+            return np.zeros(shape)
         if "mask" in hint:
             return np.ones(shape)
         if dtype.kind == "b":
@@ -119,18 +122,35 @@ class _Maker:
 
     def _table_rows(self, name: str) -> int | None:
         """The size of the smallest constant table that the value indexes."""
-        sizes, pending, seen = [], [name], {name}
+        sizes = []
+        for op, current in self._readers(name):
+            if op.is_standard("Gather") and op.inputs[1:] == (current,):
+                shape, axis = self._constant_shape(op.inputs[0]), op.attributes.get("axis", 0)
+                if -len(shape) <= axis < len(shape) and shape[axis]:
+                    sizes.append(shape[axis])
+        return min(sizes, default=None)
+
+    def _hides_where_true(self, name: str) -> bool:
+        """As PyTorch's padding masks do: where it is set, a huge negative number is filled in."""
+        for op, current in self._readers(name):
+            if op.is_standard("Where") and op.inputs[0] == current and len(op.inputs) == 3:
+                ref = self._graph.initializers.get(op.inputs[1])
+                producer = self._graph.producers.get(op.inputs[1])
+                fill = ref.get() if ref else producer.attributes.get("value") if producer else None
+                if isinstance(fill, np.ndarray) and is_float(fill.dtype) and np.all(fill <= -1e4):
+                    return True
+        return False
+
+    def _readers(self, name: str) -> Iterator[tuple[Op, str]]:
+        """The nodes that use the value, also after it is reshaped, with its name there."""
+        pending, seen = [name], {name}
         while pending:
             current = pending.pop()
             for op in self._graph.consumers.get(current, ()):
+                yield op, current
                 if op.is_standard(*_KEEPS_IDS) and op.inputs[0] == current:
                     pending += set(op.outputs) - seen
                     seen.update(op.outputs)
-                elif op.is_standard("Gather") and op.inputs[1:] == (current,):
-                    shape, axis = self._constant_shape(op.inputs[0]), op.attributes.get("axis", 0)
-                    if -len(shape) <= axis < len(shape) and shape[axis]:
-                        sizes.append(shape[axis])
-        return min(sizes, default=None)
 
     def _constant_shape(self, name: str) -> Sequence[int]:
         producer = self._graph.producers.get(name)

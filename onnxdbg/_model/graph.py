@@ -19,18 +19,31 @@ FUNCTION = "function"
 
 
 class Model:
-    def __init__(self, proto: onnx.ModelProto, path: Path | None = None) -> None:
+    """External data lies beside `path`. `file` is that path, if a runtime can load it as it is."""
+
+    def __init__(
+        self,
+        proto: onnx.ModelProto,
+        path: Path | None = None,
+        *,
+        file: Path | None = None,
+        name: str = "",
+        sort: bool = False,
+    ) -> None:
+        self.sort = sort
         self.proto = proto
         self.path = path
+        self.file = file
+        self.name = name or (path.name if path else proto.graph.name or "model")
         self.functions = {
             (protos.normal_domain(function.domain), function.name, function.overload): function
             for function in proto.functions
         }
         self.graph = Graph(self, proto.graph, protos.opsets_of(proto))
 
-    @property
-    def name(self) -> str:
-        return self.path.name if self.path else self.proto.graph.name or "model"
+    def in_dependency_order(self) -> Model:
+        """The same model and addresses, with nodes that run after those that they read from."""
+        return Model(self.proto, self.path, file=self.file, name=self.name, sort=True)
 
 
 class Graph:
@@ -51,13 +64,14 @@ class Graph:
         self.role = role
         self.inputs = tuple(value.name for value in proto.input)
         self.outputs = tuple(value.name for value in proto.output)
-        self.ops = tuple(Op(self, index, node) for index, node in enumerate(proto.node))
+        order = protos.dependency_order(proto.node) if model.sort else range(len(proto.node))
+        self.ops = tuple(Op(self, index, number) for index, number in enumerate(order))
         self.producers = {name: op for op in reversed(self.ops) for name in op.outputs if name}
         self.initializers = {
-            tensor.name: Ref.weight(partial(read_tensor, tensor, model.path))
+            tensor.name: Ref.lazy(partial(read_tensor, tensor, model.path), constant=True)
             for tensor in proto.initializer
         } | {
-            sparse.values.name: Ref.weight(partial(read_sparse, sparse, model.path))
+            sparse.values.name: Ref.lazy(partial(read_sparse, sparse, model.path), constant=True)
             for sparse in proto.sparse_initializer
         }
 
@@ -79,10 +93,12 @@ class Graph:
 class Op:
     """A node as it stands in the file. `Node` is an `Op` in one particular frame."""
 
-    def __init__(self, graph: Graph, index: int, proto: onnx.NodeProto) -> None:
+    def __init__(self, graph: Graph, index: int, number: int) -> None:
         self.graph = graph
+        # Its place in the order of running, and in the file. Only sorting makes them differ.
         self.index = index
-        self.proto = proto
+        self.number = number
+        self.proto = proto = graph.proto.node[number]
         self.name: str = proto.name
         self.op_type: str = proto.op_type
         self.domain = protos.normal_domain(proto.domain)
@@ -96,7 +112,7 @@ class Op:
     def address(self) -> str:
         """The address without iterations, which stands for every execution of the node."""
         owner = self.graph.owner
-        return f"{owner.address}/{self.graph.role}/#{self.index}" if owner else f"#{self.index}"
+        return f"{owner.address}/{self.graph.role}/#{self.number}" if owner else f"#{self.number}"
 
     @cached_property
     def captures(self) -> tuple[str, ...]:

@@ -12,6 +12,14 @@ from onnxdbg._model.values import Ref, declared_shape, type_of
 _LARGEST_SHAPE_TENSOR = 64
 
 
+def with_inferred_types(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model as it is, where it is too malformed to infer anything."""
+    try:
+        return onnx.shape_inference.infer_shapes(model)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return model
+
+
 def body_output_type(
     body: Graph, position: int, arguments: Sequence[Ref], captured: Mapping[str, Ref]
 ) -> onnx.TypeProto:
@@ -32,7 +40,7 @@ def body_output_type(
     model.graph.input.extend(
         onnx.helper.make_value_info(name, type_of(ref.get())) for name, ref in live.items()
     )
-    return onnx.shape_inference.infer_shapes(model).graph.output[position].type
+    return with_inferred_types(model).graph.output[position].type
 
 
 def static_types(model: Model) -> dict[str, onnx.TypeProto]:
@@ -49,8 +57,5 @@ def static_types(model: Model) -> dict[str, onnx.TypeProto]:
         elif tensor.name not in model.graph.inputs:
             info = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
             light.graph.input.append(info)
-    try:
-        inferred = onnx.shape_inference.infer_shapes(light).graph.value_info
-    except onnx.shape_inference.InferenceError:
-        inferred = light.graph.value_info
+    inferred = with_inferred_types(light).graph.value_info
     return {value.name: value.type for value in inferred} | dict(model.graph.annotations)

@@ -11,7 +11,7 @@ import onnx
 from onnxdbg._errors import OnnxDbgError, counted, listed, quoted, suggestion
 from onnxdbg._model.generate import generate_inputs
 from onnxdbg._model.graph import Graph
-from onnxdbg._model.input_files import read_inputs
+from onnxdbg._model.value_files import read_values
 from onnxdbg._model.values import (
     Array,
     EmptySequence,
@@ -46,9 +46,9 @@ def prepare_inputs(
         return Inputs(refs, (note,) if made else ())
     if dims:
         raise OnnxDbgError("dims sets the sizes of generated inputs. Leave out dims or the inputs.")
-    if isinstance(given, str | os.PathLike):
-        given = read_inputs(given)
     notes: list[str] = []
+    if isinstance(given, str | os.PathLike):
+        given = read_values(given, notes)
     values = {
         name: Ref(conform(name, value, graph.annotations.get(name, onnx.TypeProto()), notes))
         for name, value in _by_name(graph, required, given).items()

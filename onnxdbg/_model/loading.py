@@ -46,7 +46,19 @@ def load_model(source: ModelSource) -> Model:
     if not proto.HasField("graph"):
         raise OnnxDbgError(f"{path or 'The model'} holds no graph: it is empty, or not ONNX.")
     _attach_external_data(proto, path)
-    return Model(proto, path)
+    return Model(proto, path, file=path if path and serialisation_of(path) == "protobuf" else None)
+
+
+def self_contained(model: Model) -> onnx.ModelProto:
+    """A copy with its external data inside it."""
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.proto)
+    external = [t for t in proto.graph.initializer if t.data_location == onnx.TensorProto.EXTERNAL]
+    if sum(locate_external(t, model.path)[2] for t in external) > onnx.checker.MAXIMUM_PROTOBUF:
+        raise OnnxDbgError(f"{model.name} is over 2 GB, so it cannot be sent in one piece.")
+    for tensor in external:
+        _embed(tensor, model.path)
+    return proto
 
 
 def serialisation_of(path: Path) -> str:

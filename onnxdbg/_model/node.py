@@ -31,7 +31,7 @@ class Node:
     @property
     def address(self) -> str:
         """`#4/body[7]/#2` is node 2 of the body of node 4, in iteration 7."""
-        return f"{self._frame_address}#{self._op.index}"
+        return f"{self._frame_address}#{self._op.number}"
 
     @property
     def attributes(self) -> Mapping[str, Any]:

@@ -1,6 +1,6 @@
 """Walks and rewrites raw protos."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx
 
@@ -49,6 +49,22 @@ def captured_names(node: onnx.NodeProto) -> tuple[str, ...]:
             own.update(inner.output)
         captured.update((value.name, None) for value in graph.output if value.name not in own)
     return tuple(captured)
+
+
+def dependency_order(nodes: Sequence[onnx.NodeProto]) -> list[int]:
+    """The file's own order, but with each node's producers moved ahead of it."""
+    producers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
+    order: dict[int, None] = {}
+    pending, seen = list(reversed(range(len(nodes)))), set()
+    while pending:
+        number = pending[-1]
+        if number in seen:
+            order[pending.pop()] = None
+            continue
+        seen.add(number)
+        reads = (*nodes[number].input, *captured_names(nodes[number]))
+        pending += [producers[n] for n in reads if n in producers and producers[n] not in seen]
+    return list(order)
 
 
 def bind_function(

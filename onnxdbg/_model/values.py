@@ -32,9 +32,9 @@ class Ref:
         self.constant = constant
 
     @classmethod
-    def weight(cls, load: Callable[[], Value]) -> "Ref":
-        """A constant that is read when it is first needed."""
-        ref = cls(None, constant=True)
+    def lazy(cls, load: Callable[[], Value], constant: bool = False) -> "Ref":
+        """A value that is read when it is first needed."""
+        ref = cls(None, constant=constant)
         ref._load = load
         return ref
 
@@ -149,6 +149,14 @@ def describe_with_content(value: Value) -> str:
 def number(element: Any) -> str:
     """One element of a tensor, with just the digits that its type holds."""
     return repr(element[:40]) if isinstance(element, str) else str(element)
+
+
+def tensor_type_in(declared: onnx.TypeProto) -> onnx.TypeProto:
+    if declared.HasField("sequence_type"):
+        return tensor_type_in(declared.sequence_type.elem_type)
+    if declared.HasField("optional_type"):
+        return tensor_type_in(declared.optional_type.elem_type)
+    return declared
 
 
 def declared_shape(declared: onnx.TypeProto) -> tuple[int | str | None, ...] | None:

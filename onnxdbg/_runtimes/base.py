@@ -55,6 +55,8 @@ class Outcome:
     runtime: str
     seconds: float
     log: tuple[LogMessage, ...] = ()
+    # In place of `outputs`, where they were recorded earlier and need not be read yet.
+    recorded: Mapping[str, Ref] | None = None
 
 
 class Runtime(ABC):
@@ -78,6 +80,11 @@ class Runner(ABC):
     @abstractmethod
     def kernel_id(self, op: Op) -> Hashable:
         """Equal for two runners that would run the same code, which makes no comparison."""
+
+    @property
+    def label(self) -> str:
+        """The name, with what tells it from another runner of the same runtime."""
+        return self.name
 
     def overrides(self, op: Op) -> bool:
         """Whether the user gave an implementation, which then stands in for any body."""

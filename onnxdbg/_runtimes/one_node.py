@@ -24,8 +24,16 @@ class OneNodeModel:
     weights: dict[str, Ref]
     feeds: dict[str, Ref]
 
+    def with_weights(self) -> bytes:
+        model = onnx.load_model_from_string(self.serialised)
+        for tensor in model.graph.initializer:
+            if tensor.name in self.weights:
+                array = np.asarray(self.weights[tensor.name].get())
+                tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
+        return model.SerializeToString()
 
-def one_node_model(op: Op, values: Mapping[str, Ref], embed_weights: bool = False) -> OneNodeModel:
+
+def one_node_model(op: Op, values: Mapping[str, Ref]) -> OneNodeModel:
     model = onnx.ModelProto(ir_version=_IR_VERSION)
     graph = model.graph
     graph.name = "node"
@@ -54,9 +62,7 @@ def one_node_model(op: Op, values: Mapping[str, Ref], embed_weights: bool = Fals
         if not (ref.constant and isinstance(value, np.ndarray)):
             graph.input.append(onnx.helper.make_value_info(name, _input_type(op, original, ref)))
             feeds[name] = ref
-        elif (
-            embed_weights or value.nbytes <= _LARGEST_EMBEDDED_BYTES or not _can_be_borrowed(value)
-        ):
+        elif value.nbytes <= _LARGEST_EMBEDDED_BYTES or not _can_be_borrowed(value):
             graph.initializer.append(onnx.numpy_helper.from_array(value, name))
         else:
             graph.initializer.append(_placeholder(name, value))

@@ -1,39 +1,72 @@
-"""Runs single nodes on OpenVINO, as a third opinion on two runtimes that disagree."""
+"""Runs nodes and whole models on OpenVINO's CPU plugin, in a worker process."""
 
+import re
 import sys
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Hashable
 from importlib.util import find_spec
+from pathlib import Path
 from threading import Event
+from typing import Any
 
-import numpy as np
+import onnx
 
-from onnxdbg._errors import OnnxDbgError
-from onnxdbg._model.graph import Op
-from onnxdbg._model.values import Ref, Value
-from onnxdbg._runtimes.base import RunFailure, Unsupported
-from onnxdbg._runtimes.one_node import one_node_model
-from onnxdbg._runtimes.worker.process import Worker
+from onnxdbg._errors import OnnxDbgError, listed
+from onnxdbg._model.graph import Model, Op
+from onnxdbg._model.loading import self_contained
+from onnxdbg._runtimes.base import RunFailure, Runtime, Unsupported
+from onnxdbg._runtimes.native import NativeRunner
+from onnxdbg._runtimes.one_node import OneNodeModel
 
-_NAME = "openvino"
-_TIMEOUT_SECONDS = 60
+_PRECISIONS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+_SOURCE_LINES = re.compile(r"(Exception from|Check '.*?' failed at) \S+:\d+:")
 
 
 def is_installed() -> bool:
-    return find_spec(_NAME) is not None
+    return find_spec("openvino") is not None
 
 
-def run_on_openvino(op: Op, values: Mapping[str, Ref], interrupt: Event) -> list[Value]:
-    wrapped = one_node_model(op, values, embed_weights=True)
-    feeds = {name: ref.get() for name, ref in wrapped.feeds.items()}
-    if not all(isinstance(v, np.ndarray) and v.dtype.isbuiltin != 2 for v in feeds.values()):
-        raise Unsupported(_NAME, "it takes only tensors of numpy's own types")
-    try:
-        with closing(Worker(_NAME, sys.executable, _TIMEOUT_SECONDS, interrupt)) as worker:
-            reply = worker.request({"open": {"model": wrapped.serialised}, "feeds": feeds})
-    except OnnxDbgError as error:
-        raise Unsupported(_NAME, str(error)) from error
-    if "error" in reply:
-        raise RunFailure(_NAME, reply["error"])
-    results = iter(reply["outputs"])
-    return [next(results, None) if name else None for name in op.outputs]
+class OpenVino(Runtime):
+    name = "openvino"
+
+    def __init__(self, *, precision: str = "float32", timeout: float = 300) -> None:
+        if not is_installed():
+            raise OnnxDbgError("OpenVINO is not installed. Install onnxdbg's extra `openvino`.")
+        if precision not in _PRECISIONS:
+            raise OnnxDbgError(f"precision is one of {listed(_PRECISIONS)}, not {precision!r}.")
+        self._precision = precision
+        self._timeout = timeout
+
+    def __repr__(self) -> str:
+        return f"runtime('openvino', precision={self._precision!r})"
+
+    def _open(self, model: Model, interrupt: Event) -> "OpenVinoRunner":
+        return OpenVinoRunner(self, model, interrupt)
+
+
+class OpenVinoRunner(NativeRunner):
+    name = "openvino"
+
+    def __init__(self, options: OpenVino, model: Model, interrupt: Event) -> None:
+        super().__init__(model, sys.executable, options._timeout, interrupt)
+        self._precision = _PRECISIONS[options._precision]
+
+    def kernel_id(self, op: Op) -> Hashable:
+        return (self.name, self._precision)
+
+    def _node_spec(self, wrapped: OneNodeModel) -> dict[str, Any]:
+        return {"model": wrapped.with_weights(), "precision": self._precision}
+
+    def _model_spec(
+        self, model: onnx.ModelProto | Path | None, optimization: str | None
+    ) -> dict[str, Any]:
+        source = model or self._model.file or self_contained(self._model)
+        given = str(source) if isinstance(source, Path) else source.SerializeToString()
+        return {"model": given, "precision": self._precision}
+
+    def _request(self, request: dict[str, Any]) -> dict[str, Any]:
+        reply = self._running_worker().request(request)
+        if "error" not in reply:
+            return reply
+        # It converts a model before it runs it, and refuses much that is valid.
+        kind = Unsupported if reply["stage"] == "load" else RunFailure
+        raise kind(self.name, " ".join(_SOURCE_LINES.sub("", reply["error"]).split()))

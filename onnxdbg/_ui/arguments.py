@@ -9,15 +9,21 @@ from onnxdbg._runtimes.registry import RUNTIMES
 from onnxdbg._session import Session
 
 
-def add_run_options(parser: argparse.ArgumentParser) -> None:
-    names = " or ".join(RUNTIMES)
+def add_run_options(parser: argparse.ArgumentParser, *, compares: bool = True) -> None:
+    names = ", ".join(RUNTIMES)
     add = parser.add_argument
     add("--runtime", default="reference", help=f"the runtime to step: {names}")
-    add("--against", default="onnxruntime", metavar="RUNTIME", help="the runtime to compare with")
     add(
         "--dim", type=_dimension, action="append", metavar="N=2", help="a size for generated inputs"
     )
     add("--seed", type=int, default=0, help="the seed for generated inputs")
+    if not compares:
+        return
+    add(
+        "--against",
+        default="onnxruntime",
+        help="what to compare with: a runtime, a trace or a dump",
+    )
     add("--rtol", type=float, help="the relative tolerance, in place of the automatic one")
     add("--atol", type=float, help="the absolute tolerance, in place of the automatic one")
 
@@ -36,13 +42,10 @@ def add_stop_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {
-        "runtime": args.runtime,
-        "against": args.against,
-        "tolerance": Tolerance(rtol=args.rtol, atol=args.atol),
-        "dims": dict(args.dim or ()),
-        "seed": args.seed,
-    }
+    options = {"runtime": args.runtime, "dims": dict(args.dim or ()), "seed": args.seed}
+    if "against" in args:
+        options |= {"against": args.against, "tolerance": Tolerance(rtol=args.rtol, atol=args.atol)}
+    return options
 
 
 def run_to_first_stop(session: Session, args: argparse.Namespace) -> None:

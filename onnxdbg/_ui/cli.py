@@ -34,13 +34,17 @@ def make_parser() -> argparse.ArgumentParser:
             sub.add_argument("model", metavar="MODEL", help="the path of the model")
         if not epilog:
             sub.add_argument("--inputs", metavar="FILE", help="such as .npz; generated if left out")
-            arguments.add_run_options(sub)
+            arguments.add_run_options(sub, compares=name != "record")
         return sub
 
     passed_on = "Other options, such as --no-browser and --port, go to JupyterLab."
     command("demo", "open a tour in JupyterLab", passed_on)
     command("lab", "open a model in JupyterLab", passed_on)
     arguments.add_stop_options(command("debug", "step through a model in a console"))
+    recorder = command("record", "run a model and save every value as a trace")
+    recorder.add_argument(
+        "-o", "--output", metavar="FILE", required=True, help="the trace to write"
+    )
     for sub in (
         command("compare", "judge every node against a second runtime"),
         command("diagnose", "name the root cause of an error, a NaN or a disagreement"),
@@ -59,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if args.command in ("demo", "lab"):
             return _open_lab(args, rest)
-        return _debug(args) if args.command == "debug" else _report(args)
+        return {"debug": _debug, "record": _record}.get(args.command, _report)(args)
     except OnnxDbgError as error:
         print(f"onnxdbg: {printable(str(error))}", file=sys.stderr)
     except KeyboardInterrupt:
@@ -83,6 +87,13 @@ def _debug(args: argparse.Namespace) -> int:
         arguments.run_to_first_stop(session, args)
         Console(session).interact()
     return 0
+
+
+def _record(args: argparse.Namespace) -> int:
+    trace = _api.record(args.model, args.inputs, **arguments.run_options(args))
+    trace.save(args.output)
+    print(trace)
+    return 0 if trace.error is None else 1
 
 
 def _report(args: argparse.Namespace) -> int:

@@ -23,6 +23,11 @@ INPUTS = {"x": normal(2, 5), "ids": np.array([0, 7, 2])}
         ("[bad] y = Expand(h, wide)", ["does not broadcast to [2, 3]", "fits S = 3"]),
         ("[bad] y = Squeeze(h, one)", ["is 5 and not 1", "fits S = 1"]),
         ("[bad] y, z = Split<axis = 1>(h, parts)", ["add up to 3", "fits S = 3"]),
+        ("[bad] y = Softmax<axes = [0]>(h)", ["not a valid node", "axes"]),
+        (
+            "r = Constant<value_ints = [1, -1]>()  f = Reshape(h, r)  [bad] y = Add(f, v)",
+            ['is computed from axis 0 of the input "x", B = 2'],
+        ),
         ("[bad] y = Softmax<axis = 2>(h)", ["its axis is 2", "rank 2"]),
         (
             "u = Unsqueeze(ids, one)  [bad] y = Gather(w, u)",
@@ -108,6 +113,34 @@ def test_a_stale_annotation_is_named_with_its_node(annotation):
     report = onnxdbg.diagnose(model, [floats(1, 2)])
     assert all(names(f)[0] == "maker" and '"a"' in f.message for f in report.findings), report
     assert report.ok == annotation.startswith("float"), report
+
+
+def test_a_stale_annotation_in_a_body_is_named():
+    model = parse("""
+        m (float[3,4] x, float[1,4] z, int64 n) => (float[?,?] y) {
+          y = Loop(n, "", x) <body = b (int64 i, bool c, float[T,4] s) => (bool d, float[?,?] o)
+              <float[T,4] grown> {
+            d = Identity(c)  t1 = Tanh(s)  t2 = Sin(t1)  t3 = Cos(t2)
+            [grow] grown = Concat<axis = 0>(t3, z)
+            t5 = Neg(grown)  t6 = Abs(t5)  t7 = Cos(t6)  o = Sum(t5, t6, t7)
+          }>
+        }""")
+    (finding,) = onnxdbg.diagnose(model, {"x": normal(3, 4), "z": normal(1, 4), "n": 2}).findings
+    assert (names(finding), finding.suspect) == (["grow"], "model")
+
+
+def test_an_optimiser_fault_in_a_body_names_the_nodes_inside(tmp_path):
+    model = parse("""
+        m (int64[3] a, int64[3] b, bool c) => (int64[3] y) {
+          y = If(c) <else_branch = e () => (int64[3] q) { q = Neg(a) },
+                     then_branch = t () => (int64[3] p) <int64 one = {1}> {
+            n = Abs(a)  [div] d = Div(one, n)  [mul] m = Mul(d, b)  p = Neg(m) }>
+        }""")
+    (finding,) = onnxdbg.diagnose(model, {"a": [2, 3, 1], "b": [7, 9, 5], "c": True}).findings
+
+    assert (names(finding), finding.optimizer) == (["div", "mul"], "DivMulFusion")
+    assert finding.nodes[0].address == "#0/then_branch/#1"
+    assert finding.reproduce(tmp_path).is_dir()
 
 
 def test_a_fault_in_a_branch_that_never_runs_is_still_located():

@@ -30,6 +30,18 @@ def diagnose(nodes, **changes):
             ["overflow", 'Tanh "squash" turns it into finite numbers'],
         ),
         (KEEP + "a = Where(keep, x, minus_inf)  [bad] y = Mul(a, mask)", ["a = -inf"]),
+        (
+            "a = Log(x)  good = Greater(x, zero)  b = Where(good, a, zero)  c = Neg(b)"
+            "  [bad] y = Sqrt(c)",
+            ["makes NaN in 1 of 4", "at [3]"],
+        ),
+        ("a = Mul(x, big)  b = Softmax(a)  [bad] y = Log(b)", ["makes Inf"]),
+        ("a = Relu(mask)  b = Mul(a, lowest)  [bad] y = Add(b, b)", ["overflow"]),
+        (
+            KEEP + "a = Where(keep, x, minus_inf)  b = Abs(x)  c = Sub(b, one)  [bad] d = Div(a, c)"
+            "  y = Tanh(d)",
+            ["at [0] is Div(a = 1.0, c = 0.0)"],
+        ),
         (HIDDEN + "[bad] y = Mul(hidden, minus_inf)", ["makes NaN in 3 of 4"]),
         (
             "[bad] a = MatMul(x, broken)  y = Neg(a)",
@@ -67,6 +79,7 @@ def test_a_masks_infinity_is_no_finding(nodes):
     [
         "a = Log(x)  good = Greater(x, zero)  y = Where(good, a, zero)",
         "a = Div(one, x)  y = Atan(a)",
+        "a = Abs(x)  b = Log(a)  y = Max(b, fill)",
     ],
 )
 def test_what_is_discarded_is_a_note(nodes):
@@ -81,6 +94,22 @@ def test_nan_in_an_input_is_a_note_and_hides_no_new_nan():
 
     assert (passed_on.ok, passed_on.notes) == (True, ['The input "x" already holds NaN.'])
     assert "at [1] is Sqrt" in made.findings[0].message
+
+
+def test_two_causes_are_two_findings():
+    report = diagnose("[first] a = Sqrt(x)  b = Neg(x)  [second] c = Sqrt(b)  y = Add(a, c)")
+    assert [names(finding) for finding in report.findings] == [["first"], ["second"]]
+
+
+def test_nan_in_one_row_of_an_input_hides_no_overflow_in_another():
+    model = parse("m (float16[2,2] x) => (y) { [sum] y = ReduceSum<axes = [1]>(x) }", 11)
+    report = onnxdbg.diagnose(model, [np.array([[np.nan, 1], [6e4, 6e4]], np.float16)])
+    assert "The first is at [1, 0]" in report.findings[0].message
+
+
+def test_a_broken_weight_is_one_finding_however_many_read_it():
+    report = diagnose("[bad] a = MatMul(x, broken)  b = MatMul(mask, broken)  y = Add(a, b)")
+    assert [names(finding) for finding in report.findings] == [["bad"]]
 
 
 def test_a_disagreement_about_nan_follows_from_the_nan():

@@ -172,6 +172,11 @@ def test_a_node_after_one_that_raises_is_still_checked():
     assert 'Tanh "wrong" fails in reference: ValueError: no luck' in report.findings[0].message
 
 
+def test_an_optional_output_that_nothing_reads_may_differ():
+    model = parse("m (float[4] x) => (float[4] y) { y, mask = Dropout(x) }", 10)
+    assert onnxdbg.compare(model).ok
+
+
 def test_a_random_node_is_unchecked_and_its_readers_are_checked():
     model = parse("m (float[9] x) => (float[9] y) { r = RandomNormalLike(x)  y = Add(x, r) }")
     report = onnxdbg.compare(model)

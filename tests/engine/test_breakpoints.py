@@ -123,6 +123,14 @@ def test_watches_stop_where_the_value_arises(watch, expected):
     assert stops(session) == expected
 
 
+def test_an_infinity_in_one_element_hides_no_new_one_in_another():
+    model = parse("""m (float[2] x, float[2] d) => (float[2] y) {
+        [mask] a = Log(x)  [same] b = Neg(a)  [divide] y = Div(b, d) }""")
+    session = onnxdbg.debug(model, {"x": floats(0, 2), "d": floats(1, 0)})
+    session.watch("inf")
+    assert stops(session) == ["mask", "divide"]
+
+
 def test_a_watch_stops_after_its_node_and_hides_no_breakpoint():
     session = onnxdbg.debug(parse(RISKY), {"x": floats(0, 1)})
     session.watch("inf")

@@ -248,7 +248,18 @@ def test_a_model_that_the_checker_rejects_runs_up_to_its_fault(nodes, message):
         assert (stop.reason, stop.node.name) == ("error", "bad")
         assert message in str(stop.error)
         assert session["a"].tolist() == [-1, -2]
-        assert session.diagnose().findings[0].nodes[0].name == "bad"
+        report = session.diagnose()
+    if "late" in nodes:
+        # onnxruntime sorts the nodes and runs them, so the comparison does too.
+        assert (report.ok, report.to_pandas()["address"].tolist()) == (True, ["#0", "#2", "#1"])
+        assert "not sorted" in report.notes[0]
+    else:
+        assert report.findings[0].nodes[0].name == "bad"
+
+
+def test_a_cycle_is_an_error():
+    model = parse("m (float x) => (float y) { a = Add(x, y)  y = Neg(a) }")
+    assert "only later" in onnxdbg.diagnose(model).findings[0].message
 
 
 def test_an_output_that_nothing_makes_is_an_error():

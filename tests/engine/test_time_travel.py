@@ -67,6 +67,18 @@ def test_a_fork_keeps_its_change_when_it_goes_back_and_forth(chain):
     assert any("fork" in note for note in report.notes)
 
 
+def test_expanding_an_earlier_node_keeps_what_a_fork_changed():
+    model = parse("m (float[2] x) => (float[2] y) { h = Gelu(x)  w = Abs(h)  y = Neg(w) }")
+    session = onnxdbg.debug(model)
+    session.goto("#2")
+    fork = session.fork({"w": 9})
+    fork.goto("#0")
+
+    assert fork.step(expand=True).node.address == "#0/function/#0"
+    assert fork.resume().reason == "end"
+    assert fork["y"].tolist() == [-9, -9]
+
+
 def test_a_fork_gets_past_an_error():
     session = onnxdbg.debug(*case("reshape_baked_length"))
     session.resume()

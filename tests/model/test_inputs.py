@@ -115,6 +115,12 @@ def test_generated_inputs_follow_the_seed_and_every_result_says_so():
         assert "The inputs were generated (seed 0)" in repr(shown)
 
 
+def test_a_generated_padding_mask_is_false():
+    model = parse("""m (bool[4] mask, float[4] x) => (float[4] y) <float fill = {-inf}> {
+        a = Where(mask, fill, x)  y = Softmax(a) }""")
+    assert onnxdbg.diagnose(model).ok
+
+
 def test_an_unknown_dimension_is_refused():
     with pytest.raises(OnnxDbgError, match='Did you mean "length"'):
         onnxdbg.debug(TEXT, dims={"lenght": 2})

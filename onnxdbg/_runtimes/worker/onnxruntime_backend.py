@@ -29,10 +29,14 @@ class ProviderMissing(Exception):
     """Its text lists the providers that can be used."""
 
 
+class BadLibrary(Exception):
+    pass
+
+
 def greeting() -> dict[str, Any]:
     ort.disable_telemetry_events()
     ort.set_default_logger_severity(4)
-    return {"providers": ort.get_available_providers()}
+    return {"version": ort.__version__, "providers": ort.get_available_providers()}
 
 
 def open_session(spec: dict[str, Any]) -> Any:
@@ -40,14 +44,17 @@ def open_session(spec: dict[str, Any]) -> Any:
     options.graph_optimization_level = _LEVELS[spec["optimization"]]
     options.log_severity_level = 0 if spec.get("verbose") else 4
     options.optimized_model_filepath = spec.get("save_to", "")
-    if spec.get("one_node"):
-        # A thread pool costs five times as much as the session.
+    if spec.get("one_thread"):
+        # A thread pool costs five times as much as a session for one node.
         options.intra_op_num_threads = 1
         options.enable_cpu_mem_arena = False
     for key, value in spec.get("config", {}).items():
         options.add_session_config_entry(key, value)
     for library in spec["libraries"]:
-        options.register_custom_ops_library(library)
+        try:
+            options.register_custom_ops_library(library)
+        except Exception as error:
+            raise BadLibrary(f"{library}: {error}") from error
     weights = {name: to_ort_value(value) for name, value in spec.get("weights", {}).items()}
     if weights:
         options.add_external_initializers(list(weights), list(weights.values()))

@@ -10,16 +10,17 @@ import numpy as np
 
 # Importing OpenVINO reports to Intel through this package, and goes on without it.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-core = importlib.import_module("openvino").Core()
+openvino = importlib.import_module("openvino")
+core = openvino.Core()
 
 
 def greeting() -> dict[str, Any]:
-    return {}
+    return {"version": openvino.__version__.partition("-")[0]}
 
 
 def open_session(spec: dict[str, Any]) -> Any:
     # By default it computes in bfloat16 where the processor can.
-    options = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
+    options = {"INFERENCE_PRECISION_HINT": spec["precision"], "EXECUTION_MODE_HINT": "ACCURACY"}
     return core.compile_model(core.read_model(spec["model"]), "CPU", options)
 
 

@@ -1,0 +1,135 @@
+import base64
+import io
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference.op_run import OpRun
+
+import onnxdbg
+from onnxdbg import OnnxDbgError
+from tests.support import case, names, normal, parse
+
+MODEL = parse("""m (float[4,8] x) => (float[4,8] y) {
+    [first] "/a/out" = Neg(x)  [wrong] b = Tanh("/a/out")  [third] c = Exp(b)
+    [fourth] d = Softmax(c)  [last] y = Add(d, b) }""")
+INPUTS = {"x": normal(4, 8)}
+
+
+def skewing(op_type, function, node_name=None):
+    def run(self, *inputs, **attributes):
+        factor = 1.01 if node_name in (None, self.onnx_node.name) else 1
+        return (function(*inputs) * np.float32(factor),)
+
+    return onnxdbg.runtime("reference", new_ops=[type(op_type, (OpRun,), {"_run": run})])
+
+
+def values_of(trace):
+    return {name: value for step in trace for name, value in step.outputs.items()}
+
+
+def polygraphy_array(array):
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return {"array": base64.b64encode(buffer.getvalue()).decode(), "polygraphy_class": "ndarray"}
+
+
+def save_polygraphy(path, values, encode=polygraphy_array):
+    outputs = {
+        name: {"values": encode(array), "polygraphy_class": "LazyArray"}
+        for name, array in values.items()
+    }
+    run = {"outputs": outputs, "runtime": 0.1, "polygraphy_class": "IterationResult"}
+    path.write_text(json.dumps({"lst": [["trt-runner", [run]]], "polygraphy_class": "RunResults"}))
+
+
+def save(form, folder, trace):
+    values = values_of(trace)
+    if form == "npz":
+        np.savez(folder / "dump.npz", **values)
+    elif form == "json":
+        save_polygraphy(folder / "dump.json", values)
+    elif form == "trace":
+        trace.save(folder / "dump.trace")
+    else:
+        for number, (name, array) in enumerate(values.items()):
+            if form == "npy":
+                np.save(folder / name.replace("/", "_"), array.ravel())
+            else:
+                onnx.save_tensor(onnx.numpy_helper.from_array(array, name), folder / f"{number}.pb")
+        return folder
+    return folder / f"dump.{form}"
+
+
+@pytest.fixture
+def wrong():
+    return onnxdbg.record(MODEL, INPUTS, runtime=skewing("Tanh", np.tanh))
+
+
+@pytest.mark.parametrize("form", ["npz", "json", "trace", "npy", "pb"])
+def test_only_the_culprit_is_blamed(form, wrong, tmp_path):
+    report = onnxdbg.diagnose(MODEL, INPUTS, against=save(form, tmp_path, wrong))
+    table = report.to_pandas().set_index("value")
+
+    assert [names(finding) for finding in report.findings] == [["wrong"]]
+    assert report.to_dict()["counts"] == {"agree": 4, "differ": 1, "unchecked": 0}
+    assert table.loc["y", "error"] < 1e-6 < 1e-3 < table.loc["y", "accumulated_error"]
+
+
+@pytest.mark.parametrize("form", ["npz", "json"])
+def test_a_dump_of_minilm_that_is_wrong_from_one_node_on(minilm, form, tmp_path):
+    path, inputs = minilm
+    inputs = {name: array[:, :16] for name, array in inputs.items()}
+    target = "/encoder/layer.2/intermediate/dense/MatMul"
+    trace = onnxdbg.record(path, inputs, runtime=skewing("MatMul", np.matmul, target))
+    report = onnxdbg.compare(path, inputs, against=save(form, tmp_path, trace))
+    assert [names(finding) for finding in report.findings] == [[target]]
+
+
+def test_a_partial_dump_gives_the_region_between_two_values(wrong, tmp_path):
+    np.savez(tmp_path / "dump.npz", **{name: wrong.value(name) for name in ("x", "/a/out", "d")})
+    report = onnxdbg.compare(MODEL, against=tmp_path / "dump.npz")
+
+    assert [names(finding) for finding in report.findings] == [["fourth", "third", "wrong"]]
+    assert report.to_dict()["counts"] == {"agree": 1, "differ": 1, "unchecked": 3}
+
+
+def test_a_float16_dump_is_held_to_float16(tmp_path):
+    values = values_of(onnxdbg.record(MODEL, INPUTS, runtime="onnxruntime"))
+    np.savez(tmp_path / "dump.npz", **{name: v.astype(np.float16) for name, v in values.items()})
+    assert onnxdbg.compare(MODEL, INPUTS, against=str(tmp_path / "dump.npz")).ok
+
+
+def test_a_trace_is_judged_inside_bodies_and_brings_its_inputs():
+    model, inputs = case("loop_scan_rank")
+    trace = onnxdbg.record(model, inputs, runtime=skewing("Sin", np.sin))
+    with onnxdbg.debug(model, against=trace) as session:
+        (finding,) = session.compare().findings
+    assert finding.nodes[0].address == "#4/body[0]/#2"
+
+
+def test_dumps_that_cannot_be_used_are_refused(wrong, tmp_path):
+    np.savez(tmp_path / "other.npz", nothing=np.ones(1))
+    save_polygraphy(
+        tmp_path / "torch.json",
+        {"b": None},
+        lambda _: {"tensor": "gAR9", "polygraphy_class": "Tensor"},
+    )
+    for against, inputs, message in [
+        (tmp_path / "other.npz", INPUTS, "No value of the dump"),
+        (tmp_path / "torch.json", INPUTS, "Pickles are never loaded"),
+        (tmp_path / "absent.npz", INPUTS, "No such file"),
+        (save("npz", tmp_path, wrong), None, 'lacks the input "x"'),
+        (wrong, {"x": normal(4, 8, seed=1)}, 'another "x"'),
+    ]:
+        with pytest.raises(OnnxDbgError, match=message):
+            onnxdbg.compare(MODEL, inputs, against=against)
+
+
+def test_polygraphys_inputs_can_be_read_too(tmp_path):
+    (tmp_path / "inputs.json").write_text(json.dumps([{"x": polygraphy_array(INPUTS["x"])}] * 2))
+    trace = onnxdbg.record(MODEL, tmp_path / "inputs.json")
+
+    np.testing.assert_array_equal(trace.value("x"), INPUTS["x"])
+    assert trace.notes == ("The file holds 2 runs. The first was used.",)
