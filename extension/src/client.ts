@@ -8,7 +8,7 @@ export interface Reply<M extends Method> {
 type Event = Extract<Message, { event: string }>;
 type Settle = (message: Exclude<Message, Event>, buffers: DataView[]) => void;
 
-export const LOST = "The kernel was restarted or shut down. Run the model again to go on.";
+export const LOST = "The kernel was restarted or has ended. Run the cell again, or reopen the tab.";
 
 /** Pairs requests with their replies. */
 export class Client {

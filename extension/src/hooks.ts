@@ -1,5 +1,5 @@
 import type { RefObject } from "preact";
-import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { type Reply, reason } from "./client";
 import type { Method, Requests } from "./protocol";
 import { useStore } from "./store";
@@ -47,17 +47,6 @@ export function useSize(element: RefObject<HTMLElement | null>): { w: number; h:
     return () => observer.disconnect();
   }, []);
   return size;
-}
-
-/** True once `condition` has held for a moment, so that quick commands cause no flicker. */
-export function useLasting(condition: boolean): boolean {
-  const [lasting, setLasting] = useState(false);
-  useEffect(() => {
-    if (!condition) return setLasting(false);
-    const timer = setTimeout(setLasting, 150, true);
-    return () => clearTimeout(timer);
-  }, [condition]);
-  return condition && lasting;
 }
 
 /** Follows the pointer until its button is released, with the distance from where it went down. */

@@ -2,7 +2,7 @@
 
 import { interpolateViridis } from "d3-scale-chromatic";
 import { bytes, scientific, seconds } from "./format";
-import { groupsAround } from "./graph/layout";
+import { ROOT } from "./graph/layout";
 import type { Check, Outline, Report, Spot, StepFacts } from "./protocol";
 
 /** From the best to the worst. The colours are Okabe and Ito's, made for colour-blind readers. */
@@ -43,8 +43,11 @@ export class Figures {
   }
 }
 
+export const UNKNOWN: Readonly<Figures> = new Figures();
+
 export interface Metrics {
-  nodes: Figures[];
+  /** Only of the nodes and boxes of which anything is known. */
+  nodes: Map<number, Figures>;
   boxes: Map<string, Figures>;
   shapes: Map<string, string>;
   /** The values made by the steps behind the cursor. */
@@ -58,6 +61,29 @@ export function indexWithin(graph: string, spot: Spot): number {
   return spot.graph.startsWith(prefix) ? Number.parseInt(spot.graph.slice(prefix.length), 10) : -1;
 }
 
+/** The file's shapes, with the sizes that the given inputs have in place of their symbols. */
+function declaredShapes({ shapes }: Outline, given: Record<string, string>): Map<string, string> {
+  const sizes = new Map<string, string>();
+  for (const [name, shape] of Object.entries(given)) {
+    shape.split("×").forEach((size, axis) => {
+      const symbol = shapes[name]?.[axis];
+      if (/^[a-z]/i.test(symbol ?? "")) sizes.set(symbol, size);
+    });
+  }
+  const short = (size: string) =>
+    sizes.get(size) ?? (size.length > 7 ? `${size.slice(0, 5)}…` : size);
+  const declared = Object.entries(shapes).map(
+    ([name, axes]) => [name, axes.map(short).join("×")] as const,
+  );
+  return new Map([...declared, ...Object.entries(given)]);
+}
+
+function entry<Key>(known: Map<Key, Figures>, key: Key): Figures {
+  const figures = known.get(key) ?? new Figures();
+  known.set(key, figures);
+  return figures;
+}
+
 export function measure(
   outline: Outline,
   steps: StepFacts[],
@@ -66,10 +92,13 @@ export function measure(
   checks: Check[],
   given: Record<string, string>,
 ): Metrics {
-  const nodes = outline.nodes.map(() => new Figures());
-  const shapes = new Map(Object.entries({ ...outline.shapes, ...given }));
+  const nodes = new Map<number, Figures>();
+  const shapes = declaredShapes(outline, given);
   const computed = new Set<string>();
-  const at = (spot: Spot): Figures | undefined => nodes[indexWithin(outline.key, spot)];
+  const at = (spot: Spot) => {
+    const index = indexWithin(outline.key, spot);
+    return index < 0 ? undefined : entry(nodes, index);
+  };
 
   for (const check of checks) {
     const own = check.graph === outline.key;
@@ -91,15 +120,12 @@ export function measure(
     }
   });
 
-  const boxes = new Map(Object.keys(outline.boxes).map((id) => [id, new Figures()]));
-  outline.nodes.forEach(({ box }, index) => {
+  const boxes = new Map<string, Figures>();
+  for (const [index, figures] of nodes) {
     // A folded node's only mark on its host is trouble: the rest would pass for the host's own.
-    const figures = nodes[index];
-    if (box === `n${index}` || figures.faulty) boxes.get(box)?.add(figures);
-  });
-  for (const [id, figures] of boxes) {
-    if (outline.boxes[id].kind !== "node") continue;
-    for (const group of groupsAround(outline, id)) boxes.get(group)?.add(figures);
+    const host = outline.nodes[index].box;
+    if (outline.boxes[host].index !== index && !figures.faulty) continue;
+    for (let id = host; id !== ROOT; id = outline.boxes[id].parent) entry(boxes, id).add(figures);
   }
   return { nodes, boxes, shapes, computed };
 }

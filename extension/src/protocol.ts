@@ -23,6 +23,8 @@ export interface BreakpointState {
 }
 
 export interface Setup {
+  /** How often the file has been read. It may have changed in between. */
+  opened: number;
   files: string[];
   file: string | null;
   dims: Record<string, number | null>;
@@ -41,6 +43,8 @@ export interface State {
   breakpoints: BreakpointState[];
   done: number;
   recorded: number;
+  /** The last recorded step, which saves a request after each single step. */
+  newest: StepFacts | null;
   /** Changes with each new report, and is 0 before the first. */
   report: number;
   busy: string | null;
@@ -94,7 +98,8 @@ export interface Outline {
   nodes: OutlineNode[];
   boxes: Record<string, Box>;
   groups: Record<string, { children: string[]; wires: Wire[]; dot: string }>;
-  shapes: Record<string, string>;
+  /** As the file declares them: a number or a symbol for each axis. */
+  shapes: Record<string, string[]>;
 }
 
 export interface StepFacts extends Spot {

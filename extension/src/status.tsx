@@ -1,6 +1,5 @@
 import { Button } from "./controls";
 import { count } from "./format";
-import { useLasting } from "./hooks";
 import type { Progress, Report, State } from "./protocol";
 import { useStore } from "./store";
 
@@ -19,7 +18,7 @@ export function verdictOf({ ok, findings }: Report): string {
 export function StatusLine() {
   const store = useStore();
   const state = store.state.value;
-  const busy = useLasting(state?.busy != null) && !store.lost.value;
+  const busy = state?.busy != null && !store.lost.value;
   const progress = store.progress.value;
   const report = store.report.value;
   const mood = busy ? "busy" : (state?.stop?.reason ?? (report?.ok ? "end" : report && "error"));

@@ -64,6 +64,8 @@ export class Store {
     return colouring(this.colour.value, shown);
   });
 
+  /** How many commands the kernel has yet to finish. */
+  unanswered = 0;
   private fetchingSteps = false;
 
   constructor(readonly client: Client) {
@@ -92,7 +94,10 @@ export class Store {
     this.failure.value = null;
     const reply = this.client.request(method, params);
     this.attempt(reply);
-    return reply.then(() => true).catch(() => false);
+    this.unanswered += 1;
+    const succeeded = await reply.then(() => true).catch(() => false);
+    this.unanswered -= 1;
+    return succeeded;
   }
 
   select(spot: Spot): void {
@@ -119,11 +124,16 @@ export class Store {
       this.state.value = state;
       if (!state.busy) this.progress.value = null;
       if (before?.epoch !== state.epoch) this.steps.value = [];
+      if (state.newest && this.steps.value.length === state.recorded - 1) {
+        this.steps.value = [...this.steps.value, state.newest];
+      }
       if (state.report !== before?.report) {
         this.report.value = null;
         this.checks.value = [];
       }
-      if (state.model !== null) this.follow(before, state);
+      const reopened = before?.setup?.opened !== state.setup?.opened;
+      if (reopened) this.navigator.forget();
+      if (state.model !== null) this.follow(reopened ? null : before, state);
     });
     if (state.report && state.report !== before?.report)
       this.attempt(this.fetchReport(state.report));

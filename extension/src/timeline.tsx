@@ -23,20 +23,28 @@ function slotsOf(
   report: Report | null,
   mainNodes: number,
 ): Slot[] {
-  const slots = new Map<string, Slot>();
-  const add = ({ graph, index, address }: Slot, more: Partial<Slot>) =>
-    slots.set(address, { graph, index, address, ...slots.get(address), ...more });
-  for (const step of steps) add(step, { step });
-  for (const check of checks) add(check, { check });
-  for (let index = 0; index < mainNodes; index++) {
-    const address = `#${index}`;
-    if (!slots.has(address)) slots.set(address, { graph: "", index, address });
-  }
-  for (const node of report?.findings.flatMap((finding) => finding.nodes) ?? []) {
-    const slot = slots.get(node.address);
-    if (slot) slot.faulty = true;
-  }
-  return [...slots.values()];
+  const faults = new Set(
+    report?.findings.flatMap(({ nodes }) => nodes.map((node) => node.address)),
+  );
+  const ahead = new Map(checks.map((check) => [check.address, check]));
+  const slots: Slot[] = [];
+  let nextInMain = 0;
+  const add = (graph: string, index: number, address: string, step?: StepFacts) => {
+    slots.push({
+      graph,
+      index,
+      address,
+      step,
+      check: ahead.get(address),
+      faulty: faults.has(address),
+    });
+    ahead.delete(address);
+    if (!graph) nextInMain = index + 1;
+  };
+  for (const step of steps) add(step.graph, step.index, step.address, step);
+  for (const { graph, index, address } of ahead.values()) add(graph, index, address);
+  while (nextInMain < mainNodes) add("", nextInMain, `#${nextInMain}`);
+  return slots;
 }
 
 function paint(context: CanvasRenderingContext2D, w: number, h: number, slots: Slot[]): void {
@@ -136,7 +144,7 @@ export function Timeline() {
           <Swatch colour={COLOURS.time}>time by step</Swatch>
         )}
         <span class="readout">
-          {shown && describe(shown, shown.graph ? undefined : main?.nodes[shown.index].name)}
+          {shown && describe(shown, shown.graph ? undefined : main?.nodes[shown.index]?.name)}
           {!shown && store.live.value && `${count(done)} of ${count(slots.length)} steps`}
         </span>
       </div>

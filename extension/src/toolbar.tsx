@@ -1,5 +1,4 @@
 import { Button, Icon, IconButton, type IconName, Select } from "./controls";
-import { useLasting } from "./hooks";
 import { COLOUR_MODES } from "./metrics";
 import type { Command } from "./protocol";
 import { Search } from "./search";
@@ -27,7 +26,7 @@ const KEYS = new Map<string, Action[0]>([
 
 export function Toolbar() {
   const store = useStore();
-  const busy = useLasting(store.state.value?.busy != null);
+  const busy = store.state.value?.busy != null;
   const button = ([method, label, icon, key, help]: Action) => (
     <Button
       key={method}
@@ -90,7 +89,7 @@ export function handleKey(store: Store, event: KeyboardEvent): void {
     void store.command("toggle_breakpoint", selected);
   } else if (method) {
     // A key held down must not pile up commands faster than the kernel runs them.
-    if (!(event.repeat && store.state.value?.busy)) void store.command(method, {});
+    if (!(event.repeat && store.unanswered)) void store.command(method, {});
   } else {
     return;
   }

@@ -54,6 +54,9 @@ def serving(home: Path, root: Path, command: Sequence[str] = ("jupyterlab",)) ->
     """Runs `python -m COMMAND` in `root`, with all of Jupyter's own files under `home`."""
     # An editable install holds a copy of the extension that may be older than the checkout's.
     shutil.copytree(CHECKOUT / "extension/labextension", home / "data/labextensions/onnxdbg")
+    settings = home / "config/lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     folders = {
         "JUPYTER_PATH": "data",
         "JUPYTER_DATA_DIR": "data",

@@ -31,6 +31,9 @@ def test_minilm_is_stepped_stopped_at_a_clicked_breakpoint_and_compared(debug, n
     bench.open("Tensor")
     expect(bench.control("Heatmap of difference")).to_be_visible()
     bench.screenshot("minilm")
+    difference = bench.panel.locator(".element").get_by_role("button", name="difference")
+    difference.click()
+    expect(bench.panel.locator(".picked")).to_have_text(re.compile(r"e-0\d$"))
 
 
 def test_compare_names_the_maxpool_and_its_finding_leads_there(debug, notebook, server):
@@ -127,6 +130,9 @@ def test_a_watch_stops_inside_a_loop_a_branch_and_a_function(debug):
     bench.open("Node")
     bench.press("Open else_branch")
     expect(bench.node("n7")).to_be_visible()
+    bench.press("main")
+    bench.node("n1").dblclick()
+    expect(bench.node("n3")).to_be_visible()
 
 
 def test_diagnose_leads_into_the_body_that_has_the_fault(debug):
@@ -155,7 +161,7 @@ def test_a_node_that_fails_shows_its_cause_and_its_inputs(debug):
     expect(bench.panel).to_contain_text("[7, 2, 2]")
 
 
-def test_a_refused_command_is_shown(debug):
+def test_breakpoints_are_typed_and_a_refused_one_is_explained(debug):
     bench = debug(chain(), CHAIN_INPUTS)
     bench.open("Breakpoints")
     bench.control("Where").fill("softne")
@@ -163,6 +169,12 @@ def test_a_refused_command_is_shown(debug):
     expect(bench.alert).to_contain_text('No node or value matches "softne"')
     bench.press("Dismiss")
     expect(bench.alert).to_have_count(0)
+
+    bench.choose("Kind", "Break at operator")
+    bench.control("Where").fill("Softmax")
+    bench.press("Add", "Show")
+    expect(bench.node("soften")).to_have_class(re.compile("selected"))
+    expect(bench.node("soften").locator(".dot.set")).to_be_visible()
 
 
 def test_pause_stops_an_endless_loop_that_shows_progress(debug, notebook):

@@ -15,10 +15,10 @@ from tests.workbench.jupyter import Notebook, Workbench, serving, watched_page
 from tests.workbench.models import CHAIN_INPUTS, HOSTILE, chain, hostile
 
 DEMO = "import onnxdbg\nfrom onnxdbg._ui.demo import demo\nonnxdbg.debug(*demo())"
-KERNELS = """async (path) => {
+KERNELS = """async (name) => {
     const { sessions } = window.jupyterapp.serviceManager;
     await sessions.refreshRunning();
-    return [...sessions.running()].filter((session) => session.path === path).length;
+    return [...sessions.running()].filter((session) => session.name === name).length;
 }"""
 
 
@@ -40,7 +40,7 @@ def test_running_a_cell_again_lets_go_of_its_old_session(debug, notebook):
     assert notebook.evaluate("__import__('gc').collect() and None or old()") == "None"
 
 
-def test_a_reload_finds_the_session_and_a_restart_says_that_it_is_gone(page, server):
+def test_a_reload_finds_the_session_and_a_restart_or_a_crash_says_that_it_is_gone(page, server):
     notebook = Notebook(page, server, "lifetime")
     bench = notebook.debug(DEMO)
     bench.press("Step")
@@ -63,6 +63,9 @@ def test_a_reload_finds_the_session_and_a_restart_says_that_it_is_gone(page, ser
     notebook.wait_for_kernel()
     expect(page.locator(".onnxdbg-summary")).to_contain_text("/stem/Conv")
     expect(notebook.debug(DEMO).status).to_contain_text("At the start")
+
+    notebook.run("import os\nos._exit(1)", cell=1)
+    expect(bench.alert).to_contain_text("has ended")
     notebook.shut_down()
 
 
@@ -102,15 +105,18 @@ def test_a_double_click_opens_a_model_in_a_tab_with_a_kernel_of_its_own(page, se
     bench.choose("Inputs", "good.npz")
     bench.press("Restart")
     expect(bench.panel).to_contain_text("float32[7, 3]")
+    onnx.save(parse("m (float[n, 3] x) => (y) { [grow] y = Exp(x) }"), folder / "a model.onnx")
+    bench.press("Restart")
+    expect(bench.node("grow")).to_be_visible()
     bench.press("Step")
     expect(bench.status).to_contain_text("At the end")
 
     page.goto(server.url("lab/tree/models/a model.onnx"))
     expect(bench.status).to_contain_text("At the end")
-    assert page.evaluate(KERNELS, "models/a model.onnx") == 1
+    assert page.evaluate(KERNELS, "a model.onnx") == 1
     with page.expect_response(lambda r: r.request.method == "DELETE" and "/sessions/" in r.url):
         page.get_by_role("tab", name="a model.onnx").locator(".lm-TabBar-tabCloseIcon").click()
-    assert page.evaluate(KERNELS, "models/a model.onnx") == 0
+    assert page.evaluate(KERNELS, "a model.onnx") == 0
     assert downloads == []
     assert sorted(file.name for file in folder.rglob("*")) == [
         "a model.onnx",

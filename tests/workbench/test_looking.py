@@ -40,6 +40,9 @@ def test_piper_opens_folded_follows_the_session_and_steps_without_a_layout(debug
     assert notebook.page.evaluate("window.layouts") == layouts
     bench.screenshot("piper")
 
+    bench.control("Open groups").get_by_role("button", name="encoder").click()
+    expect(bench.group("enc_p/encoder")).to_have_class(re.compile("current"))
+
 
 def test_groups_fold_and_the_view_zooms_and_pans(debug, notebook, minilm):
     bench = debug(*minilm)
@@ -70,6 +73,10 @@ def test_groups_fold_and_the_view_zooms_and_pans(debug, notebook, minilm):
         bench.press(button)
         expect(picture).to_have_attribute("transform", re.compile(rf"scale\({scale}\)"))
     expect(output).to_be_in_viewport()
+
+    fitted = picture.get_attribute("transform")
+    viewport.dispatch_event("wheel", {"ctrlKey": True, "deltaY": -100})
+    expect(picture).not_to_have_attribute("transform", fitted)
 
     bench.press("Fold all groups")
     expect(bench.group("encoder")).to_be_visible()
@@ -162,6 +169,9 @@ def test_a_tensor_is_sliced_and_zoomed_down_to_its_numbers(debug):
     heatmap.click(position={"x": 2, "y": heatmap.bounding_box()["height"] / 2})
     expect(element).to_contain_text("[1, 0, ")
     expect(bench.control("Elements")).to_contain_text("0.1")
+    heatmap.dblclick(position={"x": 2, "y": 2})
+    bench.status.hover()
+    expect(readout).to_have_text("rows 0:3, columns 0:160")
 
 
 def test_sequences_strings_and_scalars_are_tables(debug):
@@ -182,6 +192,16 @@ def test_sequences_strings_and_scalars_are_tables(debug):
     expect(bench.control("Elements").locator("tbody td")).to_have_text(["<b>one</b>", "два"])
     bench.press("Leave element 1")
     expect(bench.panel).to_contain_text("sequence of 2")
+
+
+def test_a_long_sequence_is_paged(debug):
+    bench = debug(parse("split (float[70] x) => (parts) { parts = SplitToSequence(x) }"))
+    bench.press("Continue")
+    bench.open("Tensor")
+    expect(bench.panel).to_contain_text("sequence of 70")
+    for button, rows in (("Later elements", 20), ("Earlier elements", 50)):
+        bench.press(button)
+        expect(bench.control("Elements").get_by_role("row")).to_have_count(rows)
 
 
 def test_an_operator_s_log_and_source_line_are_shown(notebook):
@@ -218,6 +238,22 @@ def test_text_from_a_model_stays_text(debug, notebook):
         expect(bench.open(tab)).to_contain_text("<img src=x")
         expect(bench.root.locator("script, img")).to_have_count(0)
     assert notebook.page.evaluate("window.hacked") is None
+
+
+def test_the_panel_is_resized_and_the_widget_fills_the_screen(debug, notebook):
+    bench, mouse = debug(chain(), CHAIN_INPUTS), notebook.page.mouse
+    width = bench.panel.evaluate("panel => panel.offsetWidth")
+    bench.root.locator(".splitter").hover()
+    mouse.down()
+    mouse.move(bench.panel.bounding_box()["x"] - 100, 300)
+    mouse.up()
+    notebook.page.wait_for_function(
+        "width => document.querySelector('.onnxdbg .panels').offsetWidth > width + 90", arg=width
+    )
+
+    for screens in (1, 0):
+        bench.press("Full screen")
+        expect(notebook.page.locator(".onnxdbg:fullscreen")).to_have_count(screens)
 
 
 def test_a_layout_that_fails_is_shown_and_the_next_one_works(notebook):

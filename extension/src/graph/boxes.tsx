@@ -119,17 +119,16 @@ export function NodeBox({
         <g
           key={at}
           class={role ? "entry inner" : "entry"}
-          transform={`translate(0 ${TITLE + 2 + at * ROW})`}
           onDblClick={(event) => {
             if (role) event.stopPropagation();
             enter(role);
           }}
         >
-          <rect x={1} width={w - 2} height={ROW} />
-          <text class="label" x={9} y={11.5}>
+          <rect x={1} y={TITLE + 2 + at * ROW} width={w - 2} height={ROW} />
+          <text class="label" x={9} y={TITLE + 13.5 + at * ROW}>
             {label}
           </text>
-          <text x={w - 9} y={11.5} text-anchor="end">
+          <text x={w - 9} y={TITLE + 13.5 + at * ROW} text-anchor="end">
             {text}
           </text>
         </g>

@@ -82,6 +82,11 @@ export class Navigator {
     await (spot?.graph === this.shownKey ? this.reveal(spot) : this.enter(this.shownKey));
   }
 
+  forget(): void {
+    this.graphs.clear();
+    this.scene.value = this.selected.value = null;
+  }
+
   private get shownKey(): string {
     return this.outline.value?.key ?? "";
   }

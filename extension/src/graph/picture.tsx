@@ -1,7 +1,8 @@
 /** Draws a scene. Nothing here moves a box, so a step only repaints. */
 
+import { useMemo } from "preact/hooks";
 import { addressOf } from "../format";
-import { indexWithin } from "../metrics";
+import { indexWithin, UNKNOWN } from "../metrics";
 import type { Spot } from "../protocol";
 import { useStore } from "../store";
 import { FoldedNode, GroupBox, GroupFrame, type Marks, NodeBox, ValueBox } from "./boxes";
@@ -32,14 +33,14 @@ export function Picture({ scene, onToggle }: { scene: Scene; onToggle: (id: stri
   const marksOf = ({ id, box }: Placed): Marks => {
     const is = (index: number, shown: string | false) =>
       box.kind === "group" ? shown === id : box.index === index;
-    const figures = metrics?.boxes.get(id);
+    const figures = metrics?.boxes.get(id) ?? UNKNOWN;
     return {
       current: is(current, currentBox),
       selected: is(selected, selectedBox),
-      faulty: !!figures?.faulty || (failed && is(current, currentBox)),
+      faulty: figures.faulty || (failed && is(current, currentBox)),
       dot: dots.get(id),
-      colour: figures ? store.colouring.value.colour(figures) : null,
-      figure: figures ? store.colouring.value.text(figures) : null,
+      colour: store.colouring.value.colour(figures),
+      figure: store.colouring.value.text(figures),
     };
   };
 
@@ -94,7 +95,7 @@ export function Picture({ scene, onToggle }: { scene: Scene; onToggle: (id: stri
           op={outline.nodes[index].op}
           current={index === current}
           selected={index === selected}
-          faulty={!!metrics?.nodes[index].faulty || (failed && index === current)}
+          faulty={!!metrics?.nodes.get(index)?.faulty || (failed && index === current)}
           dot={dotted.get(index)}
         />
       ))}
@@ -102,18 +103,21 @@ export function Picture({ scene, onToggle }: { scene: Scene; onToggle: (id: stri
   );
 }
 
-function Edge({ route: { points }, kind, arrow }: { route: Route; kind: string; arrow: boolean }) {
-  const [start, ...rest] = points.map(([x, y]) => `${x.toFixed(1)} ${y.toFixed(1)}`);
-  const [[x0, y0], [x, y]] = points.slice(-2);
-  const degrees = (Math.atan2(y - y0, x - x0) * 180) / Math.PI;
-  return (
-    <g class={`edge${kind}`}>
-      <path d={`M${start}C${rest.join(" ")}`} />
-      {arrow && (
-        <polygon points="0,0 -6,-3 -6,3" transform={`translate(${x} ${y}) rotate(${degrees})`} />
-      )}
-    </g>
-  );
+function Edge({ route, kind, arrow }: { route: Route; kind: string; arrow: boolean }) {
+  const shape = useMemo(() => {
+    const [start, ...rest] = route.points.map(([x, y]) => `${x.toFixed(1)} ${y.toFixed(1)}`);
+    const [[x0, y0], [x, y]] = route.points.slice(-2);
+    // Not a transform, of which hundreds would slow down every repaint.
+    const angle = Math.atan2(y - y0, x - x0);
+    const barb = (turn: number) => [x - 7 * Math.cos(angle + turn), y - 7 * Math.sin(angle + turn)];
+    return (
+      <>
+        <path d={`M${start}C${rest.join(" ")}`} />
+        {arrow && <polygon points={`${x},${y} ${barb(0.45)} ${barb(-0.45)}`} />}
+      </>
+    );
+  }, [route]);
+  return <g class={`edge${kind}`}>{shape}</g>;
 }
 
 /** One label below each box for each value that leaves it, as long as there is room. */

@@ -7,6 +7,7 @@ import { HEADER, type Scene, shownFor } from "./layout";
 import { Legend } from "./legend";
 import { Minimap } from "./minimap";
 import { Picture } from "./picture";
+import { Whereabouts } from "./whereabouts";
 
 const MARGIN = 36;
 const ZOOM_STEP = 1.25;
@@ -153,6 +154,7 @@ export function GraphView() {
           )}
         </div>
       )}
+      {scene && <Whereabouts scene={scene} onFold={toggle} />}
       <Legend />
     </div>
   );

@@ -13,6 +13,7 @@ import { bugIcon } from "@jupyterlab/ui-components";
 import { Widget } from "@lumino/widgets";
 import { reason } from "../client";
 import type { Channel, Message } from "../protocol";
+import { watchKernel } from "./kernel";
 import { load } from "./load";
 import { showSummariesOfEndedSessions } from "./saved";
 
@@ -38,7 +39,7 @@ class Tab extends Widget {
     private readonly path: string,
   ) {
     super();
-    this.node.textContent = "Starting a kernel…";
+    this.say("Starting a kernel…");
     this.session = this.connect();
     this.session.then((session) => this.attach(session)).catch((error) => this.fail(error));
   }
@@ -55,8 +56,12 @@ class Tab extends Widget {
   private async connect(): Promise<Session.ISessionConnection> {
     await this.services.ready;
     const name = this.services.kernelspecs.specs?.default ?? "python3";
-    const options = { path: this.path, name: this.fileName, type: NAME, kernel: { name } };
-    return this.services.sessions.startNew(options);
+    // Not the document's own path, or JupyterLab would connect too and take the comms for itself.
+    const path = `${this.path}.${NAME}`;
+    return this.services.sessions.startNew(
+      { path, name: this.fileName, type: NAME, kernel: { name } },
+      { kernelConnectionOptions: { handleComms: true } },
+    );
   }
 
   private get fileName(): string {
@@ -77,7 +82,13 @@ class Tab extends Widget {
   }
 
   private fail(error: unknown): void {
-    this.node.textContent = `The debugger could not start. ${reason(error)}`;
+    this.say(`The debugger could not start. ${reason(error)}`);
+  }
+
+  private say(textContent: string): void {
+    const line = Object.assign(document.createElement("p"), { textContent });
+    line.style.padding = "1em";
+    this.node.replaceChildren(line);
   }
 }
 
@@ -87,18 +98,10 @@ function channelTo(kernel: Kernel.IKernelConnection, file: string): Channel {
   return {
     send: (request) => void comm.send(request as never),
     listen(onMessage, onLost) {
-      const watch = (_: unknown, status: Kernel.Status) => {
-        if (["restarting", "autorestarting", "dead"].includes(status)) onLost();
-      };
       comm.onMsg = ({ content, buffers = [] }) =>
         onMessage(content.data as Message, buffers as DataView[]);
       comm.onClose = onLost;
-      kernel.statusChanged.connect(watch);
-      kernel.disposed.connect(onLost);
-      return () => {
-        kernel.statusChanged.disconnect(watch);
-        kernel.disposed.disconnect(onLost);
-      };
+      return watchKernel(kernel, onLost);
     },
   };
 }

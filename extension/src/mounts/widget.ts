@@ -1,7 +1,9 @@
 /** The mount in a notebook cell, as an anywidget. */
 
 import type { AnyWidget } from "@anywidget/types";
+import type { Kernel } from "@jupyterlab/services";
 import type { Channel } from "../protocol";
+import { watchKernel } from "./kernel";
 import { load } from "./load";
 
 const widget: AnyWidget = {
@@ -12,7 +14,11 @@ const widget: AnyWidget = {
         const endings = ["comm:close", "comm_live_update"];
         model.on("msg:custom", onMessage);
         for (const ending of endings) model.on(ending, onLost);
+        // Where there is a kernel to watch, as in JupyterLab, a crash is noticed too.
+        const { kernel } = (model.widget_manager ?? {}) as { kernel?: Kernel.IKernelConnection };
+        const unwatch = kernel?.statusChanged && watchKernel(kernel, onLost);
         return () => {
+          unwatch?.();
           model.off("msg:custom", onMessage as () => void);
           for (const ending of endings) model.off(ending, onLost);
         };

@@ -48,7 +48,7 @@ export function ProfilePanel() {
     const line = lines.get(key) ?? (byOperator ? new Line(op) : new Line(label, op, index));
     lines.set(key, line);
     for (const sum of [line, total]) {
-      sum.add(metrics.nodes[index]);
+      sum.add(metrics.nodes.get(index) ?? {});
       sum.nodes += 1;
       sum.parameters += parameters;
     }

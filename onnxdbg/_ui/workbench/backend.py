@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from threading import Event
+from threading import Event, Lock, Timer, current_thread
 from typing import Any
 
 from onnxdbg._errors import OnnxDbgError, quoted
@@ -19,9 +19,10 @@ from onnxdbg._ui.workbench.queries import Binary, Queries
 
 Send = Callable[[dict[str, Any], list[bytes]], object]
 
-_SECONDS_BETWEEN_PROGRESS = 0.1
+_RUNNER = "onnxdbg-commands"
+_SECONDS_BETWEEN_PROGRESS = 0.15
 NO_SESSION: Mapping[str, Any] = {
-    **dict.fromkeys(("model", "stop", "busy", "setup")),
+    **dict.fromkeys(("model", "stop", "busy", "setup", "newest")),
     **dict.fromkeys(("serial", "epoch", "done", "recorded", "report"), 0),
     **dict.fromkeys(("stack", "breakpoints", "notes", "edits"), ()),
 }
@@ -48,17 +49,21 @@ class Backend:
 
     def __init__(self, session: Session | None, send: Send) -> None:
         self._send = send
-        self._runner = ThreadPoolExecutor(1, "onnxdbg-commands")
+        self._runner = ThreadPoolExecutor(1, _RUNNER)
         self._reader = ThreadPoolExecutor(1, "onnxdbg-queries")
         self._commands = Commands(session, self._changed) if session else None
         self._busy: str | None = None
         # Shared by the commands that are waiting or running, and set by Pause.
         self._paused = Event()
         self._state_is_due = False
+        self._describing = Lock()
         self._closed = False
         self._progress_sent = 0.0
         self._serials = itertools.count(1)
         self._epoch, self._report = _Version(), _Version()
+        if self._commands is not None:
+            # The browser will ask for this as soon as it has loaded the workbench.
+            self._reader.submit(self._commands.queries.outline, "", False)
 
     def receive(self, request: Mapping[str, Any]) -> None:
         method = request.get("method", "")
@@ -89,7 +94,7 @@ class Backend:
         if method == "asset":
             return Binary(None, [assets.script(**params)])
         if method == "state":
-            return self._state()
+            return self._whole_state()
         if method == "pause":
             return self._pause()
         if self._commands is None:
@@ -116,7 +121,10 @@ class Backend:
             return None
         session = self._commands.session if self._commands else None
         self._busy = label
-        self._changed()
+        # A quick command sends one state, at its end, so that stepping repaints only once.
+        announcement = Timer(_SECONDS_BETWEEN_PROGRESS, self._push_state)
+        announcement.start()
+        self._progress_sent = time.monotonic()
         own_progress = session._progress if session else None
         try:
             if session is not None:
@@ -126,8 +134,9 @@ class Backend:
             if session is not None and self._commands is not None:
                 # A fork has taken over the callback, and must not keep it either.
                 session._progress = self._commands.session._progress = own_progress
+            announcement.cancel()
             self._busy = None
-            self._changed()
+            self._send_state()
 
     def _pause(self) -> None:
         """Stops the running command, whichever front end gave it, and drops those that wait."""
@@ -146,6 +155,10 @@ class Backend:
             self._send({"event": "progress", "progress": progress}, [])
 
     def _changed(self) -> None:
+        if not current_thread().name.startswith(_RUNNER):
+            self._push_state()
+
+    def _push_state(self) -> None:
         """However fast a script steps, at most one state is waiting to be sent."""
         if not self._state_is_due and not self._closed:
             self._state_is_due = True
@@ -153,7 +166,11 @@ class Backend:
 
     def _send_state(self) -> None:
         self._state_is_due = False
-        self._send({"event": "state", "state": self._state()}, [])
+        self._send({"event": "state", "state": self._whole_state()}, [])
+
+    def _whole_state(self) -> dict[str, Any]:
+        with self._describing:
+            return self._state()
 
     def _state(self) -> dict[str, Any]:
         # Read first, so that a state which is not busy is never one from the middle of a run.

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,10 +34,15 @@ _CATEGORIES = {
 def category_of(op: Op) -> str:
     if op.roles:
         return "control"
-    if op.op_type in DATA_MOVEMENT or op.op_type in ("Cast", "CastLike"):
+    return _category(op.op_type)
+
+
+@lru_cache(maxsize=1024)
+def _category(op_type: str) -> str:
+    if op_type in DATA_MOVEMENT or op_type in ("Cast", "CastLike"):
         return "movement"
     for category, stems in _CATEGORIES.items():
-        if any(stem in op.op_type for stem in stems.split()):
+        if any(stem in op_type for stem in stems.split()):
             return category
     return "arithmetic"
 

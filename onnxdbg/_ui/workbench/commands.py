@@ -16,7 +16,7 @@ from onnxdbg._model.inputs import conform_to
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Array, Value, dtype_name
 from onnxdbg._session import Session
-from onnxdbg._ui.workbench.figures import place, shapes_of, spot
+from onnxdbg._ui.workbench.figures import place, shapes_of, spot, step_figures
 from onnxdbg._ui.workbench.outline import graph_key
 from onnxdbg._ui.workbench.queries import Queries, Source
 from onnxdbg._ui.workbench.tensors import is_numeric, real
@@ -52,7 +52,8 @@ class Commands:
         return self._sessions[-1]
 
     def state(self) -> dict[str, Any]:
-        session, stop = self.session, self.session.stop
+        session = self.session
+        stop, trace = session.stop, session.trace
         stack = [(frame.name, frame._position.frame, frame.node) for frame in session.stack]
         self.queries.learn_graphs([frame.graph for _, frame, _ in stack])
         return {
@@ -82,7 +83,8 @@ class Commands:
                 for point in session.breakpoints
             ],
             "done": session._debugger.steps_done,
-            "recorded": len(session.trace),
+            "recorded": len(trace),
+            "newest": step_figures(trace[-1]) if trace else None,
             "notes": session._notes,
             "edits": list(self._edits),
         }

@@ -57,7 +57,7 @@ def outline(graph: Graph, *, fold_arithmetic: bool = True) -> dict[str, Any]:
         "boxes": drawing.boxes,
         "groups": drawing.groups(),
         "shapes": {
-            name: "×".join("?" if size is None else str(size)[:6] for size in shape)
+            name: ["?" if size is None else str(size) for size in shape]
             for name, declared in graph.annotations.items()
             if (shape := declared_shape(declared))
         },

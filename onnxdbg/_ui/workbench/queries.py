@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from onnxdbg._analysis.report import Report
+from onnxdbg._analysis.report import Report, Row
 from onnxdbg._engine.frames import Position
 from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._model.graph import Graph, Model
@@ -50,13 +50,17 @@ class Queries:
         self.subject = subject
         self.model: Model = subject._model
         self._index: ReportIndex | None = None
+        self._outlines: dict[tuple[Graph, bool], dict[str, Any]] = {}
         self.known_graphs = {graph_key(graph): graph for graph in _graphs_of(self.model)}
 
     def graphs(self) -> list[str]:
         return list(self.known_graphs)[:_MOST_GRAPHS]
 
     def outline(self, graph: str, arithmetic: bool) -> dict[str, Any]:
-        return outline(self.graph(graph), fold_arithmetic=not arithmetic)
+        key = self.graph(graph), arithmetic
+        if key not in self._outlines:
+            self._outlines[key] = outline(key[0], fold_arithmetic=not arithmetic)
+        return self._outlines[key]
 
     def steps(self, start: int) -> list[dict[str, Any]]:
         steps = self.subject.trace if isinstance(self.subject, Session) else self.subject._steps
@@ -132,8 +136,7 @@ class Queries:
         steps = self.subject.trace[: self.subject._debugger.steps_done]
         return Sighting.of(op, self._stack(), steps, self._report_index())
 
-    def _find(self, source: Source) -> tuple[Ref, Ref | None]:
-        """The value, and what the second runtime made of identical inputs."""
+    def _find(self, source: Source) -> tuple[Ref, Row | None]:
         name, index = source["name"], source["index"]
         if index is None and (producer := self.graph(source["graph"]).producers.get(name)):
             index = producer.index
@@ -144,17 +147,19 @@ class Queries:
             ref, row = seen.ref(name), seen.comparison(name)
         if ref is None:
             raise OnnxDbgError(f"{quoted(name)} is not computed yet.")
-        return ref, row.theirs if row else None
+        return ref, row
 
     def _values(self, source: Source) -> Mapping[str, Value]:
+        """By runtime. Once compared, they are what each made of identical inputs."""
         subject = self.subject
         index = self._report_index()
         first = subject._kernels.name if isinstance(subject, Session) else subject._runtimes[0]
         second = index.report._runtimes[1] if index else ""
         labels = (first, f"{second} (second)" if second == first else second)
+        own, row = self._find(source)
         return {
             label: _element(ref.get(), source["path"])
-            for label, ref in zip(labels, self._find(source), strict=True)
+            for label, ref in zip(labels, (row.ours, row.theirs) if row else (own,), strict=False)
             if ref is not None
         }
 

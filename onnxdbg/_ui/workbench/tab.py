@@ -20,6 +20,7 @@ class TabBackend(Backend):
     def __init__(self, path: Path, send: Send) -> None:
         super().__init__(None, send)
         self._path = path
+        self._opened = 0
         self._file: str | None = None
         self._dims: dict[str, int] = {}
         self._error: str | None = None
@@ -35,7 +36,7 @@ class TabBackend(Backend):
         folder = self._path.parent
         files = sorted(file.name for pattern in _INPUT_FILES for file in folder.glob(pattern))
         setup = {"files": files, "file": self._file, "dims": self._dims, "error": self._error}
-        return super()._state() | {"setup": setup}
+        return super()._state() | {"setup": setup | {"opened": self._opened}}
 
     def _reopen(self, file: str | None, dims: dict[str, int]) -> None:
         """Inputs that do not fit leave the old session in place."""
@@ -48,6 +49,7 @@ class TabBackend(Backend):
             self._error = str(error)
             return
         old, self._commands = self._commands, Commands(session, self._changed)
+        self._opened += 1
         self._file, self._error = file, None
         given = session._debugger.execution.inputs
         graph = session._model.graph
