@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 from onnxruntime import quantization
 from onnxruntime.transformers import float16
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 
 class Samples(quantization.CalibrationDataReader):
@@ -42,6 +43,13 @@ def dynamic(model, **options):
 
 def half(model, **options):
     return float16.convert_float_to_float16(copy.deepcopy(model), **options)
+
+
+def mixed(model, keep):
+    """In float16 but for the nodes to `keep`, with no casts between those."""
+    wrapper = OnnxModel(copy.deepcopy(model))
+    wrapper.convert_float_to_float16(use_symbolic_shape_infer=False, node_block_list=keep)
+    return wrapper.model
 
 
 def optimised(model, level="ORT_ENABLE_EXTENDED"):

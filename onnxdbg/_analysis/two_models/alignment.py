@@ -5,12 +5,13 @@ to another value, and two exports use one name for different things.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 
 import numpy as np
 
-from onnxdbg._analysis.two_models.flow import Flow
+from onnxdbg._analysis.two_models.flow import Flow, input_at
+from onnxdbg._analysis.two_models.likeness import CLOSE, UNLIKE, Corrected, form, sample, unlikeness
 from onnxdbg._analysis.two_models.quantised import (
     QUANTISERS,
     accumulator_of,
@@ -19,16 +20,15 @@ from onnxdbg._analysis.two_models.quantised import (
     real_value,
 )
 from onnxdbg._engine.step import Step
-from onnxdbg._model.values import Array, Ref, Value, is_float
+from onnxdbg._model.values import Ref, is_float
+from onnxdbg._progress import Progress
 
 # The candidate's values, each with its partner in the baseline.
 Pairs = dict[Ref, Ref]
 
-_SAMPLED, _NEAREST = 2048, 128
-# Whatever is larger counts as a mask's infinity, in whichever type.
-_HUGE = 1e4
-# Unlikeness is 0 for equal values, and about 1.4 for unrelated ones.
-_CLOSE, UNLIKE = 0.15, 0.7
+_NEAREST = 128
+# A weight of this many elements is unlikely to be equal to another by chance.
+_TELLING_SIZE = 16
 _CARRIERS = (*QUANTISERS, "Cast", "Identity")
 
 
@@ -41,15 +41,9 @@ def family(op_type: str) -> str:
     return op_type.removeprefix("QLinear")
 
 
-def align(baseline: Flow, candidate: Flow, ends: Mapping[Ref, Ref]) -> Pairs:
+def align(baseline: Flow, candidate: Flow, ends: Mapping[Ref, Ref], progress: Progress) -> Pairs:
     """`ends` pairs the inputs and outputs."""
-    return _Aligner(baseline, candidate, ends).pairs()
-
-
-def unlikeness(a: Value, b: Value) -> float:
-    if _form(a) != _form(b):
-        return np.inf
-    return _unlikeness(_sample(a), _sample(b))
+    return _Aligner(baseline, candidate, ends).pairs(progress)
 
 
 def descendants(flow: Flow) -> dict[Ref, int]:
@@ -73,7 +67,9 @@ class _Side:
         for ref in flow.varying:
             if not is_internal(flow, ref):
                 value = real_value(flow, ref)
-                self.forms[ref], self.samples[ref] = _form(value), _sample(value)
+                self.forms[ref], self.samples[ref] = form(value), sample(value)
+        made = [(ref, step) for ref in self.forms if (step := flow.producer.get(ref))]
+        self.weights = {ref: mark for ref, step in made if (mark := _fingerprint(flow, step))}
         uses = Counter(name for ref in self.forms for name in flow.names[ref])
         self.named = {n: ref for ref in self.forms for n in flow.names[ref] if uses[n] == 1}
 
@@ -92,6 +88,24 @@ class _Side:
             found |= {source} if source in self.forms else self.sources(source)
         return found
 
+    def weighted(self) -> dict[object, Ref]:
+        """The values that are multiplied by a weight, each under that weight's fingerprint."""
+        readers: dict[object, set[Ref]] = {}
+        for product, fingerprint in self.weights.items():
+            readers.setdefault(fingerprint, set()).update(self.sources(product))
+        return {key: refs.pop() for key, refs in readers.items() if len(refs) == 1}
+
+
+def _fingerprint(flow: Flow, step: Step) -> object:
+    """Tells the weight of a product from others, however it is laid out. None if it has none."""
+    kind, ref = family(step.node.op_type), input_at(step, 1)
+    if kind not in ("MatMul", "Conv") or ref is None or ref in flow.varying:
+        return None
+    weight = np.asarray(ref.get())
+    if not is_float(weight.dtype) or weight.size < _TELLING_SIZE:
+        return None
+    return kind, weight.size, float(weight.min()), float(weight.max())
+
 
 class _Aligner:
     def __init__(self, baseline: Flow, candidate: Flow, ends: Mapping[Ref, Ref]) -> None:
@@ -104,9 +118,18 @@ class _Aligner:
         self._below = descendants(baseline)
         self._in_order = list(baseline.varying)
         self._of_form: dict[object, int] = {}
-        for ref, form in self._theirs.forms.items():
-            self._of_form[form] = self._of_form.get(form, 0) | 1 << baseline.varying[ref]
+        for ref, kind in self._theirs.forms.items():
+            self._of_form[kind] = self._of_form.get(kind, 0) | 1 << baseline.varying[ref]
         self._names_hold = self._names_mean_the_same()
+        self._corrected = Corrected(candidate)
+        # Values that meet the same weight in both models.
+        ours, theirs = self._ours.weighted(), self._theirs.weighted()
+        self._anchors = {
+            ours[key]: theirs[key]
+            for key in ours
+            if key in theirs
+            and self._ours.forms.get(ours[key], 0) == self._theirs.forms.get(theirs[key])
+        }
 
     def _names_mean_the_same(self) -> bool:
         ours, theirs = self._ours, self._theirs
@@ -114,52 +137,64 @@ class _Aligner:
         fitting = sum(ours.forms[ours.named[n]] == theirs.forms[theirs.named[n]] for n in shared)
         return len(shared) >= 0.9 * len(theirs.named) and fitting >= 0.5 * len(shared)
 
-    def pairs(self) -> Pairs:
+    def pairs(self, progress: Progress) -> Pairs:
         flow = self._ours.flow
-        for ref in flow.varying:
-            step = flow.producer.get(ref)
-            sources = flow.sources(step) if step else []
-            nearest = frozenset[Ref]().union(*(self._nearest[source] for source in sources))
-            self._nearest[ref] = nearest
-            partner = self._ends.get(ref)
-            if partner is None and step is not None and ref in self._ours.forms:
-                partner = self._partner(ref, step, nearest)
-            if partner is not None:
-                self._pair(ref, partner, nearest)
+        for ref in flow.inputs.values():
+            self._visit(ref, None)
+        for done, step in enumerate(flow.steps):
+            progress("Aligning", done, len(flow.steps))
+            self._corrected.advance(step)
+            for ref in step._outputs.values():
+                if ref in flow.varying and ref not in self._nearest:
+                    self._visit(ref, step)
         return self._pairs | dict(self._ends)
 
-    def _pair(self, ref: Ref, partner: Ref, nearest: frozenset[Ref]) -> None:
-        self._pairs[ref], self._unlike[ref] = partner, self._measure(ref, partner)
-        self._nearest[ref] = frozenset([ref])
-        for earlier in nearest:
-            # A MatMul looks like the baseline's Gemm, until its Add comes closer still.
-            premature = (
-                self._pairs.get(earlier) is partner and self._ours.family(ref) not in _CARRIERS
-            )
-            if (
-                premature
-                and self._unlike[ref] < self._unlike[earlier]
-                and earlier not in self._ends
-            ):
+    def _visit(self, ref: Ref, step: Step | None) -> None:
+        sources = self._ours.flow.sources(step) if step else []
+        nearest = frozenset[Ref]().union(*(self._nearest[source] for source in sources))
+        self._nearest[ref] = nearest
+        if ref not in self._ours.forms:
+            return
+        versions = self._corrected.versions(ref)
+
+        def closest_version(other: Ref) -> tuple[float, Ref]:
+            if self._ours.forms[ref] != self._theirs.forms.get(other):
+                return np.inf, ref
+            theirs = self._theirs.samples[other]
+            each = [(unlikeness(ours, theirs), one) for one, ours in versions.items()]
+            return min(each, key=lambda pair: pair[0])
+
+        partner = self._ends.get(ref)
+        if partner is None and step is not None:
+            partner = self._partner(ref, step, lambda other: closest_version(other)[0])
+        if partner is None:
+            return
+        unlike, best = closest_version(partner)
+        self._pairs[ref], self._unlike[ref], self._nearest[ref] = partner, unlike, frozenset([ref])
+        if not self._names_hold:
+            self._corrected.correct(ref, best, unlike, real_value(self._theirs.flow, partner))
+        if self._ours.family(ref) in _CARRIERS:
+            return
+        # A MatMul looks like the baseline's Gemm, until its Add comes closer still.
+        certain = ref in self._ends or ref in self._anchors
+        for earlier in nearest.difference(self._ends):
+            if self._pairs.get(earlier) is partner and (certain or unlike < self._unlike[earlier]):
                 del self._pairs[earlier]
 
-    def _measure(self, ref: Ref, partner: Ref) -> float:
-        form = self._ours.forms.get(ref)
-        if form is None or form != self._theirs.forms.get(partner):
-            return np.inf
-        return _unlikeness(self._ours.samples[ref], self._theirs.samples[partner])
-
-    def _partner(self, ref: Ref, step: Step, nearest: frozenset[Ref]) -> Ref | None:
-        ours, theirs = self._ours, self._theirs
+    def _partner(self, ref: Ref, step: Step, measure: Callable[[Ref], float]) -> Ref | None:
+        ours, theirs, nearest = self._ours, self._theirs, self._nearest[ref]
         origins = {self._pairs[source] for source in nearest if source in self._pairs}
         inherited = max((self._unlike[source] for source in nearest), default=0.0)
-        unlike = {other: self._measure(ref, other) for other in self._downstream(ref, origins)}
+        unlike = {other: measure(other) for other in self._downstream(ref, origins)}
         named = next((theirs.named[n] for n in ours.flow.names[ref] if n in theirs.named), None)
         kind = ours.family(ref)
         twins = [o for o in unlike if theirs.family(o) == kind and theirs.sources(o) == origins]
+        # Of the query's, the key's and the value's product, those with known weights are taken.
+        taken = set(ours.weights.values()) - {ours.weights.get(ref)} if len(twins) > 1 else set()
+        twins = [twin for twin in twins if theirs.weights.get(twin) not in taken] or twins
         carried = [origin for origin in origins if origin in unlike and kind in _CARRIERS]
         if named is not None:
-            unlike[named] = self._measure(ref, named)
+            unlike[named] = measure(named)
         # Its own origin is its partner only if it comes closer to that than the earlier value did.
         for origin in origins.difference(carried):
             if unlike.get(origin, 0) >= inherited:
@@ -167,6 +202,9 @@ class _Aligner:
 
         if named in unlike and named is not None and self._keeps_name(ref, named, origins):
             chosen, margin = named, 0.25
+        elif ref in self._anchors:
+            chosen, margin = self._anchors[ref], 0.0
+            unlike[chosen] = measure(chosen)
         elif twins:
             chosen, margin = min(twins, key=unlike.__getitem__), 0.7
         elif len(carried) == 1 and len(origins) == 1:
@@ -177,7 +215,9 @@ class _Aligner:
             chosen, margin = None, 1.0
         if unlike:
             closest = min(unlike, key=unlike.__getitem__)
-            plausible = unlike[closest] <= min(max(2 * inherited, _CLOSE), UNLIKE)
+            # Where the candidate is corrected as it goes, it inherits nothing.
+            limit = min(max(2 * inherited, CLOSE), UNLIKE) if self._names_hold else CLOSE
+            plausible = unlike[closest] <= limit
             if plausible and (chosen is None or unlike[closest] + 1e-6 < margin * unlike[chosen]):
                 chosen = closest
         if chosen and (step.node.op_type in QUANTISERS or grid_of(ours.flow, ref)):
@@ -208,11 +248,24 @@ class _Aligner:
             step.node.op_type == readers[0].node.op_type for step in flow.consumers.get(ref, ())
         ):
             return None
-        clipped = next(iter(readers[0]._outputs.values()))
-        closer = self._measure(ref, clipped) <= self._measure(ref, partner)
-        lowest = self._theirs.samples[clipped].min(initial=0)
-        within = self._ours.samples[ref].min(initial=0) >= 1.1 * lowest
-        return clipped if closer and within else None
+        low, high = _limits(readers[0])
+        values = np.asarray(real_value(flow, ref))
+        # A range is rounded to whole steps, so it may reach a little beyond the limits.
+        slack = float(np.ptp(values)) / 100 if values.size else 0.0
+        within = np.all(values >= low - slack) and np.all(values <= high + slack)
+        return next(iter(readers[0]._outputs.values())) if within else None
+
+
+def _limits(activation: Step) -> tuple[float, float]:
+    if activation.node.op_type == "Relu":
+        return 0.0, np.inf
+    low, high = (
+        float(np.ravel(np.asarray(ref.get()))[0])
+        if (ref := input_at(activation, position))
+        else activation.node.attributes.get(name, default)
+        for position, name, default in ((1, "min", -np.inf), (2, "max", np.inf))
+    )
+    return low, high
 
 
 def _set_bits(bits: int) -> Iterator[int]:
@@ -220,27 +273,3 @@ def _set_bits(bits: int) -> Iterator[int]:
         lowest = bits & -bits
         yield lowest.bit_length() - 1
         bits ^= lowest
-
-
-def _form(value: Value) -> object:
-    """What two partners have in common, whatever their precision."""
-    if isinstance(value, np.ndarray):
-        return value.shape, is_float(value.dtype), value.dtype.kind in "Oc"
-    return tuple(map(_form, value)) if isinstance(value, list) else type(value)
-
-
-def _sample(value: Value) -> Array:
-    if isinstance(value, list) and value:
-        return _sample(value[0])
-    if not isinstance(value, np.ndarray) or value.dtype.kind == "O":
-        return np.zeros(1)
-    flat = value.reshape(-1)
-    if flat.size > _SAMPLED:
-        flat = flat[np.random.default_rng(0).integers(0, flat.size, _SAMPLED)]
-    numbers = (np.abs(flat) if flat.dtype.kind == "c" else flat).astype(np.float64)
-    return np.clip(np.nan_to_num(numbers), -_HUGE, _HUGE)
-
-
-def _unlikeness(x: Array, y: Array) -> float:
-    size = max(float(np.square(x).sum()), float(np.square(y).sum()))
-    return float(np.sqrt(np.square(x - y).sum() / size)) if size else 0.0

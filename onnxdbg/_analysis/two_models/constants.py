@@ -9,6 +9,7 @@ import numpy as np
 from onnxdbg._analysis.tolerance import Tolerance, identical, inner
 from onnxdbg._analysis.two_models.flow import Flow
 from onnxdbg._analysis.two_models.gauge import Gauge, lowest_precision
+from onnxdbg._analysis.two_models.likeness import CLOSE
 from onnxdbg._analysis.two_models.quantised import grid_of, is_quantised, real_value
 from onnxdbg._analysis.two_models.regions import Comparison, Region
 from onnxdbg._engine.step import Step
@@ -30,27 +31,29 @@ class Changed:
 
 
 def percent(error: float) -> str:
-    return f"{100 * error:.3g}%" if error < 10 else f"{error:.2g} times its size"
+    if error >= 100:
+        return f"a factor of {error:.3g}"
+    return np.format_float_positional(100 * error, 3, fractional=False, trim="-") + "%"
 
 
 def changed_constants(both: Comparison, region: Region) -> list[Changed]:
-    """Each constant of the candidate's region is held against the most similar one of its size."""
+    """Each constant of the candidate's region is held against the most similar one of its size.
+
+    The largest change comes first.
+    """
     ours = list(_constants(both.candidate, region.steps))
     theirs = list(_constants(both.baseline, region.originals))
     # Where nodes were fused, constants were merged too, and differ with good reason.
     if len(theirs) > len(ours) and not any(map(is_quantised, region.steps)):
         return []
-    matches = []
-    for ref, reader, value in ours:
-        for original, _, other in theirs:
-            if is_float(value.dtype) == is_float(other.dtype):
-                for turned in (other, other.T) if other.ndim == 2 else (other,):
-                    if np.squeeze(turned).shape == np.squeeze(value).shape:
-                        was = turned.reshape(value.shape)
-                        error = 0.0 if identical(value, was) else _EXACTLY.error(value, was)
-                        matches.append((error, ref, reader, value, original, was))
+    matches = [
+        (*closest, ref, reader, value, original)
+        for ref, reader, value in ours
+        for original, _, other in theirs
+        if (closest := _laid_over(value, other))
+    ]
     changes, seen = [], set[Ref]()
-    for error, ref, reader, value, original, was in sorted(matches, key=lambda match: match[0]):
+    for error, was, ref, reader, value, original in sorted(matches, key=lambda match: match[0]):
         if seen.isdisjoint((ref, original)):
             seen.update((ref, original))
             if error and _EXACTLY.difference(value, was, lowest_precision([ref, original])):
@@ -58,7 +61,26 @@ def changed_constants(both: Comparison, region: Region) -> list[Changed]:
                 stored = _storage(both.candidate, ref)
                 how = _how(value, was, error, stored)
                 changes.append(Changed(ref, reader, f"The constant {name} {how}.", bool(stored)))
-    return changes
+    return changes[::-1]
+
+
+def _laid_over(value: Array, other: Array) -> tuple[float, Array] | None:
+    """The error of `value`, and `other` in its layout. None where they cannot be one constant."""
+    if is_float(value.dtype) != is_float(other.dtype):
+        return None
+    layouts = [
+        turned.reshape(value.shape)
+        for turned in ((other, other.T) if other.ndim == 2 else (other,))
+        if np.squeeze(turned).shape == np.squeeze(value).shape
+    ]
+    found = None
+    for was in layouts:
+        error = 0.0 if identical(value, was) else _EXACTLY.error(value, was)
+        # A square matrix was turned only if it then looks the same.
+        if error < CLOSE:
+            return error, was
+        found = found or (error, was)
+    return found
 
 
 def _constants(flow: Flow, steps: Sequence[Step]) -> Iterator[tuple[Ref, Step, Array]]:

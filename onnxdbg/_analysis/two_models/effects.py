@@ -33,9 +33,15 @@ class Effect:
     repaired: float | None = None
 
 
-def output_values(both: Comparison, ours: Changes | None = None) -> dict[str, tuple[Value, Value]]:
+def output_values(
+    both: Comparison, ours: Changes | None = None, theirs: Changes | None = None
+) -> dict[str, tuple[Value, Value]]:
+    """The candidate's and the baseline's, as recorded unless they are among the changes."""
     return {
-        name: (real_value(both.candidate, a, (ours or {}).get(a)), real_value(both.baseline, b))
+        name: (
+            real_value(both.candidate, a, (ours or {}).get(a)),
+            real_value(both.baseline, b, (theirs or {}).get(b)),
+        )
         for name, (a, b) in both.outputs.items()
     }
 
@@ -87,14 +93,14 @@ def confirmed(both: Comparison, effects: Sequence[Effect], progress: Progress) -
 
 
 def _own(regions: Sequence[Region]) -> float:
-    return max(region.own for region in regions)
+    return max(region.unspoilt.error for region in regions)
 
 
 def _can_hold(both: Comparison, region: Region) -> bool:
-    expected = region.expected.get() if region.expected else None
+    expected = region.found.theirs
     stored = Ref(stored_as(both.candidate, region.value, expected))
     kept = real_value(both.candidate, region.value, stored)
-    return both.gauge.error(kept, expected) < region.own / 2
+    return both.gauge.error(kept, expected) < region.found.error / 2
 
 
 def _rerun(
@@ -108,16 +114,13 @@ def _rerun(
 
     All trials pass a node together, so that the runtime prepares its weights only once.
     """
-    kept = set(flow.outputs.values())
     results: list[Changes | None] = [
         {ref: _planted(both, flow, r, ref) for ref, r in trial.items() if ref not in flow.producer}
         for trial in trials
     ]
     for done, step in enumerate(flow.steps):
         progress(stage, done, len(flow.steps))
-        spent = [
-            r for r in step._inputs.values() if flow.consumers[r][-1] is step and r not in kept
-        ]
+        spent = flow.last_read_by(step)
         for number, (trial, changes) in enumerate(zip(trials, results, strict=True)):
             if changes is None:
                 continue
@@ -134,12 +137,10 @@ def _rerun(
 
 def _planted(both: Comparison, flow: Flow, region: Region, current: Ref) -> Ref:
     """The baseline's value with the region's own error added, or the candidate's without it."""
-    ours = real_value(both.candidate, region.value)
-    expected = region.expected.get() if region.expected else None
     if flow is both.baseline:
-        ref, before, after = region.partner, expected, ours
+        ref, before, after = region.partner, region.unspoilt.theirs, region.unspoilt.ours
     else:
-        ref, before, after = region.value, ours, expected
+        ref, before, after = region.value, region.found.ours, region.found.theirs
     return Ref(stored_as(flow, ref, _shifted(real_value(flow, ref, current), before, after)))
 
 

@@ -14,12 +14,14 @@ from onnxdbg._analysis.judge import State
 from onnxdbg._analysis.report import Report
 from onnxdbg._analysis.subject import Subject, without_inputs
 from onnxdbg._analysis.tolerance import Tolerance
-from onnxdbg._analysis.two_models.alignment import UNLIKE, Pairs, align, unlikeness
+from onnxdbg._analysis.two_models.alignment import Pairs, align
 from onnxdbg._analysis.two_models.cost import cost_notes
 from onnxdbg._analysis.two_models.effects import output_values
 from onnxdbg._analysis.two_models.flow import Flow
 from onnxdbg._analysis.two_models.gauge import Gauge, read_mask
+from onnxdbg._analysis.two_models.likeness import UNLIKE, form, sample, unlikeness
 from onnxdbg._analysis.two_models.regions import Comparison, cut_into_regions
+from onnxdbg._analysis.two_models.untouched import check_untouched
 from onnxdbg._analysis.two_models.verdict import SIDES, Verdict
 from onnxdbg._engine.execution import Execution
 from onnxdbg._errors import OnnxDbgError, listed, quoted
@@ -54,11 +56,13 @@ def compare_models(
 
     The findings' nodes are the candidate's. The nodes to keep in float are the baseline's.
     """
+    notes: list[str] = []
     first, second = (
         without_inputs(model, runtime, "onnxruntime", tolerance) for model in (baseline, candidate)
     )
+    # Float16 converters append their casts at the end of the graph, which onnxruntime accepts.
+    first, second = (replace(s, model=s.model.in_dependency_order()) for s in (first, second))
     theirs, ours = first.model.graph, second.model.graph
-    notes: list[str] = []
     if isinstance(inputs, str | os.PathLike):
         inputs = read_values(inputs, notes)
     extra: dict[str, Any] = {}
@@ -127,11 +131,15 @@ def _compare(
         both = Comparison(baseline, candidate, gauge, outputs)
         ends = {candidate.inputs[a]: baseline.inputs[b] for a, b in input_names.items()}
         ends |= dict(outputs.values())
-        pairs = align(baseline, candidate, ends)
+        pairs = align(baseline, candidate, ends, progress)
         if not failed:
             _require_alignment(both, pairs, ends)
         runs = [original.steps, converted.steps]
         costs = [] if failed else cost_notes([first.model, second.model], runs)
+        if not failed:
+            progress("Running the untouched models", 0, 1)
+            failed, remarks = check_untouched(both, theirs.runner, ours.runner)
+            notes += remarks
         regions = cut_into_regions(both, pairs, progress)
         return Verdict(both, regions, progress).report(failed, notes, costs)
 
@@ -163,9 +171,10 @@ def _check_mask(gauge: Gauge, baseline: Flow) -> None:
 def _require_alignment(both: Comparison, pairs: Pairs, ends: Pairs) -> None:
     """Two models of one node each can be compared as they are. Larger ones must share something."""
     outputs = output_values(both)
-    unlike = min(unlikeness(*pair) for pair in outputs.values())
+    fitting = [(a, b) for a, b in outputs.values() if form(a) == form(b)]
+    alike = any(unlikeness(sample(a), sample(b)) < UNLIKE for a, b in fitting)
     small = min(len(both.baseline.steps), len(both.candidate.steps)) <= 1
-    if pairs.keys() - ends.keys() or unlike < UNLIKE or (small and unlike < float("inf")):
+    if pairs.keys() - ends.keys() or alike or (small and fitting):
         return
     name, (ours, theirs) = next(iter(outputs.items()))
     raise OnnxDbgError(

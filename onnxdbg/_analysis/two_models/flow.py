@@ -26,6 +26,7 @@ class Flow:
         self.leaves = execution.leaves
         self.inputs = dict(execution.inputs)
         self.outputs = execution.outputs
+        self.unreached = len(execution.graph.ops) - execution.main.index
         self.steps: list[Step] = []
         self.producer: dict[Ref, Step] = {}
         self.consumers: dict[Ref, list[Step]] = {}
@@ -74,6 +75,11 @@ class Flow:
 
     def sources(self, step: Step) -> list[Ref]:
         return [ref for ref in step._inputs.values() if ref in self.varying]
+
+    def last_read_by(self, step: Step) -> list[Ref]:
+        """The values that neither a later step nor the caller of the model reads."""
+        spent = (ref for ref in step._inputs.values() if self.consumers[ref][-1] is step)
+        return [ref for ref in spent if ref not in self.outputs.values()]
 
     def behind(self, last: Iterable[Ref], stop: Callable[[Ref], bool]) -> list[Step]:
         """The steps that make these values from those at which `stop` holds, in order."""

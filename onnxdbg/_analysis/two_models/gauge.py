@@ -95,6 +95,10 @@ class Gauge:
         error = math.sqrt(gaps / (sizes or own_sizes)) if gaps else 0.0
         return math.inf if math.isnan(error) else error
 
+    def rounding(self, precision: Precision) -> float:
+        """The relative error that is allowed to floats of this precision."""
+        return bounds(np.zeros(1, precision), self.tolerance)[0] if precision else 0.0
+
     def difference(self, ours: Value, theirs: Value, precision: Precision) -> Difference | None:
         """None where the values agree as well as floats of this precision can."""
         if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):

@@ -60,7 +60,9 @@ def grid_of(flow: Flow, ref: Ref) -> Grid | None:
     for reader in filter(works_on_grids, flow.consumers.get(ref, ())):
         places = range(len(reader.node._op.inputs))
         position = next(place for place in places if input_at(reader, place) is ref)
-        if grid := _grid(reader, position + 1, value):
+        before = input_at(reader, position - 1) if position else None
+        is_zero_point = before is not None and is_float(element_dtype(before.get()))
+        if not is_zero_point and (grid := _grid(reader, position + 1, value)):
             return grid
     while maker is not None and maker.node.op_type in operators.EXACT - {"Cast"}:
         source = next(

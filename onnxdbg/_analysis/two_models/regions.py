@@ -5,8 +5,9 @@ candidate's region read, so whatever still differs arose there.
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from onnxdbg._analysis.judge import State
 from onnxdbg._analysis.tolerance import Difference, identical
@@ -15,12 +16,14 @@ from onnxdbg._analysis.two_models.flow import Changes, Flow
 from onnxdbg._analysis.two_models.gauge import Gauge, Precision, lowest_precision
 from onnxdbg._analysis.two_models.quantised import real_value, stored_as
 from onnxdbg._engine.step import Step
-from onnxdbg._model.values import Ref
+from onnxdbg._model.values import Ref, Value
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.base import RunFailure
 
 # An error that shrinks this much when two regions are joined was never there.
 _CANCELLED = 5
+# With this much inherited error, a region may misbehave only because of what it is given.
+_FAR_OFF = 0.3
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,18 @@ class Comparison:
     gauge: Gauge
     # By the baseline's name: the candidate's output, and the baseline's.
     outputs: dict[str, tuple[Ref, Ref]]
+
+
+class Results(NamedTuple):
+    """What the two sides of a region give on identical inputs."""
+
+    ours: Value
+    theirs: Value
+    error: float
+    difference: Difference | None
+
+
+_UNKNOWN = Results(None, None, math.nan, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +58,16 @@ class Region:
     sources: Sequence[Ref]
     precision: Precision
     accumulated: float
-    # What the originals give on the candidate's sources, or why they give nothing.
-    expected: Ref | None = None
+    # For each value that the originals read, the candidate's that stands in for it.
+    given: Mapping[Ref, Ref]
     unchecked: str = ""
-    own: float = math.nan
-    difference: Difference | None = None
+    # On the candidate's own sources, and on sources that no earlier fault has spoilt.
+    found: Results = _UNKNOWN
+    unspoilt: Results = _UNKNOWN
 
     @property
     def state(self) -> State:
-        return "unchecked" if self.unchecked else "differ" if self.difference else "agree"
+        return "unchecked" if self.unchecked else "differ" if self.found.difference else "agree"
 
 
 def cut_into_regions(both: Comparison, pairs: Pairs, progress: Progress) -> list[Region]:
@@ -76,11 +92,32 @@ class _Cutter:
             progress("Comparing regions", done, len(values))
             self._regions[value] = self._settled(value)
         # A region that was measured from a pair which has since been undone is measured again.
-        return [
+        regions = [
             region if all(s in self._pairs for s in region.sources) else self._measured(value)
             for value, region in self._regions.items()
             if value in self._pairs
         ]
+        return [self._with_unspoilt(region) for region in regions]
+
+    def _with_unspoilt(self, region: Region) -> Region:
+        baseline, candidate = self._both.baseline, self._both.candidate
+        spoilt = [
+            source
+            for source in region.sources
+            if source in self._regions and self._regions[source].accumulated > _FAR_OFF
+        ]
+        if region.found.difference is None or not spoilt:
+            return replace(region, unspoilt=region.found)
+        changes = {
+            source: Ref(stored_as(candidate, source, real_value(baseline, self._pairs[source])))
+            for source in region.sources
+        }
+        try:
+            for step in region.steps:
+                candidate.rerun(step, changes)
+            return replace(region, unspoilt=self._results(region, changes))
+        except RunFailure:
+            return replace(region, unspoilt=region.found)
 
     def _settled(self, value: Ref) -> Region:
         """Undoes the pairs whose difference this region makes up for, as when a scale has moved."""
@@ -90,16 +127,18 @@ class _Cutter:
             before = [r for r in before if r.value not in self._outputs and r.accumulated > 0]
             if not before:
                 break
-            own = math.inf if region.unchecked else region.own
+            own = math.inf if region.unchecked else region.found.error
             if region.accumulated < 0.1 and own > 2 * _CANCELLED * region.accumulated:
                 worst = max(before, key=lambda r: r.accumulated)
                 if worst.accumulated > _CANCELLED * region.accumulated:
                     del self._pairs[worst.value]
                     region = self._measured(value)
                     continue
-            doubted = [r.value for r in before if r.difference and _CANCELLED * r.own >= own]
+            doubted = [
+                r.value for r in before if r.found.difference and _CANCELLED * r.found.error >= own
+            ]
             joined = self._measured(value, doubted) if doubted else region
-            if not joined.own * _CANCELLED < own:
+            if not joined.found.error * _CANCELLED < own:
                 break
             for source in doubted:
                 del self._pairs[source]
@@ -133,30 +172,36 @@ class _Cutter:
         originals = [] if partner in given else baseline.behind([partner], is_given)
         made = [ref for step in (*steps, *originals) for ref in step._outputs.values()]
         precision = lowest_precision([*made, *read])
-        ours = real_value(candidate, value)
-        accumulated = gauge.error(ours, real_value(baseline, partner))
-        region = Region(value, partner, steps, originals, sources, precision, accumulated)
+        accumulated = gauge.error(real_value(candidate, value), real_value(baseline, partner))
+        region = Region(value, partner, steps, originals, sources, precision, accumulated, given)
         if candidate.random.intersection(steps) or baseline.random.intersection(originals):
             return replace(region, unchecked="the result is random")
-
-        changes: Changes = {}
-        for step in originals:
-            for original in baseline.sources(step):
-                if original in given and original not in changes:
-                    stored = stored_as(baseline, original, real_value(candidate, given[original]))
-                    if not identical(stored, original.get()):
-                        changes[original] = Ref(stored)
         try:
-            for step in originals:
-                baseline.rerun(step, changes)
+            return replace(region, found=self._results(region, {}))
         except RunFailure:
             return replace(region, unchecked="the baseline cannot run on the candidate's values")
-        if partner in given:
-            theirs = real_value(candidate, given[partner])
+
+    def _results(self, region: Region, altered: Changes) -> Results:
+        """Runs the originals on the candidate's values: as recorded, unless `altered`."""
+        baseline, candidate, gauge = self._both.baseline, self._both.candidate, self._both.gauge
+
+        def current(ref: Ref) -> Value:
+            return real_value(candidate, ref, altered.get(ref))
+
+        changes: Changes = {}
+        read = {ref for step in region.originals for ref in step._inputs.values()}
+        for original in read.intersection(region.given):
+            stored = stored_as(baseline, original, current(region.given[original]))
+            if not identical(stored, original.get()):
+                changes[original] = Ref(stored)
+        for step in region.originals:
+            baseline.rerun(step, changes)
+        ours = current(region.value)
+        if region.partner in region.given:
+            theirs = current(region.given[region.partner])
         else:
-            theirs = real_value(baseline, partner, changes.get(partner))
-        region = replace(region, expected=Ref(theirs), own=0.0)
+            theirs = real_value(baseline, region.partner, changes.get(region.partner))
         if identical(ours, theirs):
-            return region
-        found = gauge.difference(ours, theirs, precision)
-        return replace(region, own=gauge.error(ours, theirs), difference=found)
+            return Results(ours, ours, 0.0, None)
+        found = gauge.difference(ours, theirs, region.precision)
+        return Results(ours, theirs, gauge.error(ours, theirs), found)

@@ -12,15 +12,17 @@ from onnxdbg._analysis.judge import State
 from onnxdbg._analysis.noise import NOISE_FACTOR
 from onnxdbg._analysis.report import Report, Row
 from onnxdbg._analysis.tolerance import Tolerance
+from onnxdbg._analysis.two_models.advice import advice
 from onnxdbg._analysis.two_models.constants import Changed, changed_constants
 from onnxdbg._analysis.two_models.effects import Effect, confirmed, output_values, ranked
 from onnxdbg._analysis.two_models.flow import Flow
 from onnxdbg._analysis.two_models.gauge import Gauge, lowest_precision
 from onnxdbg._analysis.two_models.quantised import real_value
 from onnxdbg._analysis.two_models.regions import Comparison, Region
-from onnxdbg._analysis.two_models.wording import advice, by, drift_finding, leading_step
+from onnxdbg._analysis.two_models.wording import by, drift_finding, leading_step
 from onnxdbg._engine.step import Step
 from onnxdbg._errors import counted, quoted
+from onnxdbg._model.graph import Op
 from onnxdbg._model.values import Ref, float_info
 from onnxdbg._progress import Progress
 
@@ -55,7 +57,7 @@ class Verdict:
         self._errors = {name: both.gauge.error(*pair) for name, pair in self._outputs.items()}
         self._total = max(self._errors.values(), default=math.nan)
         self._precision = lowest_precision([*both.candidate.varying, *both.baseline.varying])
-        self._changed = {r: changed_constants(both, r) for r in regions if r.difference}
+        self._changed = {r: changed_constants(both, r) for r in regions if r.unspoilt.difference}
         self._notes: list[str] = []
         self._effects = confirmed(both, self._what_matters(), progress)
 
@@ -81,11 +83,14 @@ class Verdict:
         return found
 
     def _causes(self) -> list[list[Region]]:
-        """Regions that read the same changed constant have one cause."""
+        """Regions that read the same changed constant, or start at one node, have one cause."""
         causes: dict[object, list[Region]] = {}
         for region, changed in self._changed.items():
             shared = frozenset(change.ours for change in changed if not change.rounded)
-            causes.setdefault(shared or region, []).append(region)
+            lead = leading_step(region)
+            causes.setdefault(
+                shared or (_written_at(lead.node._op) if lead else region), []
+            ).append(region)
         return list(causes.values())
 
     def _from_rounding(self) -> list[Effect]:
@@ -99,10 +104,10 @@ class Verdict:
         unit = float(float_info(self._precision).eps) if self._precision else 0.0
         explained = NOISE_FACTOR * unit * math.sqrt(len(both.candidate.steps))
         asked = both.gauge.tolerance != Tolerance()
-        inexact = [[region] for region in self._regions if region.own > 0]
+        inexact = [[region] for region in self._regions if region.unspoilt.error > 0]
         if inexact and (asked or self._total > explained):
             worst = ranked(both, inexact, self._precision, self._progress)[0]
-            if asked or lowered or worst.regions[0].difference:
+            if asked or lowered or worst.regions[0].unspoilt.difference:
                 return [worst]
             self._notes.append(
                 f"The model amplifies rounding: that of {self._label(worst.regions[0])} alone "
@@ -118,7 +123,7 @@ class Verdict:
 
     def _note_harmless(self, regions: Sequence[Region]) -> None:
         if regions:
-            worst = sorted(regions, key=lambda region: -region.own)[:_LISTED]
+            worst = sorted(regions, key=lambda region: -region.unspoilt.error)[:_LISTED]
             self._notes.append(
                 f"Different, but within the tolerance at the outputs on these inputs: "
                 f"{counted(len(regions), 'region')}, at {', '.join(map(self._label, worst))}"
@@ -141,6 +146,7 @@ class Verdict:
             *costs,
         ]
         counts = Counter(states.values())
+        counts["unchecked"] += both.candidate.unreached
         model, steps = both.candidate.model, both.candidate.every_step
         rows = list(self._rows(states))
         # Every node may differ a little, and the outputs still be within the tolerance.
@@ -199,15 +205,24 @@ class Verdict:
                 if (region := ending.get(ref)) is not None:
                     reason = f"against {quoted(theirs.name(region.partner))}"
                     reason += f", ranked {ranks[region]}" if region in ranks else ""
-                    value = _real_ref(ours, ref)
+                    expected = None if region.unchecked else Ref(region.found.theirs)
                     chained = _real_ref(theirs, region.partner)
-                    yield row(
-                        region.state, region.unchecked or reason, value, region.expected, chained
-                    )
+                    values = _real_ref(ours, ref), expected, chained
+                    yield row(region.state, region.unchecked or reason, *values)
                 else:
                     region = within.get(step)
                     reason = f"judged with {quoted(ours.name(region.value))}" if region else ""
                     yield row(states[step], reason, ref, None, None)
+
+
+def _written_at(op: Op) -> object:
+    """The same for a node in every call of its function."""
+    owner = op.graph.owner
+    if owner is None:
+        return op
+    if owner.function is not None:
+        return id(owner.function), op.index
+    return _written_at(owner), op.graph.role, op.index
 
 
 def _real_ref(flow: Flow, ref: Ref) -> Ref:

@@ -6,17 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.two_models.advice import involves_quantisation, to_keep_in_float
 from onnxdbg._analysis.two_models.alignment import family
 from onnxdbg._analysis.two_models.constants import Changed, percent
 from onnxdbg._analysis.two_models.effects import Effect
-from onnxdbg._analysis.two_models.flow import Flow
-from onnxdbg._analysis.two_models.gauge import lowest_precision
 from onnxdbg._analysis.two_models.quantised import (
-    ACCUMULATING,
-    QUANTISERS,
     grid_of,
-    is_quantised,
-    real_value,
 )
 from onnxdbg._analysis.two_models.regions import Comparison, Region
 from onnxdbg._engine.step import Step
@@ -24,8 +19,7 @@ from onnxdbg._errors import counted, printable, quoted
 from onnxdbg._model import operators
 from onnxdbg._model.values import float_info, is_float
 
-_NODES_LISTED, _ADVISED = 4, 5
-QUANTISER_OPTION, FLOAT16_OPTION = "nodes_to_exclude", "node_block_list"
+_NODES_LISTED = 4
 
 
 def by(error: float) -> str:
@@ -58,14 +52,14 @@ def drift_finding(
     lines += _causes(both, region, lead)
     inherited = f", and {by(region.accumulated)} with what it inherits"
     lines.append(
-        f"Its result {name} differs {by(region.own)} on identical inputs"
-        f"{inherited if by(region.accumulated) != by(region.own) else ''}."
+        f"Its result {name} differs {by(region.unspoilt.error)} on identical inputs"
+        f"{inherited if by(region.accumulated) != by(region.unspoilt.error) else ''}."
     )
-    if region.difference and not (changed or _is_quantised(both, region)):
-        lines.append(f"It {region.difference.told('the candidate', 'the baseline')}.")
+    if region.unspoilt.difference and not (changed or involves_quantisation(both, region)):
+        lines.append(f"It {region.unspoilt.difference.told('the candidate', 'the baseline')}.")
     if region.originals and _outline(region.originals) != _outline(region.steps):
         lines.append(f"In the baseline this is {_outline(region.originals)}.")
-    if others:
+    if others and any(not change.rounded for change in changed):
         lines.append(f"The same constant is read in {counted(len(others), 'more place')}.")
     if effect.repaired is not None:
         lines.append(
@@ -80,10 +74,6 @@ def drift_finding(
     return Finding("drift", "\n  ".join(lines), nodes)
 
 
-def _is_quantised(both: Comparison, region: Region) -> bool:
-    return any(map(is_quantised, region.steps)) or bool(grid_of(both.candidate, region.value))
-
-
 def _outline(steps: Sequence[Step]) -> str:
     rest = len(steps) - _NODES_LISTED
     shown = ", ".join(str(step.node) for step in steps[:_NODES_LISTED])
@@ -91,8 +81,7 @@ def _outline(steps: Sequence[Step]) -> str:
 
 
 def _causes(both: Comparison, region: Region, lead: Step | None) -> Iterator[str]:
-    ours = real_value(both.candidate, region.value)
-    expected = region.expected.get() if region.expected else None
+    ours, expected = region.unspoilt.ours, region.unspoilt.theirs
     if not (isinstance(ours, np.ndarray) and isinstance(expected, np.ndarray)):
         return
     if lead is not None and len(region.steps) == len(region.originals) == 1:
@@ -125,48 +114,3 @@ def _changed_attributes(ours: Step, theirs: Step) -> Iterator[str]:
         if all(isinstance(x, int | float | str | list | None) for x in (now, was)) and now != was:
             now, was = ("not set" if x is None else f"{x!r:.80}" for x in (now, was))
             yield f"Its {printable(key)} is {now}, and in the baseline {was}."
-
-
-def to_keep_in_float(both: Comparison, effect: Effect) -> tuple[str, list[str]]:
-    """The converter's option, and the baseline's nodes to give it."""
-    steps = [step for region in effect.regions for step in region.steps]
-    originals = [step for region in effect.regions for step in region.originals]
-    first = effect.regions[0]
-    names: list[str] = []
-    if _is_quantised(both, first):
-        option = QUANTISER_OPTION
-        if all(step.node.op_type in QUANTISERS for step in steps):
-            originals = _around(both.baseline, first)
-        if any(step.node.op_type in ACCUMULATING for step in steps):
-            # Dynamic quantisation splits a Gemm, and renames it, before it looks at this list.
-            gemms = [s.node.name for s in originals if s.node.op_type == "Gemm"]
-            names = [f"{name}_MatMul" for name in gemms if name]
-    elif first.precision not in (None, lowest_precision([first.partner])):
-        option = FLOAT16_OPTION
-    else:
-        return "", []
-    if any(map(is_quantised, originals)):
-        return "", []
-    return option, list(dict.fromkeys([*(s.node.name for s in originals if s.node.name), *names]))
-
-
-def _around(baseline: Flow, region: Region) -> list[Step]:
-    """A value stays in float only if the nodes on both sides of it do."""
-    values = [region.partner, *(ref for step in region.originals for ref in baseline.sources(step))]
-    makers = [baseline.producer[ref] for ref in reversed(values) if ref in baseline.producer]
-    return [*makers, *baseline.consumers.get(region.partner, ())]
-
-
-def advice(both: Comparison, effects: Sequence[Effect]) -> Iterator[str]:
-    """One list for each converter, of the few findings that come near the worst."""
-    worst = [e for e in effects[:_ADVISED] if e.error >= effects[0].error / 3]
-    kept = [to_keep_in_float(both, effect) for effect in worst]
-    for option, tool in (
-        (QUANTISER_OPTION, "quantize_static or quantize_dynamic"),
-        (FLOAT16_OPTION, "convert_float_to_float16"),
-    ):
-        lists = [names for chosen, names in kept if chosen == option]
-        if names := list(dict.fromkeys(name for each in lists for name in each)):
-            yield f"To keep the worst in float, give {tool} {option}={names!r}"
-        elif lists:
-            yield f"Give the baseline's nodes names, so that {tool} can keep the worst in float."

@@ -1,0 +1,211 @@
+"""What real converters make of small models."""
+
+import ast
+import re
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import onnxdbg
+from onnxdbg._analysis.two_models import compare_models
+from tests.support import names, normal
+from tests.two_models import converting as convert
+from tests.two_models.models import attention, convnet, with_weights
+
+
+def advised(text, option):
+    return ast.literal_eval(re.search(rf"{option}=(\[.*\])", text)[1])
+
+
+def output_error(baseline, candidate, inputs):
+    """Measured without onnxdbg."""
+    a, b = (
+        onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)[0]
+        for model in (baseline, candidate)
+    )
+    return np.linalg.norm(a - b) / np.linalg.norm(a)
+
+
+@pytest.mark.parametrize(
+    ("options", "scale", "culprit"),
+    [
+        ({}, "r1_scale", "r1_QuantizeLinear"),
+        ({}, "image_scale", "image_QuantizeLinear"),
+        ({"per_channel": True}, "r2_scale", "r2_QuantizeLinear"),
+        ({"form": "QOperator"}, "c2_scale", "conv2_quant"),
+        ({"form": "QOperator", "per_channel": True}, "s_scale", "skip_quant"),
+    ],
+)
+def test_a_bad_scale_is_ranked_first_without_the_help_of_names(options, scale, culprit):
+    model, inputs = convnet()
+    bad = convert.scaled(convert.static(model, inputs, **options), scale, 1 / 16)
+
+    first = compare_models(model, convert.renamed(bad), inputs).findings[0]
+
+    assert (first.kind, first.nodes[0].name) == ("drift", culprit)
+    assert "are clipped" in first.message
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_an_activation_folded_into_a_range_is_not_taken_for_an_error(form):
+    model, inputs = convnet()
+
+    table = compare_models(model, convert.static(model, inputs, form), inputs).to_pandas()
+
+    assert table.error.max() < 0.03
+    for activation in ("r1", "r2", "r3"):
+        assert table.reason.str.startswith(f'against "{activation}"').any()
+
+
+def test_against_a_good_quantisation_only_the_bad_scale_is_found():
+    model, inputs = convnet()
+    good = convert.static(model, inputs)
+
+    report = compare_models(good, convert.scaled(good, "r2_scale", 1 / 16), inputs)
+
+    assert [names(finding)[0] for finding in report.findings] == ["r2_QuantizeLinear"]
+
+
+def test_a_quantiser_with_a_copied_dequantiser_is_one_finding():
+    model, inputs = attention()
+    inputs["mask"][:] = 1
+    candidate = convert.optimised(convert.static(model, inputs))
+
+    leads = [names(finding)[0] for finding in compare_models(model, candidate, inputs).findings]
+
+    assert leads.count("x_QuantizeLinear") == 1
+
+
+@pytest.mark.parametrize("method", ["static", "dynamic"])
+def test_the_quantiser_accepts_the_advice_and_it_helps(method):
+    x = normal(8, 32)
+    w1, w2 = normal(32, 32, seed=1), normal(32, 32, seed=2)
+    w1[:, 0] *= 300  # a huge channel, which the next layer ignores
+    w2[0] = 0
+    model = with_weights(
+        """
+        net (float[8, 32] x) => (float[8, 32] y) {
+          [first] a = Gemm(x, w1, b)
+          [relu] r = Relu(a)
+          [second] c = MatMul(r, w2)
+          [tanh] t = Softsign(c)
+          [third] y = MatMul(t, w3)
+        }
+        """,
+        w1=w1,
+        w2=w2 / 30,
+        w3=normal(32, 32, seed=3),
+        b=normal(32, seed=4),
+    )
+    arguments = (model, {"x": x}) if method == "static" else (model,)
+    quantised = getattr(convert, method)(*arguments)
+
+    report = compare_models(model, quantised, {"x": x})
+    keep = advised("\n".join(report.notes), "nodes_to_exclude")
+    better = getattr(convert, method)(*arguments, nodes_to_exclude=keep)
+
+    assert "third" not in keep
+    assert output_error(model, better, {"x": x}) < output_error(model, quantised, {"x": x}) / 10
+
+
+def test_a_tolerance_that_the_outputs_meet_accepts_a_quantised_model():
+    model, inputs = convnet()
+    quantised = convert.static(model, inputs)
+
+    assert not compare_models(model, quantised, inputs).ok
+    assert compare_models(model, quantised, inputs, tolerance=onnxdbg.Tolerance(rtol=0.1)).ok
+
+
+@pytest.mark.parametrize(
+    "converter",
+    [
+        convert.half,
+        lambda model: convert.half(model, keep_io_types=True),
+        lambda model: convert.renamed(convert.optimised(model, "ORT_ENABLE_ALL")),
+    ],
+    ids=["float16", "float16 inside", "optimised"],
+)
+def test_a_sound_conversion_has_no_finding(converter):
+    model, inputs = convnet()
+
+    report = compare_models(model, converter(model), inputs)
+
+    assert report.ok
+    assert report.to_dict()["counts"]["unchecked"] == 0
+
+
+def test_a_tolerance_tighter_than_float16_names_the_worst_rounding():
+    model, inputs = convnet()
+    tight = onnxdbg.Tolerance(rtol=1e-6)
+
+    report = compare_models(model, convert.half(model), inputs, tolerance=tight)
+
+    assert "node_block_list" in report.findings[0].message
+
+
+def test_an_overflow_in_float16_is_found_and_the_advice_removes_it():
+    model = with_weights(
+        """
+        net (float[4, 8] x) => (float[4, 8] y) {
+          [grow] big = Mul(x, k)
+          [square] s = Mul(big, big)
+          [shrink] y = Div(s, k)
+        }
+        """,
+        k=300,
+    )
+    inputs = {"x": normal(4, 8)}
+
+    report = compare_models(model, convert.half(model, keep_io_types=True), inputs)
+
+    (finding,) = report.findings
+    assert names(finding) == ["square"]
+    assert "overflows float16" in finding.message
+    keep = advised(finding.message, "node_block_list")
+    assert keep == ["square", "shrink"]
+    assert compare_models(model, convert.mixed(model, keep), inputs).ok
+
+
+def test_a_clamped_mask_is_kept_in_float_as_far_as_its_softmax():
+    model, inputs = attention()
+
+    report = compare_models(model, convert.half(model, max_finite_val=1e4), inputs)
+
+    keep = advised(report.findings[0].message, "node_block_list")
+    assert keep == ["bias", "masked", "softmax"]
+    assert compare_models(model, convert.mixed(model, keep), inputs).ok
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_a_mask_keeps_padding_out_of_the_figures(by_name):
+    model, inputs = attention()
+    half = convert.half(model, max_finite_val=1e4)
+    mask = "mask" if by_name else inputs["mask"].astype(bool)
+
+    everything = compare_models(model, half, inputs)
+    unpadded = compare_models(model, half, inputs, mask=mask)
+
+    assert names(everything.findings[0]) == ["bias"]
+    assert unpadded.ok
+    errors = [
+        report.to_pandas().set_index("value").accumulated_error["y"]
+        for report in (everything, unpadded)
+    ]
+    assert errors[1] < 0.005 < errors[0]
+
+
+def test_weights_in_four_bits_are_ranked():
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    model, inputs = attention()
+    quantiser = MatMulNBitsQuantizer(
+        onnx.load_from_string(model.SerializeToString()), block_size=16
+    )
+    quantiser.process()
+
+    report = compare_models(model, convert.renamed(quantiser.model.model), inputs)
+
+    assert [finding.nodes[0].op_type for finding in report.findings] == ["MatMulNBits"] * 4
+    assert "multiply-adds 14,592 in both" in str(report)
