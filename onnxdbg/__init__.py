@@ -7,6 +7,7 @@ from onnxdbg import _ui
 from onnxdbg._analysis.finding import Finding
 from onnxdbg._analysis.report import Report
 from onnxdbg._analysis.tolerance import Tolerance
+from onnxdbg._analysis.two_models import compare_models
 from onnxdbg._api import compare, debug, diagnose, load_trace, record, sweep
 from onnxdbg._engine.breakpoints import Breakpoint
 from onnxdbg._engine.debugger import Stop
@@ -31,6 +32,7 @@ __all__ = [
     "Tolerance",
     "Trace",
     "compare",
+    "compare_models",
     "debug",
     "diagnose",
     "load_trace",

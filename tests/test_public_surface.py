@@ -14,6 +14,8 @@ SIGNATURES = {
     "record": f"model inputs=None * runtime='reference' {RUN}",
     "sweep": "model samples * executor=None runtime='reference' against='onnxruntime' "
     "tolerance=None progress=None",
+    "compare_models": "baseline candidate inputs=None * runtime='onnxruntime' tolerance=None "
+    f"mask=None {RUN}",
     "load_trace": "path",
     "Trace.save": "self path",
     "runtime": "name / **options",
@@ -48,6 +50,7 @@ COMMANDS = {
     "lab": "",
     "debug": f"{RUN_FLAGS} {STOP_FLAGS} --inputs",
     "record": "--dim --inputs --output --runtime --seed -o",
+    "compare-models": "--atol --dim --html --inputs --json --mask --rtol --runtime --seed",
     "compare": REPORT_FLAGS,
     "diagnose": REPORT_FLAGS,
 }

@@ -9,7 +9,7 @@ from onnxdbg._runtimes.registry import RUNTIMES
 from onnxdbg._session import Session
 
 
-def add_run_options(parser: argparse.ArgumentParser, *, compares: bool = True) -> None:
+def add_run_options(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(RUNTIMES)
     add = parser.add_argument
     add("--runtime", default="reference", help=f"the runtime to step: {names}")
@@ -17,13 +17,12 @@ def add_run_options(parser: argparse.ArgumentParser, *, compares: bool = True) -
         "--dim", type=_dimension, action="append", metavar="N=2", help="a size for generated inputs"
     )
     add("--seed", type=int, default=0, help="the seed for generated inputs")
-    if not compares:
-        return
-    add(
-        "--against",
-        default="onnxruntime",
-        help="what to compare with: a runtime, a trace or a dump",
-    )
+
+
+def add_comparison_options(parser: argparse.ArgumentParser, *, against: bool = True) -> None:
+    add = parser.add_argument
+    if against:
+        add("--against", default="onnxruntime", help="a runtime, a trace or a dump to compare with")
     add("--rtol", type=float, help="the relative tolerance, in place of the automatic one")
     add("--atol", type=float, help="the absolute tolerance, in place of the automatic one")
 
@@ -44,7 +43,9 @@ def add_stop_options(parser: argparse.ArgumentParser) -> None:
 def run_options(args: argparse.Namespace) -> dict[str, Any]:
     options = {"runtime": args.runtime, "dims": dict(args.dim or ()), "seed": args.seed}
     if "against" in args:
-        options |= {"against": args.against, "tolerance": Tolerance(rtol=args.rtol, atol=args.atol)}
+        options["against"] = args.against
+    if "rtol" in args:
+        options["tolerance"] = Tolerance(rtol=args.rtol, atol=args.atol)
     return options
 
 

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from onnxdbg import _api
+from onnxdbg._analysis.two_models import compare_models
 from onnxdbg._errors import OnnxDbgError, printable
 from onnxdbg._ui import arguments
 from onnxdbg._ui.console import Console
@@ -34,7 +35,9 @@ def make_parser() -> argparse.ArgumentParser:
             sub.add_argument("model", metavar="MODEL", help="the path of the model")
         if not epilog:
             sub.add_argument("--inputs", metavar="FILE", help="such as .npz; generated if left out")
-            arguments.add_run_options(sub, compares=name != "record")
+            arguments.add_run_options(sub)
+            if name != "record":
+                arguments.add_comparison_options(sub, against=name != "compare-models")
         return sub
 
     passed_on = "Other options, such as --no-browser and --port, go to JupyterLab."
@@ -49,10 +52,19 @@ def make_parser() -> argparse.ArgumentParser:
         command("compare", "judge every node against a second runtime"),
         command("diagnose", "name the root cause of an error, a NaN or a disagreement"),
     ):
-        sub.add_argument("--json", action="store_true", help="print the report as JSON")
-        sub.add_argument("--html", metavar="FILE", help="also write the report as one page")
+        _add_report_options(sub)
         sub.add_argument("--reproduce", metavar="FOLDER", help="write out the first finding")
+    models = command("compare-models", "find where a converted model departs from MODEL")
+    models.add_argument("candidate", metavar="CANDIDATE", help="the path of the converted model")
+    models.add_argument("--mask", metavar="INPUT", help="the input that is 0 at padding")
+    models.set_defaults(runtime="onnxruntime", reproduce=None)
+    _add_report_options(models)
     return parser
+
+
+def _add_report_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--html", metavar="FILE", help="also write the report as one page")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -97,8 +109,12 @@ def _record(args: argparse.Namespace) -> int:
 
 
 def _report(args: argparse.Namespace) -> int:
-    analyse = _api.compare if args.command == "compare" else _api.diagnose
-    report = analyse(args.model, args.inputs, **arguments.run_options(args))
+    options = arguments.run_options(args)
+    if args.command == "compare-models":
+        report = compare_models(args.model, args.candidate, args.inputs, mask=args.mask, **options)
+    else:
+        analyse = _api.compare if args.command == "compare" else _api.diagnose
+        report = analyse(args.model, args.inputs, **options)
     print(json.dumps(report.to_dict(), indent=2) if args.json else report, flush=True)
     if args.html:
         report.to_html(args.html)

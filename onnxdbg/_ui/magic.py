@@ -38,6 +38,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     arguments.add_stop_options(parser)
     arguments.add_run_options(parser)
+    arguments.add_comparison_options(parser)
     parser.add_argument("-o", dest="variable", metavar="VAR", help="bind the session to VAR")
     return parser
 

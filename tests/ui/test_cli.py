@@ -38,6 +38,18 @@ def test_diagnose_writes_a_reproducer_and_a_page(tmp_path, capsys):
     assert "Softmax" in (tmp_path / "report.html").read_text()
 
 
+def test_two_models_are_compared(tmp_path, capsys):
+    model, inputs = map(str, case("softmax_opset11"))
+    changed = tmp_path / "changed.onnxtxt"
+    changed.write_text(case("softmax_opset11")[0].read_text().replace("Atan", "Tanh"))
+
+    assert main(["compare-models", model, model, "--inputs", inputs]) == 0
+    capsys.readouterr()
+    assert main(["compare-models", model, str(changed), "--inputs", inputs, "--json"]) == 1
+    (finding,) = json.loads(capsys.readouterr().out)["findings"]
+    assert (finding["kind"], finding["nodes"][0]["name"]) == ("drift", "n7")
+
+
 def test_generated_inputs_take_dimensions(capsys):
     model = str(case("reshape_baked_length")[0])
     assert main(["diagnose", model, "--dim", "S=7"]) == 0
