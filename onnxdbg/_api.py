@@ -34,6 +34,7 @@ def debug(
     tolerance: Tolerance | None = None,
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
+    memory_limit: int | str | None = None,
     progress: ProgressOption = None,
 ) -> Session:
     """Opens a session that rests before the model's first node.
@@ -43,11 +44,12 @@ def debug(
     inputs: a mapping of name to value, or a path. None generates them from `dims` and `seed`.
     runtime, against: the runtime to step, and the one to compare it with. `against` may also be
         a Trace, or the path of a trace or a dump.
+    memory_limit: bytes, or text such as "2GB". Values beyond it move to disk.
     progress: True, False, or a function of (stage, done, total). None shows a bar for long work.
     """
     if isinstance(model, str | os.PathLike) and is_trace_file(Path(model).expanduser()):
         model = load_trace(model)
-    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed)
+    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit)
     return Session._open(subject, progress, model._run if isinstance(model, Trace) else None)
 
 
@@ -58,10 +60,11 @@ def record(
     runtime: str | Runtime = "reference",
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
+    memory_limit: int | str | None = None,
     progress: ProgressOption = None,
 ) -> Trace:
     """Runs the model and keeps every step. A node that fails ends the trace, as its `error`."""
-    subject = prepare(model, inputs, runtime, "onnxruntime", None, dims, seed)
+    subject = prepare(model, inputs, runtime, "onnxruntime", None, dims, seed, memory_limit)
     with closing(subject.kernels(Event())) as kernels, reporting(progress) as report:
         execution = subject.execution(kernels)
         execution.run(None, report, f"Running {kernels.name}")
@@ -77,10 +80,11 @@ def compare(
     tolerance: Tolerance | None = None,
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
+    memory_limit: int | str | None = None,
     progress: ProgressOption = None,
 ) -> Report:
     """Judges each node on identical inputs in both runtimes, and then the untouched model."""
-    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed)
+    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit)
     return _analyse(comparison.compare, subject, progress)
 
 
@@ -93,10 +97,11 @@ def diagnose(
     tolerance: Tolerance | None = None,
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
+    memory_limit: int | str | None = None,
     progress: ProgressOption = None,
 ) -> Report:
     """Does what `compare` does, looks for NaN and Inf too, and names the side that is wrong."""
-    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed)
+    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit)
     return _analyse(diagnosis.diagnose, subject, progress)
 
 

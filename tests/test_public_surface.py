@@ -5,7 +5,7 @@ import inspect
 import onnxdbg
 from onnxdbg._ui import cli, magic
 
-RUN = "dims=None seed=0 progress=None"
+RUN = "dims=None seed=0 memory_limit=None progress=None"
 TWO_RUNTIMES = f"model inputs=None * runtime='reference' against='onnxruntime' tolerance=None {RUN}"
 SIGNATURES = {
     "debug": TWO_RUNTIMES,

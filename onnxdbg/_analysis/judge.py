@@ -139,8 +139,9 @@ def failed(failure: RunFailure) -> Verdict:
 
 def _paired(step: Step, values: Mapping[str, Value]) -> dict[str, Ref]:
     """Refs for the other side's outputs. One that is the same, bit for bit, is not kept twice."""
+    keep = step.node._op.graph.model.store.keep
     return {
-        name: ref if identical(ref.get(), values.get(name)) else Ref(values.get(name))
+        name: ref if identical(ref.get(), values.get(name)) else keep(values.get(name))
         for name, ref in step._outputs.items()
     }
 

@@ -21,6 +21,7 @@ from onnxdbg._errors import OnnxDbgError, listed, quoted
 from onnxdbg._model.graph import Graph, Model
 from onnxdbg._model.inputs import Inputs, prepare_inputs
 from onnxdbg._model.loading import ModelSource, load_model
+from onnxdbg._model.store import parse_limit
 from onnxdbg._runtimes.base import Runtime
 from onnxdbg._runtimes.dump import Dump, read_dump
 from onnxdbg._runtimes.reference import Reference
@@ -56,8 +57,10 @@ def prepare(
     tolerance: Tolerance | None,
     dims: Mapping[str, int] | None,
     seed: int,
+    memory_limit: int | str | None = None,
 ) -> Subject:
     subject = without_inputs(model, runtime, against, tolerance)
+    subject.model.store.limit = parse_limit(memory_limit)
     graph, other = subject.model.graph, subject.against
     if isinstance(model, Trace):
         if inputs is not None or dims:

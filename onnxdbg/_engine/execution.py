@@ -171,7 +171,8 @@ class Execution:
         outcome = self.leaves.run(node, values)
         constant = op.op_type == "Constant"
         pairs = zip(op.outputs, outcome.outputs, strict=False)
-        outputs = outcome.recorded or {n: Ref(value, constant=constant) for n, value in pairs if n}
+        keep = op.graph.model.store.keep
+        outputs = outcome.recorded or {name: keep(value, constant) for name, value in pairs if name}
         step = Step(node, values, outputs, outcome.runtime, outcome.seconds, outcome.log)
         return _after(now, position, step, now.seconds + outcome.seconds)
 

@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 
 from onnxdbg._model import protos
+from onnxdbg._model.store import Store, parse_limit
 from onnxdbg._model.values import Ref, Value, frozen, type_of
 from onnxdbg._model.weights import read_sparse, read_tensor
 
@@ -31,6 +32,7 @@ class Model:
         sort: bool = False,
     ) -> None:
         self.sort = sort
+        self.store = Store(parse_limit(None))
         self.proto = proto
         self.path = path
         self.file = file
@@ -43,7 +45,9 @@ class Model:
 
     def in_dependency_order(self) -> Model:
         """The same model and addresses, with nodes that run after those that they read from."""
-        return Model(self.proto, self.path, file=self.file, name=self.name, sort=True)
+        model = Model(self.proto, self.path, file=self.file, name=self.name, sort=True)
+        model.store = self.store
+        return model
 
 
 class Graph:

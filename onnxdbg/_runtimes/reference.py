@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from threading import Event
 from typing import Any, NamedTuple
@@ -101,6 +102,8 @@ class ReferenceRunner(Runner):
             cause = _real_cause(error)
             raise RunFailure(self.name, _reason(cause), hook.messages) from cause
         seconds = hook.seconds
+        if self.overrides(op):
+            outputs = copy.deepcopy(outputs)  # it may write its next result to the same buffer
         if any(op.outputs[len(outputs) :]):
             kind = RunFailure if self.overrides(op) else Unsupported
             raise kind(self.name, f"its kernel gives {len(outputs)} of {len(op.outputs)} outputs")

@@ -110,6 +110,18 @@ def test_an_operator_cannot_overwrite_a_recorded_value():
     assert "read-only" in str(trace.error)
 
 
+def test_an_operator_that_reuses_its_buffer_does_not_change_history():
+    buffer = floats(0)
+
+    class Neg(OpRun):
+        def _run(self, x):
+            return (np.negative(x, out=buffer),)
+
+    model = parse("m (float[1] x) => (float[1] y) { a = Neg(x)  y = Neg(a) }")
+    trace = onnxdbg.record(model, [floats(1)], runtime=onnxdbg.runtime("reference", new_ops=[Neg]))
+    assert trace.value("a").tolist() == [-1]
+
+
 @pytest.fixture
 def scale_schema():
     schema_type = onnx.defs.OpSchema

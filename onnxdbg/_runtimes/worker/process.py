@@ -20,6 +20,8 @@ from onnxdbg._runtimes.base import Died, Interrupted
 from onnxdbg._runtimes.worker import wire
 
 _SCRIPT = Path(__file__).with_name("serve.py")
+# Tensors cross in fewer pieces. This is the most that Linux allows by default; others ignore it.
+_PIPE_BYTES = 1 << 20
 _POLL_SECONDS = 0.1
 _START_SECONDS = 120
 
@@ -40,6 +42,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
+                pipesize=_PIPE_BYTES,
                 # Interrupting a Jupyter kernel signals its whole process group.
                 start_new_session=True,
             )

@@ -1,0 +1,154 @@
+"""Keeps recorded values within a limit, by moving those that were used longest ago to disk.
+
+They are not computed again instead, because random operators do not repeat.
+"""
+
+from __future__ import annotations
+
+import re
+import tempfile
+import weakref
+from collections import OrderedDict
+from threading import RLock
+from typing import IO, Any
+
+import numpy as np
+import psutil
+
+from onnxdbg._errors import OnnxDbgError
+from onnxdbg._model.values import Array, Ref, Value
+
+# Below this, keeping track of an array would cost more than it could free.
+_SMALLEST_TRACKED = 4096
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+def parse_limit(limit: int | str | None) -> int:
+    if limit is None:
+        return int(psutil.virtual_memory().available) // 2
+    size = re.fullmatch(
+        r"([0-9]+(?:\.[0-9]+)?(?:e\+?[0-9]{1,2})?) *([kmgt]?)(i?)b?", str(limit).strip().lower()
+    )
+    if size is None:
+        raise OnnxDbgError(
+            f'memory_limit is a number of bytes or text such as "2GB", not {limit!r}.'
+        )
+    number, prefix, binary = size.groups()
+    return int(float(number) * (1024 if binary else 1000) ** _UNITS[prefix])
+
+
+class Store:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.held = 0
+        # The blocks in memory, by the id of their array, the one used longest ago first.
+        self._resident: OrderedDict[int, weakref.ref[_Block]] = OrderedDict()
+        self._file: IO[bytes] | None = None
+        self._lock = RLock()
+
+    def keep(self, value: Value, constant: bool = False) -> Ref:
+        owner = _owner(value) if isinstance(value, np.ndarray) else None
+        if owner is None or not isinstance(value, np.ndarray):
+            return Ref(value, constant=constant)
+        with self._lock:
+            known = self._resident.get(id(owner))
+            block = (known and known()) or _Block(self, owner)
+            ref = _StoredRef(block, value, constant)
+            self._use(block)
+        return ref
+
+    def _use(self, block: _Block) -> Array:
+        """Brings the block into memory, and makes room for it."""
+        owner = block.owner = self._read(block) if block.owner is None else block.owner
+        if id(owner) not in self._resident:
+            self._resident[id(owner)] = weakref.ref(block)
+            self.held += block.size
+        self._resident.move_to_end(id(owner))
+        while self.held > self.limit and len(self._resident) > 1:
+            oldest = next(iter(self._resident.values()))()
+            if oldest is None:
+                break  # it is just being collected, and frees its own share
+            self._spill(oldest)
+        return owner
+
+    def _spill(self, block: _Block) -> None:
+        if block.offset is None and block.owner is not None:
+            try:
+                if self._file is None:
+                    # It has no name, so it is gone however this process ends.
+                    self._file = tempfile.TemporaryFile(prefix="onnxdbg-", buffering=0)  # noqa: SIM115
+                    weakref.finalize(self, self._file.close)
+                offset = self._file.seek(0, 2)
+                data = block.owner.ravel("K").view(np.uint8).data
+                while data:
+                    data = data[self._file.write(data) :]
+            except OSError as error:
+                # From here on nothing is moved, so that what was recorded can still be read.
+                limit, self.limit = self.limit, 1 << 62
+                raise OnnxDbgError(
+                    f"The values exceed memory_limit ({limit:,} bytes), and cannot be moved to "
+                    f"{tempfile.gettempdir()}: {error.strerror}. Free space there or set TMPDIR. "
+                    "To go on now keeps them in memory."
+                ) from error
+            block.offset = offset
+        self._release(block)
+
+    def _read(self, block: _Block) -> Array:
+        assert self._file is not None
+        assert block.offset is not None
+        self._file.seek(block.offset)
+        return np.fromfile(self._file, np.uint8, block.size)
+
+    def _release(self, block: _Block) -> None:
+        with self._lock:
+            if self._resident.pop(id(block.owner), None) is not None:
+                self.held -= block.size
+            block.owner = None
+            for ref in block.views:
+                ref._value = None
+
+
+class _Block:
+    """One allocation. The values that are views of it are counted, and written, once."""
+
+    def __init__(self, store: Store, owner: Array) -> None:
+        self.store = store
+        self.owner: Array | None = owner
+        self.size = owner.nbytes
+        self.offset: int | None = None
+        self.views: weakref.WeakSet[_StoredRef] = weakref.WeakSet()
+
+    def __del__(self) -> None:
+        self.store._release(self)
+
+
+class _StoredRef(Ref):
+    __slots__ = ("__weakref__", "_block", "_layout")
+
+    def __init__(self, block: _Block, value: Array, constant: bool) -> None:
+        super().__init__(value, constant=constant)
+        assert block.owner is not None
+        self._block = block
+        start = value.ctypes.data - block.owner.ctypes.data
+        self._layout: tuple[Any, ...] = (value.shape, value.dtype, start, value.strides)
+        block.views.add(self)
+
+    def get(self) -> Value:
+        store = self._block.store
+        with store._lock:
+            owner = store._use(self._block)
+            if self._value is None:
+                shape, dtype, start, strides = self._layout
+                self._value = np.ndarray(shape, dtype, owner, start, strides)
+                self._value.flags.writeable = False
+            return self._value
+
+
+def _owner(array: Array) -> Array | None:
+    """The array whose memory this one is. None for a weight's, which is not ours to free."""
+    owner: Any = array
+    while getattr(owner, "base", None) is not None:
+        owner = owner.base
+    if not isinstance(owner, np.ndarray) or owner.dtype.kind == "O" or not array.size:
+        return None
+    return owner if owner.nbytes >= _SMALLEST_TRACKED else None
