@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnxdbg._analysis.two_models import compare_models
+from onnxdbg import compare_models
 from tests.support import names, normal, parse
 from tests.two_models import converting as convert
 from tests.two_models.models import attention, convnet, with_weights
@@ -55,12 +55,13 @@ def test_findings_are_ranked_by_their_effect_and_not_by_their_size():
     assert found == ["strong", "faint"]
 
 
-def test_a_difference_that_reaches_no_output_is_a_note():
+def test_a_difference_that_reaches_no_output_is_no_finding():
     body = "[shift] a = Add(x, k) [softmax] y = Softmax(a)"
 
     report = compare_models(net(body, k=1), net(body, k=2), X)
 
     assert report.ok
+    assert report.to_dict()["counts"]["unchecked"] == 0
 
 
 @pytest.mark.parametrize("fault", [1, 1.05])
@@ -128,6 +129,25 @@ def test_a_changed_node_is_found(changed, told):
 
     assert names(finding) == ["odd"]
     assert told in finding.message
+
+
+def test_rounding_that_both_models_amplify_is_a_note():
+    tail = "s = Mul(a, big) y = Sin(s)"
+    baseline = net(f"[third] a = Div(x, k) {tail}", k=3, big=1e6)
+    candidate = net(f"[third] a = Mul(x, k) {tail}", k=1 / 3, big=1e6)
+
+    report = compare_models(baseline, candidate, X)
+
+    assert report.ok
+    assert 'The model amplifies rounding: that of Mul "third"' in str(report)
+
+
+def test_a_node_that_goes_wrong_only_on_a_harmless_difference_is_found():
+    baseline = net("a = Add(x, k) [softmax] y = Softmax(a)", k=1)
+    naive = "a = Add(x, k) [exp] e = Exp(a) s = ReduceSum(e, axis) y = Div(e, s)"
+    candidate = net(f"axis = Constant<value_ints = [1]>() {naive}", k=100)
+
+    assert culprits(baseline, candidate) == ["exp"]
 
 
 def test_a_shared_constant_is_one_cause():
@@ -200,6 +220,15 @@ def test_sequences_text_and_integers_are_compared():
 
     assert compare_models(baseline, convert.renamed(baseline), X).ok
     assert culprits(baseline, parse(text.format("ArgMin"))) == ["pick"]
+
+
+def test_a_dynamic_quantiser_agrees_with_its_parts():
+    text = "net (float[6, 8] x) => (uint8[6, 8] y) {{ q, s, z = DynamicQuantizeLinear(x) {} }}"
+
+    assert not culprits(
+        parse(text.format("y = QuantizeLinear(x, s, z)")),
+        parse(text.format("").replace("q, s", "y, s")),
+    )
 
 
 def test_a_random_node_is_unchecked_and_hides_nothing_after_it():

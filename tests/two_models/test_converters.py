@@ -8,8 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 
-import onnxdbg
-from onnxdbg._analysis.two_models import compare_models
+from onnxdbg import Tolerance, compare_models
 from tests.support import names, normal
 from tests.two_models import converting as convert
 from tests.two_models.models import attention, convnet, with_weights
@@ -115,7 +114,7 @@ def test_a_tolerance_that_the_outputs_meet_accepts_a_quantised_model():
     quantised = convert.static(model, inputs)
 
     assert not compare_models(model, quantised, inputs).ok
-    assert compare_models(model, quantised, inputs, tolerance=onnxdbg.Tolerance(rtol=0.1)).ok
+    assert compare_models(model, quantised, inputs, tolerance=Tolerance(rtol=0.1)).ok
 
 
 @pytest.mark.parametrize(
@@ -138,11 +137,22 @@ def test_a_sound_conversion_has_no_finding(converter):
 
 def test_a_tolerance_tighter_than_float16_names_the_worst_rounding():
     model, inputs = convnet()
-    tight = onnxdbg.Tolerance(rtol=1e-6)
+    tight = Tolerance(rtol=1e-6)
 
     report = compare_models(model, convert.half(model), inputs, tolerance=tight)
 
     assert "node_block_list" in report.findings[0].message
+
+
+def test_float16_rounding_that_the_model_amplifies_is_a_finding():
+    model = with_weights(
+        "net (float[4, 8] x) => (float[4, 8] y) { [lift] a = Add(x, k) b = Sub(a, k) y = Neg(b) }",
+        k=1024,
+    )
+
+    (finding,) = compare_models(model, convert.half(model), {"x": normal(4, 8)}).findings
+
+    assert names(finding) == ["lift"]
 
 
 def test_an_overflow_in_float16_is_found_and_the_advice_removes_it():

@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from onnxdbg._analysis.two_models import compare_models
+from onnxdbg import compare_models
 from tests.support import names, unavailable
 from tests.two_models import converting as convert
 

@@ -6,8 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxdbg import OnnxDbgError
-from onnxdbg._analysis.two_models import compare_models
+from onnxdbg import OnnxDbgError, compare_models
 from tests.support import names, normal, parse
 from tests.two_models import converting as convert
 from tests.two_models.models import attention, convnet

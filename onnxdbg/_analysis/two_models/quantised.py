@@ -54,6 +54,11 @@ def grid_of(flow: Flow, ref: Ref) -> Grid | None:
     if not isinstance(value, np.ndarray) or not is_integer(value.dtype) or value.itemsize > 4:
         return None
     maker = flow.producer.get(ref)
+    if maker is not None and maker.node.op_type == "DynamicQuantizeLinear":
+        stored, *parameters = maker._outputs.values()
+        if ref is stored and len(parameters) == 2:
+            scale, zero = (np.asarray(one.get(), np.float32) for one in parameters)
+            return Grid(scale, zero, value.dtype)
     if maker is not None and works_on_grids(maker):
         position = _RESULT_SCALE.get(maker.node.op_type, len(maker.node._op.inputs) - 2)
         return _grid(maker, position, value)

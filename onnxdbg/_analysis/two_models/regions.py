@@ -20,6 +20,7 @@ from onnxdbg._model.values import Ref, Value
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.base import RunFailure
 
+RANDOM = "the result is random"
 # An error that shrinks this much when two regions are joined was never there.
 _CANCELLED = 5
 # With this much inherited error, a region may misbehave only because of what it is given.
@@ -175,7 +176,7 @@ class _Cutter:
         accumulated = gauge.error(real_value(candidate, value), real_value(baseline, partner))
         region = Region(value, partner, steps, originals, sources, precision, accumulated, given)
         if candidate.random.intersection(steps) or baseline.random.intersection(originals):
-            return replace(region, unchecked="the result is random")
+            return replace(region, unchecked=RANDOM)
         try:
             return replace(region, found=self._results(region, {}))
         except RunFailure:
