@@ -120,9 +120,15 @@ export class Store {
   private receive(state: State): void {
     const before = this.state.value;
     if (before && before.serial > state.serial) return;
+    if (before && state.busy) {
+      // Following a run as it goes would only slow it down, and Pause with it.
+      const { serial, busy, breakpoints } = state;
+      this.state.value = { ...before, serial, busy, breakpoints };
+      return;
+    }
     batch(() => {
       this.state.value = state;
-      if (!state.busy) this.progress.value = null;
+      this.progress.value = null;
       if (before?.epoch !== state.epoch) this.steps.value = [];
       if (state.newest && this.steps.value.length === state.recorded - 1) {
         this.steps.value = [...this.steps.value, state.newest];

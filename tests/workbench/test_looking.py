@@ -10,6 +10,11 @@ from tests.support import parse
 from tests.workbench.models import CHAIN_INPUTS, HOSTILE, chain, hostile
 
 SELECTED = re.compile("selected")
+SHOWS_MAGENTA = """() => {
+    const canvas = document.querySelector(".onnxdbg .heatmap canvas");
+    const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    return new Uint32Array(data.buffer).includes(0xffff00e6);
+}"""
 COUNT_LAYOUTS = """() => {
     window.layouts = 0;
     const post = Worker.prototype.postMessage;
@@ -141,7 +146,7 @@ def test_a_folded_group_shows_the_fault_within_it(debug):
     expect(bench.node("/block/Conv_1")).to_have_class(SELECTED)
 
 
-def test_a_tensor_is_sliced_and_zoomed_down_to_its_numbers(debug):
+def test_a_tensor_is_sliced_and_zoomed_down_to_its_numbers(debug, notebook):
     x = np.zeros((3, 300, 400), np.float32)
     x[2, 250, 17], x[1, 0, 0], x[0, 9, 9] = np.nan, 0.1, np.inf
     bench = debug(parse("pass (float[3, 300, 400] x) => (y) { y = Neg(x) }"), {"x": x})
@@ -149,6 +154,9 @@ def test_a_tensor_is_sliced_and_zoomed_down_to_its_numbers(debug):
     readout, element = bench.panel.locator(".readout"), bench.panel.locator(".element")
     expect(bench.control("Statistics")).to_contain_text("NaN1Inf1")
     expect(bench.control("Histogram")).to_be_visible()
+
+    expect(readout).to_have_text("rows 0:300, columns 0:400")
+    notebook.page.wait_for_function(SHOWS_MAGENTA)
 
     bench.control("Index of axis 0").fill("0")
     expect(bench.panel.locator(".caption").first).to_contain_text("Inf")

@@ -88,6 +88,18 @@ function regionText([top, bottom, left, right]: Region): string {
   return `${bottom > 1 ? `rows ${top}:${bottom}, ` : ""}columns ${left}:${right}`;
 }
 
+/** Fits a grid to fewer pixels as the kernel does: by largest magnitude, so no outlier is lost. */
+function shrunk(grid: Float64Array, width: number, across: number, down: number): Float64Array {
+  const pixels = new Float64Array(across * down);
+  const height = grid.length / width;
+  grid.forEach((value, at) => {
+    const row = Math.floor((Math.floor(at / width) * down) / height);
+    const pixel = row * across + Math.floor(((at % width) * across) / width);
+    if (Number.isNaN(value) || Math.abs(value) > Math.abs(pixels[pixel])) pixels[pixel] = value;
+  });
+  return pixels;
+}
+
 interface HeatmapProps {
   side: Tile["sides"][number];
   grid: Float64Array;
@@ -109,14 +121,16 @@ function Heatmap({ side, grid, colourOf, cell, controls, onPoint }: HeatmapProps
   useLayoutEffect(() => {
     const context = prepare(canvas.current as HTMLCanvasElement, w, h);
     if (!grid.length || !w) return;
-    const image = new ImageData(width, height);
-    grid.forEach((value, at) => {
+    const across = Math.min(width, context.canvas.width);
+    const down = Math.min(height, context.canvas.height);
+    const image = new ImageData(across, down);
+    shrunk(grid, width, across, down).forEach((value, at) => {
       const { r, g, b } = colourOf(value);
       image.data.set([r, g, b, 255], at * 4);
     });
-    const small = new OffscreenCanvas(width, height);
+    const small = new OffscreenCanvas(across, down);
     small.getContext("2d")?.putImageData(image, 0, 0);
-    context.imageSmoothingEnabled = width > w * devicePixelRatio || height > h * devicePixelRatio;
+    context.imageSmoothingEnabled = false;
     context.drawImage(small, 0, 0, w, h);
 
     const [cw, ch] = [w / columns, h / rows];

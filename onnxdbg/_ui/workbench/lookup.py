@@ -22,6 +22,7 @@ def worst_row(rows: Sequence[Row]) -> Row | None:
 class ReportIndex:
     def __init__(self, report: Report) -> None:
         self.report = report
+        self.steps = set(report._steps)
         self.by_value = {(row.node._frame_address, row.name): row for row in report._rows}
         self.by_step: dict[str, list[Row]] = {}
         for row in report._rows:
@@ -69,7 +70,7 @@ class Sighting:
         return (
             (step and (step._outputs.get(name) or step._inputs.get(name)))
             or (self.position and self.position.lookup(name))
-            or (row and row.ours)
+            or (row and (row.straight or row.ours))
             or graph.initializers.get(name)
             or self.logged.get(name)
         )
@@ -77,9 +78,9 @@ class Sighting:
     def comparison(self, name: str) -> Row | None:
         """The report's row, unless a random node has since given the session another value."""
         row, ref = self._row(name), self.ref(name)
-        if row is None or ref is None or largest_gap(ref.get(), row.ours.get()):
-            return None
-        return row
+        if row is None or ref is None or (self.index and self.step in self.index.steps):
+            return row
+        return None if largest_gap(ref.get(), (row.straight or row.ours).get()) else row
 
     def _row(self, name: str) -> Row | None:
         return self.index.by_value.get((self._home(name)[1], name)) if self.index else None
