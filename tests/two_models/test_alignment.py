@@ -93,6 +93,16 @@ def test_a_fused_node_is_aligned_with_the_end_of_its_parts(reverse):
     assert found == ["last"]
 
 
+@pytest.mark.parametrize("folded", ["BatchNormalization(a, g, b, zeros, ones)", "Add(a, b)"])
+def test_a_product_that_took_in_its_follower_wrongly_is_one_finding(folded):
+    tail = "t = Tanh(n) y = MatMul(t, v)"
+    constants = {"g": B + 2, "b": B, "zeros": np.zeros(8), "ones": np.ones(8)}
+    baseline = net(f"a = MatMul(x, w) n = {folded} {tail}", w=W, v=V, **constants)
+    candidate = net(f"[product] n = Gemm(x, w, b) {tail}", w=-W, v=V, b=B)
+
+    assert culprits(baseline, convert.renamed(candidate)) == ["product"]
+
+
 def test_a_large_fault_in_a_decomposed_operator_is_one_finding():
     baseline = net(
         "n = LayerNormalization(x, g) p = MatMul(n, w) t = Tanh(p) y = Add(t, n)", g=B, w=W

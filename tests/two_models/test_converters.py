@@ -58,6 +58,17 @@ def test_an_activation_folded_into_a_range_is_not_taken_for_an_error(form):
         assert table.reason.str.startswith(f'against "{activation}"').any()
 
 
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_only_the_rounding_of_weights_is_told_of_a_sound_operator_form(per_channel):
+    model, inputs = convnet()
+    quantised = convert.static(model, inputs, "QOperator", per_channel=per_channel)
+
+    messages = "\n".join(f.message for f in compare_models(model, quantised, inputs).findings)
+
+    told = re.findall(r'The constant "(\w+)" (is stored as int8)?', messages)
+    assert sorted(told) == [(name, "is stored as int8") for name in ("w1", "w2", "w3", "w4")]
+
+
 def test_against_a_good_quantisation_only_the_bad_scale_is_found():
     model, inputs = convnet()
     good = convert.static(model, inputs)

@@ -17,6 +17,7 @@ from onnxdbg._analysis.two_models.quantised import (
     accumulator_of,
     grid_of,
     is_internal,
+    is_quantised,
     real_value,
 )
 from onnxdbg._engine.step import Step
@@ -27,6 +28,7 @@ from onnxdbg._progress import Progress
 Pairs = dict[Ref, Ref]
 
 _NEAREST = 128
+_ROUNDING = 1e-3
 # A weight of this many elements is unlikely to be equal to another by chance.
 _TELLING_SIZE = 16
 _CARRIERS = (*QUANTISERS, "Cast", "Identity")
@@ -220,6 +222,8 @@ class _Aligner:
             plausible = unlike[closest] <= limit
             if plausible and (chosen is None or unlike[closest] + 1e-6 < margin * unlike[chosen]):
                 chosen = closest
+        if chosen and unlike[chosen] > _ROUNDING and kind == theirs.family(chosen):
+            chosen = self._folded_into_weights(ref, step, chosen) or chosen
         if chosen and (step.node.op_type in QUANTISERS or grid_of(ours.flow, ref)):
             return self._folded_activation(ref, chosen) or chosen
         return chosen
@@ -237,6 +241,31 @@ class _Aligner:
         for origin in origins:
             bits &= self._below.get(origin, -1)
         return (self._in_order[number] for number in islice(_set_bits(bits), _NEAREST))
+
+    def _folded_into_weights(self, ref: Ref, step: Step, partner: Ref) -> Ref | None:
+        """A product may have taken in the normalisation or bias that followed it.
+
+        The numbers show that too, but not where the product is also wrong.
+        """
+        theirs = self._theirs.flow
+        readers, original = theirs.consumers.get(partner, ()), theirs.producer[partner]
+        if family(step.node.op_type) not in ("MatMul", "Conv") or len(readers) != 1:
+            return None
+        follower = readers[0].node.op_type
+        gained_bias = not is_quantised(step) and len(step._inputs) > len(original._inputs)
+        foldable = follower == "BatchNormalization" or (follower == "Add" and gained_bias)
+        if not foldable or len(theirs.sources(readers[0])) > 1 or follower in self._next(ref):
+            return None
+        return next(iter(readers[0]._outputs.values()))
+
+    def _next(self, ref: Ref) -> Iterator[str]:
+        """The operators that read the candidate's value, seen through casts and quantisers."""
+        for step in self._ours.flow.consumers.get(ref, ()):
+            if step.node.op_type in _CARRIERS:
+                for made in step._outputs.values():
+                    yield from self._next(made)
+            else:
+                yield family(step.node.op_type)
 
     def _folded_activation(self, ref: Ref, partner: Ref) -> Ref | None:
         """A quantiser whose range starts at 0 does the work of the Relu or Clip that followed."""

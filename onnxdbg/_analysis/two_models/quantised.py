@@ -98,7 +98,8 @@ def _grid(step: Step, position: int, value: Array) -> Grid | None:
         shape[axis] = scale.size
         if value.shape[axis] != scale.size:
             return None
-    if zero.size not in (1, scale.size):
+    # A bias may be followed by the result's scale, whose zero point has another type.
+    if zero.size not in (1, scale.size) or (zero_ref and zero.dtype != value.dtype):
         return None
     zero = np.broadcast_to(zero.astype(np.float32).ravel(), scale.size).reshape(shape)
     return Grid(scale.astype(np.float32).reshape(shape), zero, value.dtype)
