@@ -66,6 +66,7 @@ class Graph:
         self.opsets = opsets
         self.owner = owner
         self.role = role
+        self.schemas: dict[tuple[str, str], onnx.defs.OpSchema | None] = {}
         self.inputs = tuple(value.name for value in proto.input)
         self.outputs = tuple(value.name for value in proto.output)
         order = protos.dependency_order(proto.node) if model.sort else range(len(proto.node))
@@ -140,11 +141,15 @@ class Op:
 
     @cached_property
     def schema(self) -> onnx.defs.OpSchema | None:
-        try:
-            version = self.graph.opsets[self.domain]
-            return onnx.defs.get_schema(self.op_type, version, self.domain)
-        except (KeyError, onnx.defs.SchemaError):
-            return None
+        # Not cached beyond the graph, since a schema can be registered at any time.
+        key, known = (self.domain, self.op_type), self.graph.schemas
+        if key not in known:
+            try:
+                version = self.graph.opsets[self.domain]
+                known[key] = onnx.defs.get_schema(self.op_type, version, self.domain)
+            except (KeyError, onnx.defs.SchemaError):
+                known[key] = None
+        return known[key]
 
     @cached_property
     def function(self) -> onnx.FunctionProto | None:

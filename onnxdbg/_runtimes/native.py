@@ -6,18 +6,21 @@ from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import onnx
 
 from onnxdbg._model.graph import Model, Op
-from onnxdbg._model.values import Ref, Value, frozen, onnx_dtype, tensors_in
+from onnxdbg._model.operators import is_random
+from onnxdbg._model.values import Array, Ref, Value, frozen, onnx_dtype, tensors_in
 from onnxdbg._runtimes.base import Outcome, Runner, Unsupported, settle_outputs
 from onnxdbg._runtimes.one_node import OneNodeModel, one_node_model
 from onnxdbg._runtimes.worker.process import Worker
 from onnxdbg._runtimes.worker.wire import Packed
 
+_SMALL = 16
+_KEPT_ANSWERS = 20_000
 _KEPT_SESSIONS = 256
 _KEPT_WEIGHT_BYTES = 64 << 20
 
@@ -35,6 +38,8 @@ class NativeRunner(Runner):
         # The worker's one-node sessions, oldest first: what made each, its id, its weights' size.
         self._sessions: OrderedDict[Hashable, tuple[int, int]] = OrderedDict()
         self._ids = itertools.count()
+        # Exported models repeat the same constants and shape arithmetic thousands of times.
+        self._answers: dict[Hashable, Outcome] = {}
 
     @abstractmethod
     def _node_spec(self, wrapped: OneNodeModel) -> dict[str, Any]:
@@ -62,8 +67,19 @@ class NativeRunner(Runner):
             self._worker.close()
 
     def run_node(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
-        self._running_worker()
         wrapped = one_node_model(op, values)
+        question = (
+            None if op.roles or op.domain or is_random(op, values) else _small_question(wrapped)
+        )
+        if question in self._answers:
+            return self._answers[question]
+        outcome = self._ask(op, values, wrapped)
+        if question and len(self._answers) < _KEPT_ANSWERS and all(map(_is_small, outcome.outputs)):
+            self._answers[question] = outcome
+        return outcome
+
+    def _ask(self, op: Op, values: Mapping[str, Ref], wrapped: OneNodeModel) -> Outcome:
+        self._running_worker()
         key = (wrapped.serialised, *wrapped.weights.values())
         request: dict[str, Any] = {"feeds": self._outgoing(wrapped.feeds)}
         # Taken out until the call succeeds, since the worker drops a session that fails.
@@ -122,6 +138,19 @@ class NativeRunner(Runner):
             self._sessions.clear()
             self._worker = Worker(self.name, self._python, self._timeout, self._interrupt)
         return self._worker
+
+
+def _is_small(value: Value) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray) and value.dtype.kind != "O" and value.size <= _SMALL
+
+
+def _small_question(wrapped: OneNodeModel) -> Hashable:
+    """All that decides a standard node's result, where that is little. Otherwise None."""
+    feeds = [ref.get() for ref in wrapped.feeds.values()]
+    small = [feed.tobytes() for feed in feeds if _is_small(feed)]
+    if wrapped.weights or len(small) < len(feeds):
+        return None
+    return (wrapped.serialised, *small)
 
 
 def _incoming(value: Any) -> Any:

@@ -28,6 +28,7 @@ from onnxdbg._errors import OnnxDbgError, listed, quoted
 from onnxdbg._model.graph import Graph
 from onnxdbg._model.inputs import Inputs, prepare_inputs
 from onnxdbg._model.loading import ModelSource
+from onnxdbg._model.store import Store, parse_limit
 from onnxdbg._model.value_files import read_values
 from onnxdbg._model.values import describe, tensors_in
 from onnxdbg._progress import Progress, ProgressOption, reporting
@@ -44,6 +45,7 @@ def compare_models(
     mask: Any = None,
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
+    memory_limit: int | str | None = None,
     progress: ProgressOption = None,
 ) -> Report:
     """Finds where a converted model departs from its original, worst for the outputs first.
@@ -62,6 +64,7 @@ def compare_models(
     )
     # Float16 converters append their casts at the end of the graph, which onnxruntime accepts.
     first, second = (replace(s, model=s.model.in_dependency_order()) for s in (first, second))
+    first.model.store = second.model.store = Store(parse_limit(memory_limit))
     theirs, ours = first.model.graph, second.model.graph
     if isinstance(inputs, str | os.PathLike):
         inputs = read_values(inputs, notes)
