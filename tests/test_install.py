@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 MAIN_JOB = """
 import sys, onnxdbg
 from onnxdbg._ui import lab
-from onnxdbg._ui.workbench.widget import session_mimebundle
+from onnxdbg._ui.workbench.widget import widget_mimebundle
 from pathlib import Path
 
 assert Path(onnxdbg.__file__).is_relative_to(sys.prefix)
@@ -24,7 +24,7 @@ assert Path(sys.prefix, "share/jupyter/labextensions/onnxdbg/package.json").is_f
 lab.write_demo(Path("demo"))
 assert Path("demo/tour.ipynb").is_file()
 with onnxdbg.debug("demo/classifier.onnx", "demo/rings.npz") as session:
-    assert "application/vnd.jupyter.widget-view+json" in session_mimebundle(session)
+    assert "application/vnd.jupyter.widget-view+json" in widget_mimebundle(session)
     assert session.diagnose().findings
 """
 

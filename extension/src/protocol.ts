@@ -37,7 +37,9 @@ export interface State {
   /** Changes when another session is shown, as after a fork. */
   epoch: number;
   model: string | null;
-  /** Null in a saved report, which has no session. */
+  /** False in a saved report, which holds only some planes of some tensors. */
+  kernel: boolean;
+  /** Null for a report, which has no session. */
   stop: { reason: string; node: Place | null; error: string | null } | null;
   stack: { label: string; graph: string; node: Place | null; shapes: Record<string, string> }[];
   breakpoints: BreakpointState[];

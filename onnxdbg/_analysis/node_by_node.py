@@ -155,6 +155,8 @@ def judge_nodes(runs: Runs, kernels: Kernels) -> None:
     if not ours.altered:
         runs.theirs = Execution(ours.graph, ours.inputs, _Shadow(runs, kernels, judge_leaf))
         runs.theirs.run(runs.interrupt)
+        # The shadow refers back to `runs`, and a cycle would keep every value until a collection.
+        runs.theirs.leaves = judge.theirs
     spoilt: dict[str, Verdict] = {}
     for step in runs.steps:
         address = step.node.address

@@ -16,12 +16,21 @@ def register_magic(shell: Any) -> None:
 
 @_display.mimebundle.register
 def _show_session(session: Session) -> dict[str, Any]:
-    static = {"text/plain": repr(session), "text/html": summary.session_html(session)}
+    return _with_widget(session, summary.session_html(session))
+
+
+@_display.mimebundle.register
+def _browse_report(report: Report) -> dict[str, Any]:
+    return _with_widget(report, summary.report_html(report))
+
+
+def _with_widget(subject: Session | Report, html: str) -> dict[str, Any]:
+    static = {"text/plain": repr(subject), "text/html": html}
     if not can_show_widgets():
         return static
-    from onnxdbg._ui.workbench.widget import session_mimebundle
+    from onnxdbg._ui.workbench.widget import widget_mimebundle
 
-    return {**session_mimebundle(session), **static}
+    return {**widget_mimebundle(subject), **static}
 
 
 @_display.html_page.register

@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
+from onnxdbg import _display
+from onnxdbg._analysis.report import Report
 from onnxdbg._api import debug
 from onnxdbg._errors import OnnxDbgError, quoted, suggestion
 from onnxdbg._runtimes.registry import RUNTIMES
@@ -29,7 +31,7 @@ class _Parser(argparse.ArgumentParser):
 
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="%onnx_debug", add_help=False, allow_abbrev=False)
-    parser.add_argument("model", metavar="MODEL", help="a variable, or the path of a model")
+    parser.add_argument("model", metavar="MODEL", help="a path, or a model or report variable")
     parser.add_argument(
         "inputs",
         metavar="INPUTS",
@@ -83,7 +85,13 @@ class OnnxMagics(Magics):
             if options[side] not in RUNTIMES:
                 options[side] = self._variables.get(options[side], options[side])
         inputs = None if args.inputs is None else self._resolve(args.inputs)
-        session = debug(self._resolve(args.model), inputs, **options)
+        model = self._resolve(args.model)
+        if isinstance(model, Report):
+            if inputs is not None or args.breaks or args.watch or args.variable:
+                raise OnnxDbgError("A report is finished. It takes no inputs, stops or variable.")
+            display(_display.mimebundle(model), raw=True)
+            return
+        session = debug(model, inputs, **options)
         arguments.run_to_first_stop(session, args)
         if args.variable:
             self._variables[args.variable] = session

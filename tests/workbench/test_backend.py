@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import onnxdbg
+from onnxdbg._analysis.two_models.cost import multiply_adds
 from onnxdbg._ui.workbench.backend import Backend
-from onnxdbg._ui.workbench.figures import multiply_adds
 from tests.support import case, normal, parse
 from tests.workbench.models import CHAIN_INPUTS, chain, endless_loop
 

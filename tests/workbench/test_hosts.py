@@ -183,6 +183,21 @@ def test_a_saved_report_has_graph_findings_tensors_and_table_without_a_network(s
     expect(bench.panel).to_contain_text("Identity operator")
 
 
+def test_a_report_on_two_models_opens_in_the_widget(notebook):
+    model, inputs = map(str, case("softmax_opset11"))
+    bench = notebook.debug(
+        "import onnx, pathlib\n"
+        f"text = pathlib.Path({model!r}).read_text().replace('Atan', 'Tanh')\n"
+        f"report = onnxdbg.compare_models({model!r}, onnx.parser.parse_model(text), {inputs!r})\n"
+        "%onnx_debug report"
+    )
+    expect(bench.findings).to_contain_text("n7")
+    bench.press("Show tensors")
+    expect(bench.control("Heatmap of baseline")).to_be_visible()
+    expect(bench.control("Rows")).to_be_visible()
+    bench.screenshot("two-models")
+
+
 def test_a_saved_report_keeps_a_model_s_text_as_text(saved_report):
     bench = saved_report(onnxdbg.compare(hostile()))
     expect(bench.findings).to_contain_text(HOSTILE[0])

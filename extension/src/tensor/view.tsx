@@ -24,7 +24,7 @@ export function TensorView({ source, summary }: { source: Source; summary: Tenso
   // Moving within the plane changes no tile.
   const slice = moved(plane, [0, 0]);
   const tile = useRequest("tile", mapped ? { source, plane: slice, region } : null);
-  const interactive = store.live.value;
+  const interactive = store.state.value?.kernel ?? false;
 
   const zoom = (factor: number, cell = cellOf(plane)) => {
     const longest = Math.max(region[1] - region[0], region[3] - region[2]);

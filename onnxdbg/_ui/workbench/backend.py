@@ -11,6 +11,7 @@ from functools import partial
 from threading import Event, Lock, Timer, current_thread
 from typing import Any
 
+from onnxdbg._analysis.report import Report
 from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._session import Session
 from onnxdbg._ui.workbench import assets
@@ -26,6 +27,10 @@ NO_SESSION: Mapping[str, Any] = {
     **dict.fromkeys(("serial", "epoch", "done", "recorded", "report"), 0),
     **dict.fromkeys(("stack", "breakpoints", "notes", "edits"), ()),
 }
+
+
+def report_state(report: Report) -> dict[str, Any]:
+    return {"model": report._model.name, "report": 1, "recorded": len(report._steps)}
 
 
 class _Version:
@@ -47,11 +52,13 @@ class Backend:
     Commands run in order on one thread. Questions are answered on another, also during a run.
     """
 
-    def __init__(self, session: Session | None, send: Send) -> None:
+    def __init__(self, subject: Session | Report | None, send: Send) -> None:
         self._send = send
         self._runner = ThreadPoolExecutor(1, _RUNNER)
         self._reader = ThreadPoolExecutor(1, "onnxdbg-queries")
-        self._commands = Commands(session, self._changed) if session else None
+        self._commands = Commands(subject, self._changed) if isinstance(subject, Session) else None
+        # A report is finished: it can be looked at, and takes no commands.
+        self._finished = Queries(subject) if isinstance(subject, Report) else None
         self._busy: str | None = None
         # Shared by the commands that are waiting or running, and set by Pause.
         self._paused = Event()
@@ -97,6 +104,8 @@ class Backend:
             return self._whole_state()
         if method == "pause":
             return self._pause()
+        if self._finished is not None and method in Queries.METHODS:
+            return getattr(self._finished, method)(**params)
         if self._commands is None:
             raise OnnxDbgError("No model is open.")
         if method in Queries.METHODS:
@@ -174,7 +183,9 @@ class Backend:
 
     def _state(self) -> dict[str, Any]:
         # Read first, so that a state which is not busy is never one from the middle of a run.
-        state = {**NO_SESSION, "serial": next(self._serials), "busy": self._busy}
+        state = {**NO_SESSION, "kernel": True, "serial": next(self._serials), "busy": self._busy}
+        if self._finished is not None:
+            return state | report_state(self._finished.required_index().report)
         if (commands := self._commands) is None:
             return state
         session = commands.session

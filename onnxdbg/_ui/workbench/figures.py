@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxdbg._analysis.finding import Finding
 from onnxdbg._analysis.report import Row
+from onnxdbg._analysis.two_models.cost import multiply_adds
 from onnxdbg._engine.step import Step
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import Node
@@ -16,10 +17,6 @@ from onnxdbg._model.values import Ref, describe, tensors_in
 from onnxdbg._ui.workbench.lookup import ReportIndex, worst_row
 from onnxdbg._ui.workbench.outline import graph_key
 from onnxdbg._ui.workbench.tensors import is_numeric, real
-
-# The position of the weight among the inputs.
-_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "FusedConv": 1, "QLinearConv": 3}
-_MATRIX_PRODUCTS = ("MatMul", "MatMulInteger", "MatMulNBits", "QLinearMatMul")
 
 
 def spot(op: Op) -> dict[str, Any]:
@@ -49,28 +46,6 @@ def step_figures(step: Step) -> dict[str, Any]:
         "nonfinite": nonfinite,
         "shapes": shapes_of(step._outputs),
     }
-
-
-def multiply_adds(step: Step) -> int:
-    """Counted for matrix products, convolutions and recurrent layers, and 0 for all else."""
-    op = step.node._op
-
-    def shape(position: int) -> tuple[int, ...]:
-        name = op.inputs[position] if position < len(op.inputs) else ""
-        return getattr(step.inputs.get(name), "shape", ())
-
-    results = getattr(next(iter(step.outputs.values()), None), "size", 0)
-    if op.op_type in _MATRIX_PRODUCTS:
-        return results * math.prod(shape(0)[-1:])
-    if op.op_type == "Gemm":
-        return results * math.prod(shape(0)[:1] if op.attributes.get("transA") else shape(0)[1:])
-    if op.op_type in _CONVOLUTIONS:
-        return results * math.prod(shape(_CONVOLUTIONS[op.op_type])[1:])
-    if op.op_type == "ConvTranspose":
-        return math.prod(shape(0)) * math.prod(shape(1)[1:])
-    if op.op_type in ("GRU", "LSTM", "RNN"):
-        return math.prod(shape(0)[:2]) * (math.prod(shape(1)) + math.prod(shape(2)))
-    return 0
 
 
 def report_figures(index: ReportIndex) -> dict[str, Any]:

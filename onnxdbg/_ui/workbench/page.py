@@ -8,7 +8,7 @@ from typing import Any
 
 from onnxdbg._analysis.report import Report
 from onnxdbg._ui.workbench import assets
-from onnxdbg._ui.workbench.backend import NO_SESSION
+from onnxdbg._ui.workbench.backend import NO_SESSION, report_state
 from onnxdbg._ui.workbench.outline import graph_key
 from onnxdbg._ui.workbench.queries import Binary, Queries
 
@@ -60,8 +60,7 @@ class _Recorder:
 
     def replies(self) -> list[dict[str, Any]]:
         report = self._report
-        state = {"model": report._model.name, "report": 1, "recorded": len(report._steps)}
-        self._keep("state", {}, {**NO_SESSION, **state})
+        self._keep("state", {}, {**NO_SESSION, "kernel": False, **report_state(report)})
         for name in assets.SCRIPTS:
             self._keep("asset", {"name": name}, Binary(None, [assets.script(name)]))
         self._keep_whole("steps", len(report._steps))

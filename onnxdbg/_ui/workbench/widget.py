@@ -5,6 +5,7 @@ from typing import Any
 import anywidget
 from IPython.core.getipython import get_ipython
 
+from onnxdbg._analysis.report import Report
 from onnxdbg._session import Session
 from onnxdbg._ui.workbench import assets
 from onnxdbg._ui.workbench.backend import Backend
@@ -19,9 +20,9 @@ class Workbench(anywidget.AnyWidget):
 
     _esm = (assets.FOLDER / "widget.js").read_text(encoding="utf-8")
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, subject: Session | Report) -> None:
         super().__init__()
-        self._backend: Backend | None = Backend(session, self.send)
+        self._backend: Backend | None = Backend(subject, self.send)
         self.on_msg(self._receive)
 
     def close(self) -> None:
@@ -35,8 +36,8 @@ class Workbench(anywidget.AnyWidget):
             self._backend.receive(request)
 
 
-def session_mimebundle(session: Session) -> dict[str, Any]:
-    widget = Workbench(session)
+def widget_mimebundle(subject: Session | Report) -> dict[str, Any]:
+    widget = Workbench(subject)
     _replace_in_cell(widget)
     return {_WIDGET_VIEW: {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}}
 
