@@ -26,7 +26,9 @@ def _reading(path: Path) -> Iterator[None]:
         raise OnnxDbgError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (ValueError, TypeError, LookupError, EOFError, DecodeError, zipfile.BadZipFile) as error:
         reason = printable(str(error))
-        if "pickle" in reason:
+        if isinstance(error, json.JSONDecodeError):
+            reason = f"it is not valid JSON. {reason}."
+        elif "pickle" in reason:
             reason = (
                 "it holds pickled Python objects or PyTorch tensors, or is no numpy file. Pickles "
                 "are never loaded, as they can run code: save plain numpy arrays."
@@ -84,13 +86,13 @@ def _polygraphy(item: dict[str, Any]) -> Any:
     if "array" in item:
         return np.load(io.BytesIO(base64.b64decode(item["array"])), allow_pickle=False)
     if "lst" in item:
-        return [_Run(run, runner=runner) for runner, runs in item["lst"] for run in runs]
-    return item["outputs"] if "outputs" in item else item["values"]
+        return [_Run(run["outputs"], runner) for runner, runs in item["lst"] for run in runs]
+    return item
 
 
 class _Run(dict[str, Any]):
-    def __init__(self, values: Mapping[str, Any], runner: str) -> None:
-        super().__init__(values)
+    def __init__(self, outputs: Mapping[str, Any], runner: str) -> None:
+        super().__init__({name: output["values"] for name, output in outputs.items()})
         self.runner = runner
 
 

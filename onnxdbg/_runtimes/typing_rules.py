@@ -32,6 +32,13 @@ class TypingRules:
         self._widens = not (
             op.domain or op.op_type in _TYPE_SENSITIVE or op.op_type in operators.DATA_MOVEMENT
         )
+        given = {
+            parameter for parameter, name in zip(self._inputs, op.inputs, strict=False) if name
+        }
+        for formal in schema.outputs[: len(op.outputs)] if schema else ():
+            # The kernel chooses this output's type by its inputs', so it must see the real ones.
+            if formal.type_str not in given and "tensor(float16)" in formal.types:
+                self._widens = False
 
     def bind(self, inputs: Sequence[Value]) -> dict[str, np.dtype[Any]]:
         """The type of each type parameter. Inputs that share one must agree."""

@@ -70,6 +70,8 @@ def _launch(file: Path, jupyter_args: list[str]) -> int:
     given = {argument.partition("=")[0] for argument in jupyter_args}
     defaults = {
         ("--ServerApp.ip", "--ip"): "127.0.0.1",
+        # In a container everyone is root, and the server still asks for its token.
+        ("--ServerApp.allow_root", "--allow-root"): True,
         ("--ServerApp.root_dir", "--notebook-dir"): file.parent,
         ("--LabApp.default_url",): f"/lab/tree/{quote(file.name)}",
     }

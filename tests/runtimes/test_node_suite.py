@@ -47,7 +47,7 @@ def failure_of(test):
             for pair in zip(trace.outputs.values(), expected, strict=True):
                 assert_close(*pair, test)
         except AssertionError as error:
-            return str(error)
+            return repr(error)
     return None
 
 
