@@ -13,6 +13,7 @@ from onnxdbg._analysis.conditions import holds
 from onnxdbg._analysis.dump_check import judge_dump
 from onnxdbg._analysis.errors import error_finding
 from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.head_start import head_start
 from onnxdbg._analysis.judge import Judge, State, Verdict
 from onnxdbg._analysis.node_by_node import Runs, judge_nodes, run_ours
 from onnxdbg._analysis.report import Report, Row
@@ -47,6 +48,7 @@ def both_runs(
     with (
         closing(Judge(subject, interrupt)) as judge,
         closing(subject.kernels(interrupt)) as kernels,
+        head_start(subject) as untouched,
     ):
         runs = run_ours(subject, judge, kernels, recorded, interrupt, progress)
         error = runs.ours.error
@@ -56,6 +58,7 @@ def both_runs(
             inputs = Inputs(runs.ours.inputs, (*subject.inputs.notes, note))
             subject = replace(subject, model=subject.model.in_dependency_order(), inputs=inputs)
             runs = run_ours(subject, judge, kernels, None, interrupt, progress)
+        runs.untouched = untouched
         if isinstance(subject.against, Dump):
             runs.verdicts = judge_dump(runs, subject.against, kernels)
         else:

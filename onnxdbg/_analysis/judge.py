@@ -61,19 +61,25 @@ class Judge:
         self.theirs.close()
         self.ours.close()
 
-    def leaf(self, step: Step) -> Verdict:
+    def runs_theirs(self, step: Step) -> bool:
+        """Whether the second runtime's result for a leaf is of any use."""
+        op = step.node._op
+        same_code = self.ours.runner.kernel_id(op) == self.theirs.runner.kernel_id(op)
+        return not (same_code or operators.is_random(op, step._inputs))
+
+    def leaf(self, step: Step, known: Mapping[str, Ref] | None = None) -> Verdict:
+        """`known` is what the second runtime gives, where it has run the step already."""
         op = step.node._op
         if step.runtime != self.ours.name:
             return Verdict("unchecked", f"{self.ours.name} lacks the operator")
-        if operators.is_random(op, step._inputs):
-            return RANDOM
-        if self.ours.runner.kernel_id(op) == self.theirs.runner.kernel_id(op):
-            return _SAME_CODE
+        if known is step._outputs:
+            return Verdict("agree", "", known)
+        if known is None and not self.runs_theirs(step):
+            return RANDOM if operators.is_random(op, step._inputs) else _SAME_CODE
         try:
-            outcome = self.theirs.run(step.node, step._inputs)
+            theirs = _paired(step, known or self.theirs.run(step.node, step._inputs).refs(op))
         except RunFailure as failure:
             return failed(failure)
-        theirs = _paired(step, dict(zip(op.outputs, outcome.outputs, strict=False)))
         found = self._differences(step, theirs)
         if self._may_be_rounding(found) and op.op_type not in operators.EXACT:
             effects = noise_effect(step, self.ours)
@@ -93,7 +99,7 @@ class Judge:
         op = step.node._op
         try:
             outcome = self.native.runner.run_node(op, step._inputs)
-            theirs = _paired(step, dict(zip(op.outputs, outcome.outputs, strict=False)))
+            theirs = _paired(step, outcome.refs(op))
             found = self._differences(step, theirs)
             if found:
                 # Rounding adds up inside a body, so take that out: same kernels on both sides.
@@ -137,13 +143,14 @@ def failed(failure: RunFailure) -> Verdict:
     return Verdict("differ", f"fails in {failure.runtime}", failure=failure)
 
 
-def _paired(step: Step, values: Mapping[str, Value]) -> dict[str, Ref]:
-    """Refs for the other side's outputs. One that is the same, bit for bit, is not kept twice."""
-    keep = step.node._op.graph.model.store.keep
-    return {
-        name: ref if identical(ref.get(), values.get(name)) else keep(values.get(name))
-        for name, ref in step._outputs.items()
-    }
+def _paired(step: Step, others: Mapping[str, Ref]) -> dict[str, Ref]:
+    """The other side's outputs. One that is the same, bit for bit, is not kept twice."""
+    pairs = ((name, ref, others.get(name) or Ref(None)) for name, ref in step._outputs.items())
+    return {name: ref if same(ref, other) else other for name, ref, other in pairs}
+
+
+def same(a: Ref, b: Ref) -> bool:
+    return a is b or identical(a.get(), b.get())
 
 
 def _allowed(effect: Any, output: Value) -> Any:

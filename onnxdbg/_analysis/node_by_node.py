@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Event
 
 import onnx
 
-from onnxdbg._analysis.judge import RANDOM, Judge, Verdict, failed
+from onnxdbg._analysis.head_start import Untouched
+from onnxdbg._analysis.judge import RANDOM, Judge, Verdict, failed, same
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.kernels import Kernels
@@ -20,6 +22,8 @@ from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.base import Interrupted, Outcome, RunFailure, Unsupported
+from onnxdbg._runtimes.lookahead import Answer, Lookahead
+from onnxdbg._runtimes.native import NativeRunner
 
 
 @dataclass
@@ -29,15 +33,18 @@ class Runs:
     subject: Subject
     judge: Judge
     ours: Execution
-    theirs: Execution | None
-    # By address, in the order of the steps.
-    verdicts: dict[str, Verdict]
     # What the first runtime raised where the second could go on, by address.
     rescued: Mapping[str, RunFailure]
     # What each runtime raised at the node where both did.
     fatal: tuple[RunFailure, ...]
     interrupt: Event
     progress: Progress
+    lookahead: Lookahead | None
+    theirs: Execution | None = None
+    # By address, in the order of the steps.
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    # The second runtime's run of the whole model, where that was begun early.
+    untouched: Future[Untouched] | None = None
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -90,17 +97,14 @@ class _Rescue:
 class _Shadow:
     """The second runtime on its own results, which gives the accumulated error.
 
-    Each node is judged as the shadow reaches it: one session then serves both calls, and while
-    nothing has accumulated, one call does.
+    Each node is judged as the shadow reaches it, while the worker is at the nodes that follow.
     """
 
-    def __init__(
-        self, runs: Runs, fallback: Kernels, judge_leaf: Callable[[Step], Verdict]
-    ) -> None:
+    def __init__(self, runs: Runs, fallback: Kernels, leaves: _JudgedLeaves) -> None:
         self._steps = {step.node.address: step for step in runs.steps if not step._entered}
         self._theirs = runs.judge.theirs
         self._fallback = fallback
-        self._judge_leaf = judge_leaf
+        self._leaves = leaves
         self.name = self._theirs.name
 
     def overrides(self, op: Op) -> bool:
@@ -110,14 +114,35 @@ class _Shadow:
         step = self._steps.get(node.address)
         if step is None:
             return self._theirs.run(node, values)
-        verdict = self._judge_leaf(step)
-        same_inputs = all(values[name].get() is ref.get() for name, ref in step._inputs.items())
-        if same_inputs or verdict is RANDOM:
-            known = verdict.theirs or step._outputs
-            outputs = [known[name].get() if name in known else None for name in node._op.outputs]
-            return Outcome(outputs, self.name, 0.0)
+        verdict, answer = self._leaves.judge(step)
+        if answer and answer.own_inputs != step._inputs and _same(values, answer.own_inputs):
+            return Outcome((), self.name, 0.0, recorded=answer.own)
+        if verdict is RANDOM or _same(values, step._inputs):
+            return Outcome((), self.name, 0.0, recorded=verdict.theirs or step._outputs)
         able = verdict.theirs or step.runtime == self.name
         return (self._theirs if able else self._fallback).run(node, values)
+
+
+def _same(values: Mapping[str, Ref], others: Mapping[str, Ref]) -> bool:
+    return values == others or all(same(values[name], ref) for name, ref in others.items())
+
+
+class _JudgedLeaves:
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        self._stage = f"Comparing with {runs.judge.theirs.name}"
+        self._verdicts: dict[Step, Verdict] = {}
+
+    def judge(self, step: Step) -> tuple[Verdict, Answer | None]:
+        runs, answer = self._runs, None
+        if step not in self._verdicts:
+            runs.tick(self._stage, len(self._verdicts), len(runs.steps))
+            if failure := runs.rescued.get(step.node.address):
+                self._verdicts[step] = failed(failure)
+            else:
+                answer = runs.lookahead.answer(step) if runs.lookahead else None
+                self._verdicts[step] = runs.judge.leaf(step, answer.alone if answer else None)
+        return self._verdicts[step], answer
 
 
 def run_ours(
@@ -129,31 +154,29 @@ def run_ours(
     progress: Progress,
 ) -> Runs:
     """Goes on from `recorded`, where a session has come some way already."""
-    judge.theirs.runner.start()
+    theirs = judge.theirs.runner
+    lookahead = Lookahead(theirs) if isinstance(theirs, NativeRunner) else None
+
+    def send_ahead(step: Step) -> None:
+        if lookahead and not step._entered and judge.runs_theirs(step):
+            lookahead.add(step, step.node._op, step._inputs, step._outputs)
+
     rescue = _Rescue(kernels, judge.theirs)
     if recorded is None:
         ours = Execution(subject.model.graph, subject.inputs.values, rescue)
     else:
         ours = recorded.branch(len(recorded.moments) - 1, rescue)
-    ours.run(interrupt, progress, f"Running {kernels.name}")
-    return Runs(subject, judge, ours, None, {}, rescue.failures, rescue.fatal, interrupt, progress)
+    for step in ours.steps:
+        send_ahead(step)
+    ours.run(interrupt, progress, f"Running {kernels.name}", send_ahead)
+    return Runs(subject, judge, ours, rescue.failures, rescue.fatal, interrupt, progress, lookahead)
 
 
 def judge_nodes(runs: Runs, kernels: Kernels) -> None:
     """Runs the second runtime, and fills in `theirs` and `verdicts`."""
-    ours, judge = runs.ours, runs.judge
-    judged: dict[str, Verdict] = {}
-
-    def judge_leaf(step: Step) -> Verdict:
-        address = step.node.address
-        if address not in judged:
-            runs.tick(f"Comparing with {judge.theirs.name}", len(judged), len(runs.steps))
-            failure = runs.rescued.get(address)
-            judged[address] = judge.leaf(step) if failure is None else failed(failure)
-        return judged[address]
-
+    ours, judge, leaves = runs.ours, runs.judge, _JudgedLeaves(runs)
     if not ours.altered:
-        runs.theirs = Execution(ours.graph, ours.inputs, _Shadow(runs, kernels, judge_leaf))
+        runs.theirs = Execution(ours.graph, ours.inputs, _Shadow(runs, kernels, leaves))
         runs.theirs.run(runs.interrupt)
         # The shadow refers back to `runs`, and a cycle would keep every value until a collection.
         runs.theirs.leaves = judge.theirs
@@ -161,7 +184,7 @@ def judge_nodes(runs: Runs, kernels: Kernels) -> None:
     for step in runs.steps:
         address = step.node.address
         if not step._entered:
-            verdict = judge_leaf(step)
+            verdict, _ = leaves.judge(step)
         elif ours.altered:
             verdict = Verdict("unchecked", "values were replaced by a fork")
         else:

@@ -1,23 +1,21 @@
 """Checks each region that the optimiser rewrote, on identical inputs.
 
-Exposing a value of the original model stops the rewrites that would remove it. So the values are
-exposed in the optimised graph instead. Those that kept their names cut the model into regions.
+The values that kept their names in the optimised graph cut the model into regions.
 """
 
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import cast
 
 import numpy as np
-import onnx
 
 from onnxdbg._analysis.conditions import holds
 from onnxdbg._analysis.judge import RANDOM
 from onnxdbg._analysis.metrics import largest_gap
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.noise import NOISE_FACTOR, noisy
-from onnxdbg._analysis.tolerance import Difference, difference
+from onnxdbg._analysis.tolerance import Difference, difference, identical
+from onnxdbg._analysis.watched import Watched, watch_optimised
 from onnxdbg._engine.execution import Leaves, run_alone
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._model.extract import ancestors
@@ -25,6 +23,7 @@ from onnxdbg._model.graph import Op
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref, element_dtype
 from onnxdbg._runtimes.base import RunFailure
+from onnxdbg._runtimes.one_node import is_small
 from onnxdbg._runtimes.ort import OrtRunner
 
 
@@ -46,46 +45,24 @@ class Survey:
     outputs: Mapping[str, Ref] | None = None
 
 
-def survey_regions(runs: Runs, runner: OrtRunner) -> Survey:
+def survey_regions(runs: Runs, runner: OrtRunner, watched: Watched | None = None) -> Survey:
     try:
-        return _Surveyor(runs, runner).survey()
+        watched = watched or watch_optimised(runner, runs.ours.graph, runs.ours.inputs)
+        return _Surveyor(runs, runner, watched).survey()
     except RunFailure:
         return Survey()
 
 
 class _Surveyor:
-    def __init__(self, runs: Runs, runner: OrtRunner) -> None:
+    def __init__(self, runs: Runs, runner: OrtRunner, watched: Watched) -> None:
         self._runs = runs
         self._graph = runs.ours.graph
         self._kernels = Kernels(runner)
         self._values = {**self._graph.initializers, **runs.ours.inputs}
-        with tempfile.TemporaryDirectory(prefix="onnxdbg-") as folder:
-            path = Path(folder, "optimised.onnx")
-            runner.save_optimised(path)
-            model = onnx.load(path, load_external_data=False)
-            names = self._expose_survivors(model.graph)
-            path.write_bytes(model.SerializeToString())
-            kept = {value.name for value in model.graph.input}
-            inputs = {name: ref for name, ref in runs.ours.inputs.items() if name in kept}
-            outputs = runner.run_model(inputs, model=path, optimization="none")
-        self._optimised = {name: Ref(value) for name, value in zip(names, outputs, strict=True)}
-        self._op_types = {node.op_type for node in model.graph.node}
-
-    def _expose_survivors(self, graph: onnx.GraphProto) -> list[str]:
-        present = [
-            *(n for node in graph.node for n in node.output),
-            *(t.name for t in graph.initializer),
-        ]
-        outputs = [value.name for value in graph.output]
-        survivors = dict.fromkeys(name for name in present if name in self._graph.producers)
-        extra = [name for name in survivors if name not in outputs and not self._is_target(name)]
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
-        return outputs + extra
-
-    def _is_target(self, name: str) -> bool:
-        """A Reshape's target keeps its name when sizes in it are rewritten as 0 or -1."""
-        readers = self._graph.consumers.get(name, ())
-        return all(op.is_standard("Reshape") and op.inputs[0] != name for op in readers)
+        self._watched = watched
+        self._optimised = watched.values
+        self._compared = runner is runs.judge.theirs.runner
+        self._steps = {step.node._op: step for step in runs.steps}
 
     def survey(self) -> Survey:
         # For each value that is off, the first region that made it so.
@@ -93,7 +70,7 @@ class _Surveyor:
         clean = True
         for op in self._graph.ops:
             self._runs.tick("Checking the optimised graph", op.index, len(self._graph.ops))
-            self._values |= _run([op], self._values, self._kernels)
+            self._values |= self._known_outputs(op) or _run([op], self._values, self._kernels)
             inherited = next((causes[name] for name in op.reads if name in causes), None)
             for name in filter(None, op.outputs):
                 if name not in self._optimised:
@@ -108,6 +85,30 @@ class _Surveyor:
         faulty = next((causes[name] for name in self._graph.outputs if name in causes), None)
         return Survey(faulty, clean and not faulty, self._optimised)
 
+    def _known_outputs(self, op: Op) -> Mapping[str, Ref]:
+        """What the node gave where it has run on these very values already."""
+        if (step := self._steps.get(op)) and all(
+            self._reads_same(name, ref) for name, ref in step._inputs.items()
+        ):
+            theirs = self._runs.verdicts[op.address].theirs
+            if theirs and self._compared:
+                return theirs
+        read = self._watched.kept.get(op)
+        if read is None or len(read) != len(op.inputs):
+            return {}
+        if not all(map(self._reads_same, op.inputs, read)):
+            return {}
+        outputs = {name: self._optimised.get(name) for name in op.outputs if name}
+        return {} if None in outputs.values() else cast(dict[str, Ref], outputs)
+
+    def _reads_same(self, name: str, other: Ref | None) -> bool:
+        ours = self._values.get(name)
+        if ours is other or ours is None or other is None:
+            return ours is other
+        # A kernel may take another path once a weight has become a constant.
+        comparable = ours.constant == other.constant or is_small(ours.get())
+        return comparable and identical(ours.get(), other.get())
+
     def _check(self, op: Op, name: str) -> Region | None:
         tolerance = self._runs.subject.tolerance
         ours, theirs = self._values[name].get(), self._optimised[name].get()
@@ -117,7 +118,7 @@ class _Surveyor:
         ops = ancestors(op, lambda other: not any(n in self._optimised for n in other.outputs))
         random = [one for one in ops if self._runs.verdicts.get(one.address) is RANDOM]
         # A random node cannot be checked, unless the optimiser has dropped it.
-        if any(one.op_type != "Dropout" or one.op_type in self._op_types for one in random):
+        if any(one.op_type != "Dropout" or one.op_type in self._watched.op_types for one in random):
             return None
         if found.in_elements and not random:
             if self._overflows_float16(ops):

@@ -19,6 +19,8 @@ _SATURATING = (
     *("Sigmoid", "Tanh", "Erf", "Softplus", "Elu", "Selu", "Celu", "Sin", "Cos"),
     *("Gelu", "Mish", "Swish", "HardSigmoid", "HardSwish", "LogSoftmax"),
 )
+_SAFE_SQUARES = (1e-25, 1e25)
+_GLANCE = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +79,11 @@ def ordinary(array: Array) -> Array:
 
 def typical_size(array: Array) -> float:
     """The root mean square of the ordinary elements."""
+    if array.dtype == np.float32 and array.size:
+        flat = array.ravel("K")
+        # A mask overflows this sum, and so does anything else that needs the care below.
+        if _SAFE_SQUARES[0] < (mean := inner(flat, flat) / flat.size) < _SAFE_SQUARES[1]:
+            return math.sqrt(mean)
     usable = ordinary(array)
     values = np.abs(as_native(array if usable.all() else array[usable])).ravel()
     largest = float(values.max(initial=0))
@@ -93,7 +100,11 @@ def inner(x: Array, y: Array) -> float:
 
 def identical(a: Value, b: Value) -> bool:
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-        return a is b or (a.dtype == b.dtype and a.shape == b.shape and bool(np.all(a == b)))
+        if a is b or a.dtype != b.dtype or a.shape != b.shape:
+            return a is b
+        # Most results that differ at all do so in their first elements.
+        glanced = a.size <= _GLANCE or (a.flat[:_GLANCE] == b.flat[:_GLANCE]).all()
+        return bool(glanced and np.all(a == b))
     return a is b
 
 
@@ -131,7 +142,10 @@ def _tensor_difference(
     with np.errstate(all="ignore"):
         if is_float(a.dtype) or a.dtype.kind == "c":
             rtol, atol = bounds(b, tolerance, op)
-            gap = np.abs(x - y)
+            gap = x - y
+            if x.dtype.kind == "f" and -atol <= gap.min() and gap.max() <= atol < math.inf:
+                return None
+            gap = np.abs(gap)
             wrong = ~(gap <= np.abs(y) * rtol + (atol + slack)) | np.isinf(gap)
             if wrong.any():
                 wrong &= ~((x == y) | (np.isnan(x) & np.isnan(y)))

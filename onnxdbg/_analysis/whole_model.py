@@ -1,22 +1,25 @@
 """Runs the untouched model as the user does. Some faults vanish when nodes run alone."""
 
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import wait
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import onnx
 
 from onnxdbg._analysis.annotations import blame_annotation
 from onnxdbg._analysis.finding import Finding, Kind
+from onnxdbg._analysis.head_start import Untouched
 from onnxdbg._analysis.metrics import distance
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.optimiser import Trial, computing_ops, optimiser_finding, part_of
-from onnxdbg._analysis.regions import survey_regions
+from onnxdbg._analysis.regions import Survey, survey_regions
 from onnxdbg._analysis.reproducer import Case
 from onnxdbg._analysis.rounding import Sensitivity, measure_sensitivity
 from onnxdbg._analysis.shrink import smallest_group
 from onnxdbg._analysis.tolerance import difference
+from onnxdbg._analysis.watched import Watched
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._errors import quoted
@@ -27,6 +30,10 @@ from onnxdbg._model.values import Value, element_dtype
 from onnxdbg._runtimes.base import RunFailure, Unsupported
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.ort import OrtRunner
+
+_POLL_SECONDS = 0.1
+_RANDOM = "The model draws random numbers, so its outputs are unchecked."
+_REGIONS_AGREE = " Every rewritten region agrees on identical inputs."
 
 
 @dataclass
@@ -80,12 +87,12 @@ class _Check:
         self._name = runner.name if runs.judge.ours.name != runs.judge.theirs.name else runner.label
         self._expected = [stepped.outputs[name].get() for name in stepped.graph.outputs]
         self._whole = Trial(runs, runner, None, runs.ours.inputs)
+        self._watched: Watched | None = None
 
     def run(self) -> None:
         runs, whole = self._runs, self._whole
-        runs.tick("Running the untouched model")
         try:
-            optimised = whole.runner.run_model(whole.feeds)
+            untouched = self._untouched()
         except Unsupported as refusal:
             self._result.refusal = refusal
             self._note(f"{self._name} cannot load the whole model, so that is unchecked: {refusal}")
@@ -93,7 +100,11 @@ class _Check:
         except RunFailure as failure:
             self._failed(failure)
             return
+        optimised, self._watched = untouched.outputs, untouched.watched
         if not runs.is_random and not self._symptom(optimised, self._expected):
+            return
+        if runs.is_random and self._watched and self._survey.clean:
+            self._note(_RANDOM + _REGIONS_AGREE)
             return
         try:
             whole.plain = optimised if whole.runner.optimization == "none" else whole.run("none")
@@ -106,6 +117,20 @@ class _Check:
             self._optimised_differs(optimised, whole.plain, symptom)
         elif not runs.is_random:
             self._whole_differs(optimised)
+
+    def _untouched(self) -> Untouched:
+        runs, whole = self._runs, self._whole
+        runs.tick("Running the untouched model")
+        if runs.untouched is None or whole.runner is not runs.judge.theirs.runner:
+            return Untouched(whole.runner.run_model(whole.feeds))
+        while not wait([runs.untouched], _POLL_SECONDS).done:
+            runs.tick("Running the untouched model")
+        return runs.untouched.result()
+
+    @cached_property
+    def _survey(self) -> Survey:
+        assert isinstance(self._whole.runner, OrtRunner)  # no other has levels that could differ
+        return survey_regions(self._runs, self._whole.runner, self._watched)
 
     def _failed(self, failure: RunFailure) -> None:
         whole = self._whole
@@ -121,16 +146,14 @@ class _Check:
                 self._result.findings.append(optimiser_finding(whole, symptom, None))
 
     def _optimised_differs(self, optimised: list[Value], plain: list[Value], symptom: str) -> None:
-        runs = self._runs
-        assert isinstance(self._whole.runner, OrtRunner)  # no other has levels that could differ
-        survey = survey_regions(runs, self._whole.runner)
+        runs, survey = self._runs, self._survey
         symptom = f"The model's output {symptom}."
         if survey.faulty is not None:
             self._result.findings.append(optimiser_finding(self._whole, symptom, survey.faulty))
             return
-        regions = " Every rewritten region agrees on identical inputs." if survey.clean else ""
+        regions = _REGIONS_AGREE if survey.clean else ""
         if runs.is_random:
-            self._note(f"The model draws random numbers, so its outputs are unchecked.{regions}")
+            self._note(_RANDOM + regions)
             return
         sensitivity = self._sensitivity()
         watched = (

@@ -130,13 +130,20 @@ class Execution:
         self.moments[-1].position.frame.computed.update(values)
 
     def run(
-        self, interrupt: Event | None = None, progress: Progress = silent, stage: str = ""
+        self,
+        interrupt: Event | None = None,
+        progress: Progress = silent,
+        stage: str = "",
+        on_step: Callable[[Step], object] | None = None,
     ) -> None:
         """Advances to the end, or to an error."""
         while self.advance():
             if interrupt is not None and interrupt.is_set():
                 raise Interrupted
-            progress(stage, self.main.index, len(self.graph.ops))
+            if on_step is not None and (step := self.moments[-1].step):
+                on_step(step)
+            if progress is not silent:
+                progress(stage, self.main.index, len(self.graph.ops))
 
     def advance(self, expand: bool = False) -> bool:
         """Records one more moment. False at the end, and at a node that fails."""
@@ -169,11 +176,7 @@ class Execution:
         if expand and (function := expansion(op, values)):
             return self._follow(now, position, control.call(op, function, values), now.seconds)
         outcome = self.leaves.run(node, values)
-        constant = op.op_type == "Constant"
-        pairs = zip(op.outputs, outcome.outputs, strict=False)
-        keep = op.graph.model.store.keep
-        outputs = outcome.recorded or {name: keep(value, constant) for name, value in pairs if name}
-        step = Step(node, values, outputs, outcome.runtime, outcome.seconds, outcome.log)
+        step = Step(node, values, outcome.refs(op), outcome.runtime, outcome.seconds, outcome.log)
         return _after(now, position, step, now.seconds + outcome.seconds)
 
     def _follow(

@@ -13,7 +13,7 @@ import onnx
 from onnxdbg._model import protos
 from onnxdbg._model.store import Store, parse_limit
 from onnxdbg._model.values import Ref, Value, frozen, type_of
-from onnxdbg._model.weights import read_sparse, read_tensor
+from onnxdbg._model.weights import read_sparse, read_tensor, tensor_bytes
 
 # The role of a graph that is the body of a local function or of an operator's schema function.
 FUNCTION = "function"
@@ -42,6 +42,16 @@ class Model:
             for function in proto.functions
         }
         self.graph = Graph(self, proto.graph, protos.opsets_of(proto))
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        """About the size of the main graph's weights, which are not read for it."""
+        return sum(map(tensor_bytes, self.proto.graph.initializer))
+
+    @property
+    def fits_in_memory(self) -> bool:
+        """Whether a runtime's own copy of the weights is within the limit."""
+        return self.weight_bytes <= self.store.limit
 
     def in_dependency_order(self) -> Model:
         """The same model and addresses, with nodes that run after those that they read from."""

@@ -30,6 +30,11 @@ def _read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
     return onnx.numpy_helper.to_array(packed)
 
 
+def tensor_bytes(tensor: onnx.TensorProto) -> int:
+    known = tensor.data_type in onnx.helper.get_all_tensor_dtypes()
+    return math.prod(tensor.dims) * (numpy_dtype(tensor.data_type).itemsize if known else 1)
+
+
 def read_sparse(sparse: onnx.SparseTensorProto, model_path: Path | None) -> Array:
     values = read_tensor(sparse.values, model_path)
     indices = read_tensor(sparse.indices, model_path)

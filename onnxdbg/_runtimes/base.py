@@ -58,6 +58,12 @@ class Outcome:
     # In place of `outputs`, where they were recorded earlier and need not be read yet.
     recorded: Mapping[str, Ref] | None = None
 
+    def refs(self, op: Op) -> Mapping[str, Ref]:
+        """The outputs by name, held within the model's limit on memory."""
+        keep, constant = op.graph.model.store.keep, op.op_type == "Constant"
+        pairs = zip(op.outputs, self.outputs, strict=False)
+        return self.recorded or {name: keep(value, constant) for name, value in pairs if name}
+
 
 class Runtime(ABC):
     """A runtime and its options. Make one with `onnxdbg.runtime`."""

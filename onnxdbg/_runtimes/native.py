@@ -1,28 +1,23 @@
 """What all runtimes in a worker process share: the process, and its one-node sessions."""
 
-import itertools
 from abc import abstractmethod
-from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from threading import Event
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 import onnx
 
 from onnxdbg._model.graph import Model, Op
-from onnxdbg._model.operators import is_random
-from onnxdbg._model.values import Array, Ref, Value, frozen, onnx_dtype, tensors_in
+from onnxdbg._model.values import Ref, Value, frozen, onnx_dtype, tensors_in
 from onnxdbg._runtimes.base import Outcome, Runner, Unsupported, settle_outputs
-from onnxdbg._runtimes.one_node import OneNodeModel, one_node_model
+from onnxdbg._runtimes.one_node import OneNodeModel, is_small
+from onnxdbg._runtimes.one_node_sessions import OneNodeSessions
 from onnxdbg._runtimes.worker.process import Worker
 from onnxdbg._runtimes.worker.wire import Packed
 
-_SMALL = 16
 _KEPT_ANSWERS = 20_000
-_KEPT_SESSIONS = 256
-_KEPT_WEIGHT_BYTES = 64 << 20
 
 
 class NativeRunner(Runner):
@@ -35,9 +30,7 @@ class NativeRunner(Runner):
         self._timeout = timeout
         self._interrupt = interrupt
         self._worker: Worker | None = None
-        # The worker's one-node sessions, oldest first: what made each, its id, its weights' size.
-        self._sessions: OrderedDict[Hashable, tuple[int, int]] = OrderedDict()
-        self._ids = itertools.count()
+        self._sessions = OneNodeSessions()
         # Exported models repeat the same constants and shape arithmetic thousands of times.
         self._answers: dict[Hashable, Outcome] = {}
 
@@ -57,42 +50,29 @@ class NativeRunner(Runner):
 
     @property
     def label(self) -> str:
-        return f"{self.name} {self._running_worker().greeting['version']}"
+        return f"{self.name} {self.idle_worker().greeting['version']}"
 
     def start(self) -> None:
-        self._running_worker()
+        self.idle_worker()
 
     def close(self) -> None:
         if self._worker is not None:
             self._worker.close()
 
     def run_node(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
-        wrapped = one_node_model(op, values)
-        question = (
-            None if op.roles or op.domain or is_random(op, values) else _small_question(wrapped)
-        )
+        wrapped = OneNodeModel(op, values)
+        question = wrapped.small_question
         if question in self._answers:
             return self._answers[question]
-        outcome = self._ask(op, values, wrapped)
-        if question and len(self._answers) < _KEPT_ANSWERS and all(map(_is_small, outcome.outputs)):
+        self.idle_worker()
+        feeds = self._outgoing(wrapped.feeds)
+        reply = self._request({"feeds": feeds} | self.session_for(wrapped))
+        results = iter(reply["outputs"])
+        outputs = [unpacked(next(results, None)) if name else None for name in op.outputs]
+        outcome = Outcome(settle_outputs(op, values, outputs), self.name, reply["seconds"])
+        if question and len(self._answers) < _KEPT_ANSWERS and all(map(is_small, outputs)):
             self._answers[question] = outcome
         return outcome
-
-    def _ask(self, op: Op, values: Mapping[str, Ref], wrapped: OneNodeModel) -> Outcome:
-        self._running_worker()
-        key = (wrapped.serialised, *wrapped.weights.values())
-        request: dict[str, Any] = {"feeds": self._outgoing(wrapped.feeds)}
-        # Taken out until the call succeeds, since the worker drops a session that fails.
-        entry = self._sessions.pop(key, None)
-        if entry is None:
-            weights = (t for ref in wrapped.weights.values() for t in tensors_in(ref.get()))
-            entry = (next(self._ids), sum(tensor.nbytes for tensor in weights))
-            request |= {"forget": self._make_room(entry[1]), "open": self._node_spec(wrapped)}
-        reply = self._request(request | {"session": entry[0]})
-        self._sessions[key] = entry
-        results = iter(reply["outputs"])
-        outputs = [_incoming(next(results, None)) if name else None for name in op.outputs]
-        return Outcome(settle_outputs(op, values, outputs), self.name, reply["seconds"])
 
     def run_model(
         self,
@@ -105,14 +85,23 @@ class NativeRunner(Runner):
     ) -> list[Value]:
         """The outputs of the untouched model as the user runs it, unless told otherwise."""
         spec = self._model_spec(model, optimization)
-        spec |= {"disabled": list(disabled), "one_thread": one_thread}
-        reply = self._request({"open": spec, "feeds": self._outgoing(inputs)})
-        return [frozen(_incoming(output)) for output in reply["outputs"]]
+        return self._run(spec | {"disabled": list(disabled), "one_thread": one_thread}, inputs)
 
-    def _outgoing(self, values: Mapping[str, Ref]) -> dict[str, Any]:
-        return {name: self._packed(ref.get()) for name, ref in values.items()}
+    def session_for(self, wrapped: OneNodeModel) -> dict[str, Any]:
+        """The part of a request that picks or opens the node's session. It must then be sent."""
+        return self._sessions.request_for(wrapped, self._node_spec)
 
-    def _packed(self, value: Value) -> Any:
+    def idle_worker(self) -> Worker:
+        """The process, started or started again, once it has answered all that it was asked."""
+        if self._worker is not None:
+            self._worker.settle()
+        if self._worker is None or not self._worker.alive:
+            self.close()
+            self._sessions = OneNodeSessions()
+            self._worker = Worker(self.name, self._python, self._timeout, self._interrupt)
+        return self._worker
+
+    def packed(self, value: Value) -> Any:
         if not any(tensor.dtype.isbuiltin == 2 for tensor in tensors_in(value)):
             return value
         # A type of ml_dtypes.
@@ -121,39 +110,15 @@ class NativeRunner(Runner):
         data = onnx.numpy_helper.from_array(value).raw_data
         return Packed(onnx_dtype(value.dtype), value.shape, data)
 
-    def _make_room(self, needed: int) -> list[int]:
-        held = needed + sum(size for _, size in self._sessions.values())
-        forgotten = []
-        while len(self._sessions) >= _KEPT_SESSIONS or (
-            self._sessions and held > _KEPT_WEIGHT_BYTES
-        ):
-            _, (session, size) = self._sessions.popitem(last=False)
-            forgotten.append(session)
-            held -= size
-        return forgotten
+    def _run(self, spec: dict[str, Any], inputs: Mapping[str, Ref]) -> list[Value]:
+        reply = self._request({"open": spec, "feeds": self._outgoing(inputs)})
+        return [frozen(unpacked(output)) for output in reply["outputs"]]
 
-    def _running_worker(self) -> Worker:
-        if self._worker is None or not self._worker.alive:
-            self.close()
-            self._sessions.clear()
-            self._worker = Worker(self.name, self._python, self._timeout, self._interrupt)
-        return self._worker
+    def _outgoing(self, values: Mapping[str, Ref]) -> dict[str, Any]:
+        return {name: self.packed(ref.get()) for name, ref in values.items()}
 
 
-def _is_small(value: Value) -> TypeGuard[Array]:
-    return isinstance(value, np.ndarray) and value.dtype.kind != "O" and value.size <= _SMALL
-
-
-def _small_question(wrapped: OneNodeModel) -> Hashable:
-    """All that decides a standard node's result, where that is little. Otherwise None."""
-    feeds = [ref.get() for ref in wrapped.feeds.values()]
-    small = [feed.tobytes() for feed in feeds if _is_small(feed)]
-    if wrapped.weights or len(small) < len(feeds):
-        return None
-    return (wrapped.serialised, *small)
-
-
-def _incoming(value: Any) -> Any:
+def unpacked(value: Any) -> Any:
     if not isinstance(value, Packed):
         return value
     tensor = onnx.TensorProto(data_type=value.elem_type, dims=value.shape, raw_data=value.data)

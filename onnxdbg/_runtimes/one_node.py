@@ -1,77 +1,115 @@
 """Wraps one node in a model of its own, for a runtime that runs only models."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping
+from typing import TypeGuard
 
 import numpy as np
 import onnx
 
-from onnxdbg._model import protos
+from onnxdbg._model import operators, protos
 from onnxdbg._model.graph import Op
-from onnxdbg._model.values import Array, Ref, onnx_dtype, type_of
+from onnxdbg._model.values import Array, Ref, Value, type_of
 
 # Runtimes refuse an opset newer than they know, even for operators that have not changed since.
 _WIDELY_KNOWN_OPSET = 21
 _IR_VERSION = 10
 _LARGEST_EMBEDDED_BYTES = 4096
+_SMALL = 16
 
 
-@dataclass(frozen=True)
 class OneNodeModel:
-    """`weights` are placeholders in `serialised`, to be handed to the runtime beside it."""
+    """`key` is equal for nodes that can share a session. It costs far less than the model."""
 
-    serialised: bytes
-    weights: dict[str, Ref]
-    feeds: dict[str, Ref]
+    def __init__(self, op: Op, values: Mapping[str, Ref]) -> None:
+        self._op = op
+        self.feeds: dict[str, Ref] = {}
+        self.weights: dict[str, Ref] = {}
+        self.weight_bytes = 0
+        self._embedded: dict[str, Array] = {}
+        # Without their names, like nodes make the same model.
+        self._names = {n: n if op.roles else f"in{place}" for place, n in enumerate(op.reads)}
+        self._values = values
+        self.key = (self._node_key(), *(self._sort(name) for name in op.reads))
 
-    def with_weights(self) -> bytes:
-        model = onnx.load_model_from_string(self.serialised)
-        for tensor in model.graph.initializer:
-            if tensor.name in self.weights:
-                array = np.asarray(self.weights[tensor.name].get())
-                tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
+    @property
+    def small_question(self) -> Hashable:
+        """All that decides a standard node's result, where that is little. Otherwise None."""
+        op = self._op
+        if self.weights or op.roles or op.domain or operators.is_random(op, self._values):
+            return None
+        feeds = [ref.get() for ref in self.feeds.values()]
+        small = [feed.tobytes() for feed in feeds if is_small(feed)]
+        return (self.key, *small) if len(small) == len(feeds) else None
+
+    def serialised(self, initializer: Callable[[Array, str], onnx.TensorProto]) -> bytes:
+        """`initializer` makes the tensor for each of `weights`."""
+        op = self._op
+        model = onnx.ModelProto(ir_version=_IR_VERSION)
+        graph = model.graph
+        graph.name = "node"
+        node = graph.node.add()
+        node.CopyFrom(op.proto)
+        node.domain = op.domain
+        if op.roles:
+            model.functions.extend(op.graph.model.proto.functions)
+        else:
+            node.input[:] = [self._names.get(name, "") for name in op.inputs]
+            node.output[:] = [name and f"out{place}" for place, name in enumerate(op.outputs)]
+            for field in ("name", "doc_string", "metadata_props"):
+                node.ClearField(field)
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
+        if op.is_standard("Constant"):
+            # A sparse constant is made dense only when a node reads it.
+            node.output[0] = "constant"
+            graph.node.append(onnx.helper.make_node("Identity", ["constant"], ["out0"]))
+        for original, name in self._names.items():
+            ref = self._values[original]
+            if name in self.feeds:
+                graph.input.add(name=name, type=_input_type(op, original, ref))
+            elif name in self.weights:
+                graph.initializer.append(initializer(np.asarray(ref.get()), name))
+            else:
+                graph.initializer.append(onnx.numpy_helper.from_array(self._embedded[name], name))
+        for domain, version in _opsets(op).items():
+            model.opset_import.add(domain=domain, version=version)
         return model.SerializeToString()
 
+    def _node_key(self) -> Hashable:
+        op = self._op
+        if op.roles:
+            return op
+        return (
+            *(op.domain, op.op_type, op.graph.opsets.get(""), op.graph.opsets.get(op.domain)),
+            tuple([self._names.get(name) for name in op.inputs]),
+            tuple(map(bool, op.outputs)),
+            *[attribute.SerializeToString() for attribute in op.proto.attribute],
+        )
 
-def one_node_model(op: Op, values: Mapping[str, Ref]) -> OneNodeModel:
-    model = onnx.ModelProto(ir_version=_IR_VERSION)
-    graph = model.graph
-    graph.name = "node"
-    node = graph.node.add()
-    node.CopyFrom(op.proto)
-    node.domain = op.domain
-    names = {name: name for name in op.reads}
-    if not op.roles:
-        # Without their names, like nodes make the same model and can share a session.
-        names = {name: f"in{position}" for position, name in enumerate(op.reads)}
-        node.input[:] = [names.get(name, "") for name in op.inputs]
-        node.output[:] = [name and f"out{position}" for position, name in enumerate(op.outputs)]
-        for field in ("name", "doc_string", "metadata_props"):
-            node.ClearField(field)
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
-    if op.is_standard("Constant"):
-        # A sparse constant is made dense only when a node reads it.
-        node.output[0] = "constant"
-        graph.node.append(onnx.helper.make_node("Identity", ["constant"], ["out0"]))
-
-    weights, feeds = {}, {}
-    for original, name in names.items():
-        ref = values[original]
+    def _sort(self, original: str) -> Hashable:
+        """Makes an input a feed, a weight or part of the model, and gives its part of the key."""
+        op, name, ref = self._op, self._names[original], self._values[original]
         value = ref.get()
+        if not isinstance(value, np.ndarray):
+            self.feeds[name] = ref
+            return _input_type(op, original, ref).SerializeToString()
         # Weights stay constant: kernels prepack those, and then match the whole model bit for bit.
-        if not (ref.constant and isinstance(value, np.ndarray)):
-            graph.input.append(onnx.helper.make_value_info(name, _input_type(op, original, ref)))
-            feeds[name] = ref
-        elif value.nbytes <= _LARGEST_EMBEDDED_BYTES or not _can_be_borrowed(value):
-            graph.initializer.append(onnx.numpy_helper.from_array(value, name))
-        else:
-            graph.initializer.append(_placeholder(name, value))
-            weights[name] = ref
-    if op.roles:
-        model.functions.extend(op.graph.model.proto.functions)
-    for domain, version in _opsets(op).items():
-        model.opset_import.add(domain=domain, version=version)
-    return OneNodeModel(model.SerializeToString(), weights, feeds)
+        only_read = op.op_type in operators.DATA_MOVEMENT and value.nbytes > _LARGEST_EMBEDDED_BYTES
+        if only_read or not ref.constant:
+            self.feeds[name] = ref
+            return value.dtype, value.shape, _is_optional(op, original)
+        if not _can_be_borrowed(value):
+            self._embedded[name] = value
+            return ref
+        if value.nbytes <= _LARGEST_EMBEDDED_BYTES:
+            self._embedded[name] = value
+            return value.dtype, value.shape, value.tobytes()
+        self.weights[name] = ref
+        self.weight_bytes += value.nbytes
+        return ref
+
+
+def is_small(value: Value) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray) and value.size <= _SMALL and value.dtype.kind != "O"
 
 
 def _can_be_borrowed(value: Array) -> bool:
@@ -85,17 +123,15 @@ def _input_type(op: Op, name: str, ref: Ref) -> onnx.TypeProto:
     if declared is not None and (value is None or isinstance(value, dict)):
         return declared
     live = type_of(value)
-    optional = op.is_standard("OptionalGetElement", "OptionalHasElement") or (
+    optional = value is not None and _is_optional(op, name)
+    return onnx.helper.make_optional_type_proto(live) if optional else live
+
+
+def _is_optional(op: Op, name: str) -> bool:
+    declared = op.graph.annotations.get(name)
+    return op.is_standard("OptionalGetElement", "OptionalHasElement") or (
         declared is not None and declared.HasField("optional_type")
     )
-    return onnx.helper.make_optional_type_proto(live) if optional and value is not None else live
-
-
-def _placeholder(name: str, value: Array) -> onnx.TensorProto:
-    tensor = onnx.TensorProto(name=name, dims=value.shape, data_type=onnx_dtype(value.dtype))
-    tensor.data_location = onnx.TensorProto.EXTERNAL
-    tensor.external_data.add(key="location", value="in-memory")
-    return tensor
 
 
 def _opsets(op: Op) -> dict[str, int]:

@@ -54,7 +54,8 @@ class OpenVinoRunner(NativeRunner):
         return (self.name, self._precision)
 
     def _node_spec(self, wrapped: OneNodeModel) -> dict[str, Any]:
-        return {"model": wrapped.with_weights(), "precision": self._precision}
+        model = wrapped.serialised(onnx.numpy_helper.from_array)
+        return {"model": model, "precision": self._precision}
 
     def _model_spec(
         self, model: onnx.ModelProto | Path | None, optimization: str | None
@@ -64,7 +65,7 @@ class OpenVinoRunner(NativeRunner):
         return {"model": given, "precision": self._precision}
 
     def _request(self, request: dict[str, Any]) -> dict[str, Any]:
-        reply = self._running_worker().request(request)
+        reply = self.idle_worker().request(request)
         if "error" not in reply:
             return reply
         # It converts a model before it runs it, and refuses much that is valid.

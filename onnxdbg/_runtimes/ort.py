@@ -11,12 +11,15 @@ import onnx
 
 from onnxdbg._errors import OnnxDbgError, listed, quoted, suggestion
 from onnxdbg._model.graph import Model, Op
+from onnxdbg._model.values import Array, Ref, Value, onnx_dtype
 from onnxdbg._runtimes.base import Runtime
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.one_node import OneNodeModel
 from onnxdbg._runtimes.ort_messages import failure_from, passes_in_log
+from onnxdbg._runtimes.worker.wire import mapping_of
 
 LEVELS = ("none", "basic", "extended", "all")
+_FOLDER = "session.model_external_initializers_file_folder_path"
 
 Provider = str | tuple[str, Mapping[str, Any]]
 
@@ -73,23 +76,25 @@ class OrtRunner(NativeRunner):
     def kernel_id(self, op: Op) -> Hashable:
         return (self.name, self._python, repr(self._options._providers))
 
-    def save_optimised(self, path: Path) -> None:
-        """Writes the graph that onnxruntime really runs, with its weights in a file beside it."""
+    def save_optimised(self, path: Path, inputs: Mapping[str, Ref]) -> list[Value]:
+        """As `run_model`, and writes the graph that really runs, with its weights beside it."""
         spec = self._model_spec(None, None)
         spec["save_to"] = str(path)
         spec["config"]["session.optimized_model_external_initializers_file_name"] = "weights"
-        self._request({"open": spec})
+        return self._run(spec, inputs)
 
     def passes_applied(self, model: onnx.ModelProto | None = None) -> list[str]:
         """The optimiser's passes that change the model, in order. Only its log tells."""
-        worker = self._running_worker()
+        worker = self.idle_worker()
         worker.take_log()
         worker.request({"open": self._model_spec(model, None) | {"verbose": True}})
         return passes_in_log(worker.take_log())
 
     def _node_spec(self, wrapped: OneNodeModel) -> dict[str, Any]:
-        weights = self._outgoing(wrapped.weights)
-        return self._spec(wrapped.serialised, "none", one_thread=True, weights=weights)
+        weights = _NodeWeights()
+        model = wrapped.serialised(weights.initializer)
+        config = {_FOLDER: str(weights.folder)} if weights.folder else {}
+        return self._spec(model, "none", one_thread=True, weights=weights.sent, config=config)
 
     def _model_spec(
         self, model: onnx.ModelProto | Path | None, optimization: str | None
@@ -98,8 +103,10 @@ class OrtRunner(NativeRunner):
         if model is None:
             model = self._model.file or self._model.proto
         config = {"session.load_model_format": "ONNX"}
+        if not self._model.fits_in_memory:
+            config["session.disable_prepacking"] = "1"  # which copies each weight out of its file
         if path and not isinstance(model, Path):
-            config["session.model_external_initializers_file_folder_path"] = str(path.parent)
+            config[_FOLDER] = str(path.parent)
         source = str(model) if isinstance(model, Path) else model.SerializeToString()
         return self._spec(source, optimization or self.optimization, config=config)
 
@@ -113,7 +120,7 @@ class OrtRunner(NativeRunner):
         }
 
     def _request(self, request: dict[str, Any]) -> dict[str, Any]:
-        worker = self._running_worker()
+        worker = self.idle_worker()
         self._require_providers(worker.greeting["providers"])
         reply = worker.request(request)
         if reply.get("kind") == "ProviderMissing":
@@ -132,3 +139,26 @@ class OrtRunner(NativeRunner):
                     f"The provider {quoted(name)} is not available to onnxruntime in "
                     f"{self._options._python}.{suggestion(name, usable)}"
                 )
+
+
+class _NodeWeights:
+    """onnxruntime copies a weight that it is handed, and maps one that it is told the file of."""
+
+    def __init__(self) -> None:
+        self.folder: Path | None = None
+        self.sent: dict[str, Array] = {}
+
+    def initializer(self, value: Array, name: str) -> onnx.TensorProto:
+        mapping = mapping_of(value) if value.flags.c_contiguous else None
+        file = Path(mapping[0]) if mapping else None
+        if mapping and file and self.folder in (None, file.parent):
+            self.folder = file.parent
+            entries = {"location": file.name, "offset": mapping[1], "length": value.nbytes}
+        else:
+            self.sent[name] = value
+            entries = {"location": "in-memory"}
+        tensor = onnx.TensorProto(name=name, dims=value.shape, data_type=onnx_dtype(value.dtype))
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, entry in entries.items():
+            tensor.external_data.add(key=key, value=str(entry))
+        return tensor

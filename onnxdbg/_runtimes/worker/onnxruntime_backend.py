@@ -48,6 +48,8 @@ def open_session(spec: dict[str, Any]) -> Any:
         # A thread pool costs five times as much as a session for one node.
         options.intra_op_num_threads = 1
         options.enable_cpu_mem_arena = False
+    # Idle threads would take the cores that the debugger is using.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     for key, value in spec.get("config", {}).items():
         options.add_session_config_entry(key, value)
     for library in spec["libraries"]:
@@ -77,7 +79,7 @@ def open_session(spec: dict[str, Any]) -> Any:
 
 def to_ort_value(value: Any) -> Any:
     if not isinstance(value, wire.Packed):
-        return ort.OrtValue.ortvalue_from_numpy(value)
+        return ort.OrtValue.ortvalue_from_numpy(np.asarray(value, order="C"))
     # The conversions from numpy misread packed types; raw bytes work for all of them.
     converted = ort.OrtValue.ortvalue_from_shape_and_type(list(value.shape), value.elem_type)
     if value.data:

@@ -2,14 +2,18 @@
 
 import contextlib
 import io
+import itertools
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from threading import Event
@@ -24,6 +28,27 @@ _SCRIPT = Path(__file__).with_name("serve.py")
 _PIPE_BYTES = 1 << 20
 _POLL_SECONDS = 0.1
 _START_SECONDS = 120
+_ENVIRONMENT = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    # numpy's thread pool is of no use there, and would spin while the worker starts.
+    "OPENBLAS_NUM_THREADS": "1",
+    # Fresh pages cost more than most kernels. So glibc keeps those that are freed, and huge ones.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000"
+    ":glibc.malloc.trim_threshold=0x4000000",
+}
+
+
+@dataclass
+class Ticket:
+    """A request that is under way. `Worker.reply` redeems it."""
+
+    arrival: Future[list[Any]]
+    lane: Any
+    reply: dict[str, Any] | None = None
+
+    @property
+    def has_arrived(self) -> bool:
+        return self.arrival.done()
 
 
 class Worker:
@@ -36,44 +61,74 @@ class Worker:
         self._interrupt = interrupt
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
-            self._process = subprocess.Popen(
-                [python, str(_SCRIPT), runtime],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
-                pipesize=_PIPE_BYTES,
-                # Interrupting a Jupyter kernel signals its whole process group.
-                start_new_session=True,
-            )
+            with _shared_memory() as shared:
+                self._lanes: Iterator[Any] = itertools.cycle(wire.lanes_in(*shared))
+                self._process = subprocess.Popen(
+                    [python, str(_SCRIPT), runtime, *map(str, shared)],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=self._log,
+                    env=os.environ | _ENVIRONMENT,
+                    pipesize=_PIPE_BYTES,
+                    pass_fds=shared,
+                    # Interrupting a Jupyter kernel signals its whole process group.
+                    start_new_session=True,
+                )
         except OSError as error:
             self._log.close()
             raise OnnxDbgError(f"Cannot start {python}: {error.strerror}.") from error
-        # Pipes block, so a thread waits on them while the caller watches the clock and the user.
-        self._io = ThreadPoolExecutor(1, "onnxdbg-worker")
-        self.close = weakref.finalize(self, _end, self._process, self._io, self._log)
+        # Pipes block, so threads wait on them while the caller watches the clock and the user.
+        self._writer = ThreadPoolExecutor(1, "onnxdbg-writer")
+        self._reader = ThreadPoolExecutor(1, "onnxdbg-reader")
+        self._end = weakref.finalize(
+            self, _end, self._process, (self._writer, self._reader), self._log
+        )
+        self._hello = self._expect()
+        self._under_way: deque[Ticket] = deque()
 
     @property
     def alive(self) -> bool:
-        return self.close.alive and self._process.poll() is None
+        return self._end.alive and self._process.poll() is None
 
     @cached_property
     def greeting(self) -> dict[str, Any]:
         """What the backend says of itself once it has started."""
         try:
-            return self._wait(self._receive, _START_SECONDS)
+            with self._ending_on_failure():
+                frames = self._wait(self._hello, _START_SECONDS)
         except Died as error:
             raise OnnxDbgError(
                 f"{self._runtime} does not start in {self._python}: {error.reason}"
             ) from error
+        return dict(wire.decode(frames, wire.lanes_in()[0]))
 
     def request(self, message: dict[str, Any]) -> dict[str, Any]:
-        def exchange() -> dict[str, Any]:
-            wire.send(cast(IO[bytes], self._process.stdin), message)
-            return self._receive()
+        return self.reply(self.submit(message))
 
+    def submit(self, message: dict[str, Any]) -> Ticket:
+        """Sends a request without waiting for it. The worker takes them in order."""
+        if len(self._under_way) == wire.LANES:
+            self.reply(self._under_way[0])
+        with self._ending_on_failure():
+            lane = next(self._lanes)
+            stream = cast(IO[bytes], self._process.stdin)
+            self._writer.submit(wire.write, stream, wire.encode(message, lane))
+            self._under_way.append(Ticket(self._expect(), lane))
+        return self._under_way[-1]
+
+    def reply(self, ticket: Ticket) -> dict[str, Any]:
         _ = self.greeting
-        return self._wait(exchange, self._timeout)
+        while ticket.reply is None:
+            with self._ending_on_failure():
+                oldest = self._under_way.popleft()
+                oldest.reply = wire.decode(self._wait(oldest.arrival, self._timeout), oldest.lane)
+        return ticket.reply
+
+    def settle(self) -> None:
+        """Waits for what is under way, so that its crash is not put down to the next request."""
+        if self._under_way:
+            with contextlib.suppress(Died):
+                self.reply(self._under_way[-1])
 
     def take_log(self) -> str:
         """What the process has printed since the last call."""
@@ -83,27 +138,36 @@ class Worker:
         self._log.truncate()
         return text
 
-    def _receive(self) -> dict[str, Any]:
-        reply: dict[str, Any] = wire.receive(cast(io.BufferedReader, self._process.stdout))
-        return reply
+    def close(self) -> None:
+        self._end()
+        self._under_way.clear()
+        self._lanes = iter(())
 
-    def _wait(self, job: Callable[[], dict[str, Any]], timeout: float) -> dict[str, Any]:
-        deadline = time.monotonic() + timeout
+    def _expect(self) -> Future[list[Any]]:
+        return self._reader.submit(wire.read, cast(io.BufferedReader, self._process.stdout))
+
+    @contextlib.contextmanager
+    def _ending_on_failure(self) -> Iterator[None]:
+        """Half an exchange cannot be resumed."""
+        if not self._end.alive:
+            raise Died(self._runtime, "its process was ended")
         try:
-            future = self._io.submit(job)
-            while time.monotonic() < deadline:
-                try:
-                    return future.result(min(_POLL_SECONDS, timeout))
-                except TimeoutError:
-                    if self._interrupt.is_set():
-                        raise Interrupted from None
-                except (EOFError, OSError):
-                    raise Died(self._runtime, self._cause_of_death()) from None
-            raise Died(self._runtime, f"it gave no answer in {timeout:g} s and was ended")
+            yield
         except BaseException:
-            # Half an exchange cannot be resumed.
             self.close()
             raise
+
+    def _wait(self, arrival: Future[list[Any]], timeout: float) -> list[Any]:
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            try:
+                return arrival.result(min(_POLL_SECONDS, timeout))
+            except TimeoutError:
+                if self._interrupt.is_set():
+                    raise Interrupted from None
+            except (EOFError, OSError):
+                raise Died(self._runtime, self._cause_of_death()) from None
+        raise Died(self._runtime, f"it gave no answer in {timeout:g} s and was ended")
 
     def _cause_of_death(self) -> str:
         code = self._process.wait()
@@ -114,10 +178,24 @@ class Worker:
         return f"its process {how}" + (f" ({printable(last_words)})" if last_words else "")
 
 
-def _end(process: subprocess.Popen[bytes], thread: ThreadPoolExecutor, log: IO[bytes]) -> None:
+@contextlib.contextmanager
+def _shared_memory() -> Iterator[list[int]]:
+    """Its descriptor, where there is a kind that has no name and so cannot be left behind."""
+    if sys.platform == "linux":
+        with open(os.memfd_create("onnxdbg"), "wb") as memory:  # noqa: PTH123
+            memory.truncate(wire.LANES * wire.LANE_BYTES)
+            yield [memory.fileno()]
+    else:
+        yield []
+
+
+def _end(
+    process: subprocess.Popen[bytes], threads: Sequence[ThreadPoolExecutor], log: IO[bytes]
+) -> None:
     process.kill()
     process.wait()
-    thread.shutdown(wait=False)
+    for thread in threads:
+        thread.shutdown(wait=False, cancel_futures=True)
     for stream in (process.stdin, process.stdout, log):
         if stream is not None:
             with contextlib.suppress(OSError):

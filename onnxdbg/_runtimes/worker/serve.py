@@ -1,38 +1,24 @@
 """The worker's main program. It runs as a script, and needs only numpy and its runtime.
 
-Its argument names a backend: a module beside it with `greeting`, `open_session` and `run`.
+Its first argument names a backend: a module beside it with `greeting`, `open_session` and `run`.
+A second one is the descriptor of the memory that it shares with the debugger.
 """
 
 from __future__ import annotations
 
 import importlib
+import itertools
 import os
 import queue
 import sys
 import threading
-import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from onnxdbg._runtimes.worker import wire
+    from onnxdbg._runtimes.worker import answers, wire
 else:
+    import answers
     import wire
-
-
-def answer(backend: Any, request: dict[str, Any], sessions: dict[int, Any]) -> dict[str, Any]:
-    for key in request.get("forget", ()):
-        sessions.pop(key, None)
-    key, stage = request.get("session"), "load"
-    try:
-        session = sessions[key] if key in sessions else backend.open_session(request["open"])
-        stage, started = "run", time.perf_counter()
-        outputs = backend.run(session, request["feeds"]) if "feeds" in request else []
-    except Exception as error:
-        sessions.pop(request.get("session", -1), None)
-        return {"error": str(error), "kind": type(error).__name__, "stage": stage}
-    if key is not None:
-        sessions[key] = session
-    return {"outputs": outputs, "seconds": time.perf_counter() - started}
 
 
 def listen(requests: queue.SimpleQueue[Any]) -> None:
@@ -40,7 +26,7 @@ def listen(requests: queue.SimpleQueue[Any]) -> None:
     try:
         with os.fdopen(os.dup(sys.stdin.fileno()), "rb") as stream:
             while True:
-                requests.put(wire.receive(stream))
+                requests.put(wire.read(stream))
     finally:
         os._exit(0)
 
@@ -50,12 +36,13 @@ def main() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     backend = importlib.import_module(f"{sys.argv[1]}_backend")
+    lanes = wire.lanes_in(int(sys.argv[2]) if sys.argv[2:] else None)
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=listen, args=(requests,), daemon=True).start()
-    wire.send(replies, backend.greeting())
-    sessions: dict[int, Any] = {}
-    while True:
-        wire.send(replies, answer(backend, requests.get(), sessions))
+    wire.write(replies, wire.encode(backend.greeting(), lanes[0]))
+    answer = answers.Answerer(backend).answer
+    for lane in itertools.cycle(lanes):
+        wire.write(replies, wire.encode(answer(wire.decode(requests.get(), lane)), lane))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,25 @@
 """Messages between the debugger and its worker.
 
 Both ends may have different versions of Python and numpy, and the worker has no onnx. So a message
-is pickled from built-in types only, with each array's memory following it unchanged.
+is a pickle of built-in types that says where each array lies: in a weight's own file, in a lane of
+shared memory, or in a frame that follows on the pipe.
 """
 
 from __future__ import annotations
 
 import io
+import mmap
 import pickle
 import struct
+from functools import partial
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+
+# A request and its reply use one lane, so this many requests can be under way.
+LANES = 4
+LANE_BYTES = 32 << 20
+_ALIGNMENT = 64
 
 
 class Packed(NamedTuple):
@@ -22,53 +30,107 @@ class Packed(NamedTuple):
     data: bytes
 
 
-def send(stream: IO[bytes], message: Any) -> None:
-    buffers: list[Any] = []
-    header = pickle.dumps(_flatten(message, buffers), protocol=4)
-    stream.write(struct.pack("<Q", len(header)) + header)
-    for buffer in buffers:
-        stream.write(buffer)
+def lanes_in(descriptor: int | None = None) -> list[Any]:
+    """Without shared memory the lanes are empty, and every array takes the pipe."""
+    memory = bytearray() if descriptor is None else mmap.mmap(descriptor, LANES * LANE_BYTES)
+    return np.split(np.frombuffer(memory, np.uint8), LANES)
+
+
+def encode(message: Any, lane: Any) -> list[Any]:
+    header = io.BytesIO()
+    encoder = _Encoder(header, lane)
+    encoder.dump(message)
+    return [header.getbuffer(), struct.pack("<Q", encoder.used), *encoder.frames]
+
+
+def decode(frames: list[Any], lane: Any) -> Any:
+    """The message, with nothing left in the lane that it needs."""
+    header, used, *arrays = frames
+    # One allocation for all: numpy backs a large one with huge pages, which cost far less.
+    copied = lane[: struct.unpack("<Q", used)[0]].copy()
+    return _Decoder(io.BytesIO(header), partial(_restore, arrays, copied)).load()
+
+
+def write(stream: IO[bytes], frames: list[Any]) -> None:
+    stream.write(struct.pack(f"<{1 + len(frames)}Q", len(frames), *map(len, frames)))
+    for frame in frames:
+        stream.write(frame)
     stream.flush()
 
 
-def receive(stream: io.BufferedIOBase) -> Any:
-    (size,) = struct.unpack("<Q", _fill(stream, bytearray(8)))
-    return _restore(pickle.loads(_fill(stream, bytearray(size))), stream)
+def read(stream: io.BufferedIOBase) -> list[Any]:
+    (count,) = struct.unpack("<Q", _read(stream, 8))
+    return [_read(stream, size) for size in struct.unpack(f"<{count}Q", _read(stream, 8 * count))]
 
 
-def _fill(stream: io.BufferedIOBase, buffer: Any) -> Any:
-    if stream.readinto(buffer) != len(buffer):
+def _read(stream: io.BufferedIOBase, size: int) -> Any:
+    buffer: Any = np.empty(size, np.uint8)
+    if stream.readinto(buffer) != size:
         raise EOFError
     return buffer
 
 
-def _flatten(item: Any, buffers: list[Any]) -> Any:
-    if isinstance(item, np.ndarray):
-        if item.dtype == object:
-            return ("strings", item.shape, item.ravel().tolist())
-        buffers.append(np.ascontiguousarray(item).reshape(-1).view(np.uint8))
-        return ("array", item.shape, item.dtype.str)
-    if isinstance(item, Packed):
-        return ("packed", item.shape, (item.elem_type, item.data))
-    if isinstance(item, (list, tuple)):
-        return [_flatten(element, buffers) for element in item]
-    if isinstance(item, dict):
-        return {_flatten(key, buffers): _flatten(value, buffers) for key, value in item.items()}
-    return item.item() if isinstance(item, np.generic) else item
+class _Encoder(pickle.Pickler):
+    def __init__(self, file: IO[bytes], lane: Any) -> None:
+        super().__init__(file, protocol=4)
+        self.frames: list[Any] = []
+        self._lane = lane
+        self.used = 0
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, np.ndarray):
+            kind, place = self._place(item)
+            return _restore, (kind, item.shape, item.dtype.str, place)
+        if isinstance(item, Packed):
+            return _restore, ("packed", item.shape, item.elem_type, item.data)
+        if isinstance(item, np.generic):
+            return _restore, ("plain", (), None, item.item())
+        return NotImplemented
+
+    def _place(self, array: Any) -> tuple[str, Any]:
+        if array.dtype == object:
+            return "strings", array.ravel().tolist()
+        if mapped := mapping_of(array):
+            return "file", mapped
+        start = self.used
+        if not 0 < array.nbytes <= len(self._lane) - start:
+            self.frames.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+            return "frame", len(self.frames) - 1
+        np.ndarray(array.shape, array.dtype, self._lane, start)[...] = array
+        self.used += -(-array.nbytes // _ALIGNMENT) * _ALIGNMENT
+        return "lane", start
 
 
-def _restore(item: Any, stream: io.BufferedIOBase) -> Any:
-    if isinstance(item, list):
-        return [_restore(element, stream) for element in item]
-    if isinstance(item, dict):
-        return {key: _restore(value, stream) for key, value in item.items()}
-    if not isinstance(item, tuple):
-        return item
-    kind, shape, content = item
-    if kind == "packed":
-        return Packed(content[0], shape, content[1])
+def mapping_of(array: Any) -> tuple[str, int, tuple[int, ...]] | None:
+    """The file, offset and strides of an array that is all or part of a mapped weight."""
+    base = array
+    while isinstance(base, np.ndarray) and not isinstance(base.base, mmap.mmap):
+        base = base.base
+    if not (isinstance(base, np.memmap) and base.filename and array.size):
+        return None
+    return str(base.filename), base.offset + array.ctypes.data - base.ctypes.data, array.strides
+
+
+class _Decoder(pickle.Unpickler):
+    def __init__(self, file: IO[bytes], restore: Any) -> None:
+        super().__init__(file)
+        self._restore = restore
+
+    def find_class(self, module: str, name: str) -> Any:
+        # This module has another name at the other end.
+        return self._restore if name == "_restore" else super().find_class(module, name)
+
+
+def _restore(
+    frames: list[Any], lane: Any, kind: str, shape: tuple[int, ...], dtype: Any, place: Any
+) -> Any:
+    if kind == "lane":
+        return np.ndarray(shape, dtype, lane, place)
+    if kind == "frame":
+        return np.ndarray(shape, dtype, frames[place])
+    if kind == "file":
+        file, offset, strides = place
+        return np.ndarray(shape, dtype, np.memmap(file, np.uint8, "r"), offset, strides)
     if kind == "strings":
-        return np.array(content, dtype=object).reshape(shape)
-    array = np.empty(shape, content)
-    _fill(stream, array.reshape(-1).view(np.uint8))
-    return array
+        return np.array(place, dtype=object).reshape(shape)
+    return Packed(dtype, shape, place) if kind == "packed" else place

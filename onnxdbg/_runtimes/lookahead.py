@@ -1,0 +1,205 @@
+"""Has a worker run the other runtime's steps in batches, while that runtime goes on.
+
+Each node runs twice there: on the given inputs, and on the worker's own results so far. A value
+crosses once and stays in a slot, and a result that equals the given one does not come back. This
+only saves time: whoever gets no answer runs the node by itself, which also tells why it fails.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import OrderedDict, deque
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from onnxdbg._model.graph import Op
+from onnxdbg._model.values import Ref, Value, element_dtype, is_float, tensors_in
+from onnxdbg._runtimes.base import Died, RunFailure, settle_outputs
+from onnxdbg._runtimes.native import NativeRunner, unpacked
+from onnxdbg._runtimes.one_node import OneNodeModel
+from onnxdbg._runtimes.worker.process import Ticket
+from onnxdbg._runtimes.worker.wire import LANES
+
+_BATCH_BYTES = 4 << 20
+# What a value counts for at least, so that a batch of tiny ones ends too.
+_LEAST_BYTES = 16 << 10
+# Beyond this, no further batch is sent, and slots that no batch needs are given up.
+_HELD_BYTES = 32 << 20
+# Several lookaheads may follow one another in one worker.
+_slot_numbers = itertools.count()
+
+
+class Answer(NamedTuple):
+    """A node's outputs on the given inputs, and on `own_inputs`."""
+
+    alone: Mapping[str, Ref]
+    own_inputs: Mapping[str, Ref]
+    own: Mapping[str, Ref]
+
+
+@dataclass(slots=True, eq=False)
+class _Job:
+    op: Op
+    inputs: Mapping[str, Ref]
+    outputs: Mapping[str, Ref]
+    size: int
+    fed: Collection[Ref] = ()
+    # An earlier job that asks the same.
+    twin: _Job | None = None
+    done: bool = False
+    answer: Answer | None = None
+
+
+@dataclass(eq=False)
+class _Batch:
+    jobs: list[_Job] = field(default_factory=list)
+    given: dict[int, Any] = field(default_factory=dict)
+    own: dict[int, Any] = field(default_factory=dict)
+    size: int = 0
+
+
+@dataclass(slots=True)
+class _Slot:
+    number: int
+    size: int
+    last_job: _Job
+
+
+class Lookahead:
+    def __init__(self, runner: NativeRunner) -> None:
+        self._runner = runner
+        self._worker = runner.idle_worker()
+        self._jobs: dict[Hashable, _Job] = {}
+        self._waiting: deque[_Job] = deque()
+        self._waiting_bytes = 0
+        self._sent: deque[tuple[_Batch, Ticket]] = deque()
+        self._asked: dict[Hashable, _Job] = {}
+        # By the given value: the worker's slot, used longest ago first, and its own result.
+        self._slots: OrderedDict[Ref, _Slot] = OrderedDict()
+        self._slot_bytes = 0
+        self._own: dict[Ref, Ref] = {}
+        self._broken = False
+
+    def add(
+        self, key: Hashable, op: Op, inputs: Mapping[str, Ref], outputs: Mapping[str, Ref]
+    ) -> None:
+        size = sum(_size(ref.get()) for ref in outputs.values())
+        self._jobs[key] = job = _Job(op, inputs, outputs, size)
+        self._waiting.append(job)
+        self._waiting_bytes += size
+        self._advance(None)
+
+    def answer(self, key: Hashable) -> Answer | None:
+        job = self._jobs.pop(key, None)
+        if job is None:
+            return None
+        self._advance(job)
+        return job.answer
+
+    def _advance(self, needed: _Job | None) -> None:
+        """Keeps the worker supplied, and waits only for what is needed."""
+        try:
+            while not self._broken:
+                if self._waiting_bytes >= (1 if needed else _BATCH_BYTES) and self._has_room():
+                    self._send()
+                elif self._sent and ((needed and not needed.done) or self._sent[0][1].has_arrived):
+                    self._collect(*self._sent.popleft())
+                else:
+                    return
+        except RunFailure:
+            self._broken = True
+            self._worker.close()  # it may not know of sessions that are counted as open
+
+    def _has_room(self) -> bool:
+        return len(self._sent) < LANES and sum(sent.size for sent, _ in self._sent) < _HELD_BYTES
+
+    def _send(self) -> None:
+        if not self._worker.alive:
+            raise Died(self._runner.name, "")
+        batch, requests = _Batch(), []
+        while self._waiting and batch.size < _BATCH_BYTES:
+            job = self._waiting.popleft()
+            self._waiting_bytes -= job.size
+            batch.jobs.append(job)
+            wrapped = OneNodeModel(job.op, job.inputs)
+            job.twin = self._twin_of(job, wrapped)
+            if job.twin is None:
+                job.fed = wrapped.feeds.values()
+                batch.size += wrapped.weight_bytes + _LEAST_BYTES
+                feeds = {name: self._slot(ref, job, batch) for name, ref in wrapped.feeds.items()}
+                outputs = [self._slot(ref, job, batch) for ref in job.outputs.values()]
+                requests.append(
+                    {"feeds": feeds, "outputs": outputs} | self._runner.session_for(wrapped)
+                )
+        message = {"jobs": requests, "given": batch.given, "own": batch.own, "drop": self._evict()}
+        self._sent.append((batch, self._worker.submit(message)))
+        batch.given, batch.own = {}, {}
+
+    def _twin_of(self, job: _Job, wrapped: OneNodeModel) -> _Job | None:
+        """Constants and shape arithmetic repeat. Floats are left out, as the worker's own drift."""
+        question = wrapped.small_question
+        if not question or any(is_float(element_dtype(r.get())) for r in wrapped.feeds.values()):
+            return None
+        first = self._asked.setdefault(question, job)
+        return None if first is job else first
+
+    def _slot(self, ref: Ref, job: _Job, batch: _Batch) -> int:
+        slot = self._slots.get(ref)
+        if slot is None:
+            value = ref.get()
+            slot = self._slots[ref] = _Slot(next(_slot_numbers), _size(value), job)
+            self._slot_bytes += slot.size
+            batch.size += slot.size
+            batch.given[slot.number] = self._runner.packed(value)
+            if own := self._own.get(ref):
+                batch.own[slot.number] = self._runner.packed(own.get())
+        slot.last_job = job
+        self._slots.move_to_end(ref)
+        return slot.number
+
+    def _evict(self) -> list[int]:
+        dropped = []
+        while self._slot_bytes > _HELD_BYTES and next(iter(self._slots.values())).last_job.done:
+            _, slot = self._slots.popitem(last=False)
+            self._slot_bytes -= slot.size
+            dropped.append(slot.number)
+        return dropped
+
+    def _collect(self, batch: _Batch, ticket: Ticket) -> None:
+        replies = iter(self._worker.reply(ticket)["answers"])
+        for job in batch.jobs:
+            job.done = True
+            if job.twin is not None:
+                if first := job.twin.answer:
+                    alone = dict(zip(job.outputs, first.alone.values(), strict=True))
+                    job.answer = Answer(alone, job.inputs, alone)
+            elif reply := next(replies):
+                job.answer = self._answer_from(job, *reply)
+
+    def _answer_from(self, job: _Job, alone: dict[int, Any], own: dict[int, Any]) -> Answer:
+        inputs = {
+            name: self._own.get(ref, ref) if ref in job.fed else ref
+            for name, ref in job.inputs.items()
+        }
+        on_given = self._outputs(job, alone)
+        on_own = on_given if own is alone else self._outputs(job, own)
+        for name, ref in job.outputs.items():
+            if on_own[name] is not ref:
+                self._own[ref] = on_own[name]
+        return Answer(on_given, inputs, on_own)
+
+    def _outputs(self, job: _Job, departures: dict[int, Any]) -> Mapping[str, Ref]:
+        if not departures:
+            return job.outputs
+        outputs = dict(job.outputs)
+        keep = job.op.graph.model.store.keep
+        for name, ref in job.outputs.items():
+            if (number := self._slots[ref].number) in departures:
+                (value,) = settle_outputs(job.op, job.inputs, [unpacked(departures[number])])
+                outputs[name] = keep(value, ref.constant)
+        return outputs
+
+
+def _size(value: Value) -> int:
+    return max(sum(tensor.nbytes for tensor in tensors_in(value)), _LEAST_BYTES)
