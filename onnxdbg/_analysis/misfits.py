@@ -98,7 +98,7 @@ def _checker(x: _Operands) -> Iterator[Misfit]:
 def _types(x: _Operands) -> Iterator[Misfit]:
     values = [x._values[name] if name else None for name in x.names]
     try:
-        TypingRules(x.op).bind(values)
+        TypingRules(x.op).bind(x.names, values)
     except TypeError as error:
         yield Misfit(f"{error}. Add a Cast")
     if forbidden := forbidden_type(x.op, values):

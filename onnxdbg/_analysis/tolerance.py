@@ -103,8 +103,9 @@ def identical(a: Value, b: Value) -> bool:
         if a is b or a.dtype != b.dtype or a.shape != b.shape:
             return a is b
         # Most results that differ at all do so in their first elements.
-        glanced = a.size <= _GLANCE or (a.flat[:_GLANCE] == b.flat[:_GLANCE]).all()
-        return bool(glanced and np.all(a == b))
+        if a.size <= _GLANCE:
+            return bool(a.tolist() == b.tolist())
+        return bool((a.flat[:_GLANCE] == b.flat[:_GLANCE]).all() and (a == b).all())
     return a is b
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from types import MappingProxyType
@@ -17,6 +17,7 @@ from onnxdbg._model.weights import read_sparse, read_tensor, tensor_bytes
 
 # The role of a graph that is the body of a local function or of an operator's schema function.
 FUNCTION = "function"
+_LARGEST_SIGNATURE = 4096
 
 
 class Model:
@@ -119,6 +120,13 @@ class Op:
         self.domain = protos.normal_domain(proto.domain)
         self.inputs: tuple[str, ...] = tuple(proto.input)
         self.outputs: tuple[str, ...] = tuple(proto.output)
+        # The local function that the node calls, and the names of its bodies, for `body`.
+        self.function = graph.model.functions.get((self.domain, self.op_type, proto.overload))
+        bodies = tuple([role for role, _ in protos.subgraphs(proto)])
+        self.roles = bodies if self.function is None else (FUNCTION,)
+        self.captures = protos.captured_names(proto) if bodies else ()
+        # Every name that the node needs, once: its inputs, and what its bodies capture.
+        self.reads = tuple(filter(None, dict.fromkeys(self.inputs + self.captures)))
 
     def is_standard(self, *op_types: str) -> bool:
         return self.op_type in op_types and not self.domain
@@ -130,13 +138,18 @@ class Op:
         return f"{owner.address}/{self.graph.role}/#{self.number}" if owner else f"#{self.number}"
 
     @cached_property
-    def captures(self) -> tuple[str, ...]:
-        return protos.captured_names(self.proto)
-
-    @cached_property
-    def reads(self) -> tuple[str, ...]:
-        """Every name that the node needs, once: its inputs, and what its bodies capture."""
-        return tuple(name for name in dict.fromkeys(self.inputs + self.captures) if name)
+    def signature(self) -> Hashable:
+        """Equal for nodes that differ only in their names, and so can share a kernel."""
+        attributes = [attribute.SerializeToString() for attribute in self.proto.attribute]
+        if self.roles or sum(map(len, attributes)) > _LARGEST_SIGNATURE:
+            return self
+        opsets = self.graph.opsets
+        return (
+            *(self.domain, self.op_type, opsets.get(""), opsets.get(self.domain)),
+            tuple([self.reads.index(name) if name else None for name in self.inputs]),
+            tuple(map(bool, self.outputs)),
+            *attributes,
+        )
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:
@@ -160,18 +173,6 @@ class Op:
             except (KeyError, onnx.defs.SchemaError):
                 known[key] = None
         return known[key]
-
-    @cached_property
-    def function(self) -> onnx.FunctionProto | None:
-        """The local function that the node calls."""
-        return self.graph.model.functions.get((self.domain, self.op_type, self.proto.overload))
-
-    @cached_property
-    def roles(self) -> tuple[str, ...]:
-        """The names of the node's bodies, for `body`."""
-        if self.function is not None:
-            return (FUNCTION,)
-        return tuple(role for role, _ in protos.subgraphs(self.proto))
 
     @cached_property
     def _bodies(self) -> dict[str, Graph]:

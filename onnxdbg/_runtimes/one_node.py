@@ -29,7 +29,7 @@ class OneNodeModel:
         # Without their names, like nodes make the same model.
         self._names = {n: n if op.roles else f"in{place}" for place, n in enumerate(op.reads)}
         self._values = values
-        self.key = (self._node_key(), *(self._sort(name) for name in op.reads))
+        self.key = (op.signature, *map(self._sort, op.reads))
 
     @property
     def small_question(self) -> Hashable:
@@ -73,17 +73,6 @@ class OneNodeModel:
         for domain, version in _opsets(op).items():
             model.opset_import.add(domain=domain, version=version)
         return model.SerializeToString()
-
-    def _node_key(self) -> Hashable:
-        op = self._op
-        if op.roles:
-            return op
-        return (
-            *(op.domain, op.op_type, op.graph.opsets.get(""), op.graph.opsets.get(op.domain)),
-            tuple([self._names.get(name) for name in op.inputs]),
-            tuple(map(bool, op.outputs)),
-            *[attribute.SerializeToString() for attribute in op.proto.attribute],
-        )
 
     def _sort(self, original: str) -> Hashable:
         """Makes an input a feed, a weight or part of the model, and gives its part of the key."""

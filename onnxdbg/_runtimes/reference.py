@@ -6,7 +6,6 @@ import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from threading import Event
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from onnx.reference import ReferenceEvaluator
@@ -80,7 +79,8 @@ class ReferenceRunner(Runner):
     def __init__(self, new_ops: Mapping[tuple[str, str], type[OpRun]], corrections: bool) -> None:
         self._new_ops = dict(new_ops)
         self._corrections = corrections
-        self._kernels: WeakKeyDictionary[Op, _Kernel] = WeakKeyDictionary()
+        self._kernels: dict[Hashable, _Kernel] = {}
+        self._classes: dict[Hashable, type[OpRun] | None] = {}
 
     def overrides(self, op: Op) -> bool:
         return (op.domain, op.op_type) in self._new_ops
@@ -89,8 +89,10 @@ class ReferenceRunner(Runner):
         return (self.name, self._operator_class(op))
 
     def run_node(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
-        kernel = self._kernels.get(op) or self._build(op)
-        hook = kernel.hook
+        # An operator of the user's may keep state, so each node gets its own.
+        key = op if self.overrides(op) else op.signature
+        kernel = self._kernels.get(key) or self._kernels.setdefault(key, self._build(op))
+        kernel.operator.onnx_node, hook = op.proto, kernel.hook
         inputs = [values[name].get() if name else None for name in op.inputs]
         hook.begin_step()
         try:
@@ -129,10 +131,14 @@ class ReferenceRunner(Runner):
         except Exception as error:
             raise RunFailure(self.name, _reason(error)) from error
         rules = TypingRules(op) if self._corrections and not self.overrides(op) else None
-        self._kernels[op] = _Kernel(operator, hook, rules)
-        return self._kernels[op]
+        return _Kernel(operator, hook, rules)
 
     def _operator_class(self, op: Op) -> type[OpRun] | None:
+        if op.signature not in self._classes:
+            self._classes[op.signature] = self._find_class(op)
+        return self._classes[op.signature]
+
+    def _find_class(self, op: Op) -> type[OpRun] | None:
         custom = self._new_ops.get((op.domain, op.op_type))
         if custom is not None:
             return None if issubclass(custom, OpRunExpand) else _with_schema(custom, op)
@@ -156,7 +162,7 @@ def _call(kernel: _Kernel, inputs: list[Value], values: Mapping[str, Ref]) -> li
     with np.errstate(all="ignore"):
         if rules is None:
             return list(operator.run(*inputs, **extra))
-        bound = rules.bind(inputs)
+        bound = rules.bind(operator.onnx_node.input, inputs)
         return rules.narrow(operator.run(*rules.widen(inputs), **extra), bound)
 
 

@@ -25,7 +25,6 @@ class TypingRules:
     """Computes float16 and bfloat16 in float32 and rounds once: more accurate, and far faster."""
 
     def __init__(self, op: Op) -> None:
-        self._names = op.inputs
         schema = op.schema
         self._inputs = _parameters(schema.inputs, len(op.inputs)) if schema else []
         self._outputs = _parameters(schema.outputs, len(op.outputs)) if schema else []
@@ -40,14 +39,14 @@ class TypingRules:
             if formal.type_str not in given and "tensor(float16)" in formal.types:
                 self._widens = False
 
-    def bind(self, inputs: Sequence[Value]) -> dict[str, np.dtype[Any]]:
+    def bind(self, names: Sequence[str], inputs: Sequence[Value]) -> dict[str, np.dtype[Any]]:
         """The type of each type parameter. Inputs that share one must agree."""
         bound: dict[str, np.dtype[Any]] = {}
-        for name, parameter, value in zip(self._names, self._inputs, inputs, strict=False):
+        for position, (parameter, value) in enumerate(zip(self._inputs, inputs, strict=False)):
             if not (parameter and isinstance(value, np.ndarray)):
                 continue
             if bound.setdefault(parameter, value.dtype) != value.dtype:
-                first = self._names[self._inputs.index(parameter)]
+                first, name = names[self._inputs.index(parameter)], names[position]
                 raise TypeError(
                     f"{quoted(first)} is {dtype_name(bound[parameter])} and {quoted(name)} is "
                     f"{dtype_name(value.dtype)}, but they must have the same type"

@@ -44,6 +44,10 @@ def power(x: Array, y: Array) -> Array:
         exponent = y.astype(np.int64)
         # Truncated, the reciprocal of a power is 0 unless the base is 1 or -1.
         result = np.where((exponent < 0) & (np.abs(x) != 1), 0, x ** np.abs(exponent))
+    elif x.dtype.kind == "f" and y.size == 1 and y.item() > 2 and y.item() % 1 == 0:
+        # numpy takes thirty times as long for a negative base, and GELU cubes many.
+        result = np.power(np.abs(x), y)
+        result = np.copysign(result, x) if y.item() % 2 else result
     else:
         result = np.power(x, y)
     return result.astype(x.dtype, copy=False)

@@ -10,6 +10,8 @@ from onnxdbg._runtimes.corrections.axes import along, integers
 from onnxdbg._runtimes.corrections.registry import corrects
 from onnxdbg._runtimes.corrections.windows import Ints, padding_before, per_axis, slides, taps
 
+_COLUMN_ELEMENTS = 1 << 18
+
 
 @corrects("Conv")
 def conv(
@@ -27,10 +29,17 @@ def conv(
     counts = [slide.count for slide in geometry]
     if not all(counts) and all(x.shape[2:]):
         raise ValueError(f"the kernel {list(w.shape[2:])} does not fit the input {list(x.shape)}")
-    depth = math.prod(w.shape[1:])
-    columns = np.stack(list(taps(x, geometry, 0)), axis=2)
-    columns = columns.reshape(batch, group, depth, math.prod(counts))
-    y = w.reshape(group, maps // group, depth) @ columns
+    depth, row = math.prod(w.shape[1:]), math.prod(counts[1:])
+    weights = w.reshape(group, maps // group, depth)
+    y = np.empty((batch, group, maps // group, counts[0] * row), np.result_type(x, w))
+    shifted = list(taps(x, geometry, 0))
+    # A band of rows at a time: the columns hold the input once for each element of the kernel.
+    rows = math.ceil(max(_COLUMN_ELEMENTS / max(batch * group * depth, 1), 512) / max(row, 1))
+    for start in range(0, counts[0], rows):
+        band = [tap[:, :, start : start + rows] for tap in shifted]
+        target = y[..., start * row : (start + rows) * row]
+        columns = np.stack(band, axis=2) if len(band) > 1 else band[0]
+        np.matmul(weights, columns.reshape(batch, group, depth, target.shape[-1]), out=target)
     return _add_bias(y.reshape(batch, maps, *counts), bias).astype(x.dtype, copy=False)
 
 

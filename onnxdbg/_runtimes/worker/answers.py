@@ -9,6 +9,7 @@ import numpy as np
 
 # Most results that differ at all do so in their first elements.
 _GLANCE = 64
+_STRIP = 128
 
 
 class Answerer:
@@ -71,8 +72,15 @@ class Answerer:
 
     def _departures(self, session: Any, feeds: dict[str, Any], slots: list[int]) -> dict[int, Any]:
         outputs = self._backend.run(session, feeds)
-        results = {slot: outputs[position] for position, slot in enumerate(slots)}
-        return {slot: one for slot, one in results.items() if not _same(one, self._given[slot])}
+        departures = {}
+        for position, slot in enumerate(slots):
+            if _same(outputs[position], self._given[slot]):
+                self._given[slot] = outputs[
+                    position
+                ]  # which, unlike a weight's view, is contiguous
+            else:
+                departures[slot] = outputs[position]
+        return departures
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -82,7 +90,12 @@ def _same(a: Any, b: Any) -> bool:
         return False
     if a.flat[:_GLANCE].tobytes() != b.flat[:_GLANCE].tobytes():
         return False
-    return a.size <= _GLANCE or bool((a == b).all())
+    if a.size <= _GLANCE:
+        return True
+    # A transposed array is read in strips, which stay in the cache.
+    width = a.shape[-1] if b.flags.c_contiguous else _STRIP
+    strips = (np.s_[..., start : start + width] for start in range(0, a.shape[-1], width))
+    return all((a[strip] == b[strip]).all() for strip in strips)
 
 
 def _failure(error: Exception, stage: str) -> dict[str, Any]:
