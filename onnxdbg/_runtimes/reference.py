@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from threading import Event
@@ -10,13 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun, OpRunExpand, RuntimeContextError
-from onnx.reference.ops import (
-    aionnx_preview,
-    aionnx_preview_training,
-    aionnxml,
-    experimental,
-    load_op,
-)
+from onnx.reference.ops import aionnx_preview_training, aionnxml, experimental, load_op
 
 from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model.graph import Model, Op
@@ -36,10 +31,13 @@ from onnxdbg._runtimes.typing_rules import TypingRules
 
 _LOADERS: dict[str, Callable[..., Any]] = {
     "ai.onnx.ml": aionnxml.load_op,
-    "ai.onnx.preview": aionnx_preview.load_op,
     "ai.onnx.preview.training": aionnx_preview_training.load_op,
     "experimental": experimental.load_op,
 }
+with contextlib.suppress(ImportError):  # onnx 1.19 lacks this domain
+    from onnx.reference.ops import aionnx_preview
+
+    _LOADERS["ai.onnx.preview"] = aionnx_preview.load_op
 
 
 class Reference(Runtime):
