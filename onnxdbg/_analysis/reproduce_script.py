@@ -48,8 +48,10 @@ def to_ort(ort: Any, array: Any) -> Any:
 
 
 def from_ort(value: Any) -> Any:
-    raw = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    tensor = onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=raw)
+    # Zeros of the same type give the size in bytes, which onnxruntime 1.22 does not tell.
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(value.element_type())
+    tensor = numpy_helper.from_array(np.zeros(value.shape(), dtype))
+    tensor.raw_data = ctypes.string_at(value.data_ptr(), len(tensor.raw_data))
     return numpy_helper.to_array(tensor)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import math
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -90,7 +92,9 @@ def to_ort_value(value: Any) -> Any:
 def from_ort_value(value: Any) -> Any:
     if not is_packed(value.data_type()):
         return np.array(value.numpy())
-    size = value.tensor_size_in_bytes()
+    # onnxruntime 1.22 does not tell the size. The first number in a type's name is its width.
+    bits = int(re.findall(r"\d+", value.data_type())[0])
+    size = (math.prod(value.shape()) * bits + 7) // 8
     data = ctypes.string_at(value.data_ptr(), size) if size else b""
     return wire.Packed(value.element_type(), tuple(value.shape()), data)
 
