@@ -56,9 +56,10 @@ def quantize_linear(
 @corrects("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Array, *, call: Call) -> tuple[Any, ...]:
     """The range always includes 0, so an empty tensor has one. Upstream raises."""
-    if x.size:
+    if x.any():
         return call.upstream(x)
-    return x.astype(np.uint8), *call.upstream(np.zeros(1, x.dtype))[1:]
+    # For zeros, onnx 1.19 gives a scale of 1/255.
+    return x.astype(np.uint8), np.ones((), x.dtype), np.zeros((), np.uint8)
 
 
 @corrects("MatMulInteger")
