@@ -27,6 +27,7 @@ from onnxdbg._runtimes.base import (
 )
 from onnxdbg._runtimes.corrections import corrected_operator
 from onnxdbg._runtimes.log_hook import LogHook
+from onnxdbg._runtimes.older_onnx import is_wrong_in_this_onnx
 from onnxdbg._runtimes.typing_rules import TypingRules
 
 _LOADERS: dict[str, Callable[..., Any]] = {
@@ -92,6 +93,8 @@ class ReferenceRunner(Runner):
         kernel = self._kernels.get(key) or self._kernels.setdefault(key, self._build(op))
         kernel.operator.onnx_node, hook = op.proto, kernel.hook
         inputs = [values[name].get() if name else None for name in op.inputs]
+        if kernel.rules and is_wrong_in_this_onnx(op, inputs):
+            raise Unsupported(self.name, f"the reference needs onnx 1.24 for this {op.op_type}")
         hook.begin_step()
         try:
             outputs = _call(kernel, inputs, values)
