@@ -28,6 +28,8 @@ from onnxdbg._runtimes.ort import OnnxRuntime
 _SCRIPT = Path(__file__).with_name("reproduce_script.py")
 _NATIVE = ("onnxruntime", "openvino")
 _FAULT_SHOWS = "The fault shows"
+# What every supported onnxruntime loads.
+_IR_VERSION, _OPSET = 10, 21
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ def case_of_step(
     op = step.node._op
     piece = extract([op], {**step._inputs, **step._outputs}.get)
     _type_the_outputs(piece.model)
+    _ask_for_no_more_than_needed(piece.model, op)
     native_first = subject.against.name not in _NATIVE and not step._entered
     outputs = (expected or {}) if native_first else step._outputs
     values = [ref.get() for ref in outputs.values()] if kind == "mismatch" else []
@@ -62,6 +65,14 @@ def case_of_step(
     able = [name for name in raised_in if name in _NATIVE] or [name for name in raised_in if name]
     runtime = (able or natives or ["onnxruntime"])[0]
     return Case(kind, piece, subject, values, runtime=runtime, op=op)
+
+
+def _ask_for_no_more_than_needed(model: onnx.ModelProto, op: Op) -> None:
+    """A runtime that refuses the whole model's versions has still run the node, under these."""
+    model.ir_version = min(model.ir_version, _IR_VERSION)
+    if op.schema and not (op.roles or op.domain):
+        for opset in model.opset_import:
+            opset.version = min(opset.version, max(_OPSET, op.schema.since_version))
 
 
 def _type_the_outputs(model: onnx.ModelProto) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 import onnxdbg
 from onnxdbg import OnnxDbgError
-from tests.support import case
+from tests.support import case, parse
 
 
 def test_it_holds_the_smallest_model_and_its_real_inputs(tmp_path):
@@ -70,3 +70,16 @@ def test_one_that_does_not_fail_is_not_reported_as_a_success(tmp_path):
     finding = onnxdbg.diagnose(*case("softmax_opset11"), runtime=runtime).findings[0]
     with pytest.raises(OnnxDbgError, match="does not show the fault"):
         finding.reproduce(tmp_path)
+
+
+def test_it_shows_the_fault_of_a_model_that_is_too_new_for_onnxruntime(tmp_path):
+    model = parse("m (int64[1] a, int64[1] b) => (int64[1] y) { y = Gather(a, b) }")
+    model.ir_version, model.opset_import[0].version = 99, onnx.defs.onnx_opset_version()
+    folder = onnxdbg.compare(model, [[1], [5]]).findings[0].reproduce(tmp_path)
+    assert "out of data bounds" in (folder / "README.md").read_text(encoding="utf-8")
+
+
+def test_it_runs_a_type_that_numpy_lacks(tmp_path):
+    model = parse("m (float[3] x) => (float8e5m2[3] y) { y = Cast<to = 19, saturate = 0>(x) }")
+    folder = onnxdbg.diagnose(model, [[1, 2, 1e9]]).findings[0].reproduce(tmp_path)
+    assert "[1, 2, inf]" in (folder / "README.md").read_text(encoding="utf-8")
