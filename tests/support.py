@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,13 @@ def unavailable(reason):
     if os.environ.get("CI"):
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+def needs_newer(package, than, why):
+    """Skips a test on the oldest supported versions, which .ci/oldest.txt pins."""
+    installed = tuple(map(int, version(package).split(".")[:2]))
+    too_old = installed <= tuple(map(int, than.split(".")))
+    return pytest.mark.skipif(too_old, reason=f"{package} {than} {why}")
 
 
 def case(name):

@@ -5,10 +5,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support import case, unavailable
 
@@ -27,6 +29,13 @@ with onnxdbg.debug("demo/classifier.onnx", "demo/rings.npz") as session:
     assert "application/vnd.jupyter.widget-view+json" in widget_mimebundle(session)
     assert session.diagnose().findings
 """
+
+
+def test_ci_pins_each_dependency_to_the_oldest_version_that_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    lines = (ROOT / ".ci" / "oldest.txt").read_text(encoding="utf-8").splitlines()
+    pins = {Requirement(line) for line in lines if "==" in line}
+    assert {Requirement(floor.replace(">=", "==")) for floor in project["dependencies"]} <= pins
 
 
 def run(*command, **options):

@@ -6,12 +6,14 @@ import sys
 import pytest
 
 import onnxdbg
-from tests.support import CASES, case, names
+from tests.support import CASES, case, names, needs_newer
 
 LABELS = {
     path.parent.name: json.loads(path.read_text()) for path in sorted(CASES.glob("*/case.json"))
 }
 UPSTREAM = [name for name, label in LABELS.items() if label["wrong_side"] == "reference"]
+MARKS = {"cast_int4_rounding": needs_newer("onnxruntime", "1.22", "casts no 4 or 2 bits")}
+FAULTY = [pytest.param(name, marks=MARKS.get(name, ())) for name in LABELS if name not in UPSTREAM]
 
 
 @pytest.mark.parametrize("name", UPSTREAM)
@@ -20,7 +22,7 @@ def test_upstreams_faults_raise_no_alarm(name):
     assert report.ok, report
 
 
-@pytest.mark.parametrize("name", [name for name in LABELS if name not in UPSTREAM])
+@pytest.mark.parametrize("name", FAULTY)
 def test_the_first_finding_is_the_root_cause_and_can_be_reproduced(name, tmp_path):
     label = LABELS[name]
     if "needs_cpu" in label and platform.machine() not in ("x86_64", "AMD64"):

@@ -2,7 +2,6 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-import distributed
 import numpy as np
 import onnx
 import pytest
@@ -74,6 +73,8 @@ def count_arrivals(folder):
 
 
 def test_a_dask_cluster_gets_the_model_once_for_each_worker(tmp_path, monkeypatch):
+    import distributed
+
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
         distributed.LocalCluster(n_workers=2, **options) as cluster,

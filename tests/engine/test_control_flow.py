@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnxdbg
-from tests.support import floats, normal, parse
+from tests.support import floats, needs_newer, normal, parse
 
 
 def outputs(model, inputs, *, compare=True):
@@ -179,6 +179,7 @@ def test_function_attributes_and_inputs_may_be_linked_defaulted_or_omitted(call,
     np.testing.assert_allclose(y, [first, 1], rtol=1e-6)
 
 
+@needs_newer("onnxruntime", "1.22", "confuses overloads, which is a true finding")
 def test_overloads_are_told_apart():
     model = parse(
         """

@@ -7,6 +7,7 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 import onnxdbg
+from tests.support import needs_newer
 
 
 def plain(value):
@@ -51,6 +52,7 @@ def failure_of(test):
     return None
 
 
+@needs_newer("onnx", "1.19", "has fewer node tests, and some expect what faulty kernels give")
 def test_the_node_suite_passes_but_for_the_cases_that_cannot():
     with warnings.catch_warnings(action="ignore"):
         tests = collect_testcases(None)

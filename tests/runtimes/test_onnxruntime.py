@@ -11,7 +11,7 @@ import pytest
 
 import onnxdbg
 from onnxdbg import OnnxDbgError
-from tests.support import case, floats, normal, parse
+from tests.support import case, floats, needs_newer, normal, parse
 
 # Over a hundred seconds of work in one node, which nothing but the end of its process can stop.
 SLOW = """m (float[1,1,3000,3000] x) => (float[?,?,?,?] y) {
@@ -112,7 +112,11 @@ def test_a_missing_provider_or_python_is_an_error_and_no_fallback():
     "type_name",
     [
         *("FLOAT16", "BFLOAT16", "FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"),
-        *("INT4", "UINT4", "INT2", "UINT2", "BOOL", "UINT64", "DOUBLE"),
+        *("BOOL", "UINT64", "DOUBLE"),
+        *(
+            pytest.param(name, marks=needs_newer("onnxruntime", "1.22", "casts no 4 or 2 bits"))
+            for name in ("INT4", "UINT4", "INT2", "UINT2")
+        ),
     ],
 )
 @pytest.mark.parametrize("size", [5, 9001])
@@ -121,7 +125,7 @@ def test_every_element_type_crosses_to_onnxruntime_and_back(type_name, size):
     model = parse(
         f"""m (float[?] x) => (float[?] y, float[?] z) {{
           small = Cast<to = {code}>(x)  y = Cast<to = 1>(small)  z = Cast<to = 1>(weight) }}""",
-        opset=25,
+        opset=25 if onnx.defs.onnx_opset_version() >= 25 else 21,
     )
     x = np.resize(floats(1, 0, 0, 1, 1), size)
     typed = x.astype(onnx.helper.tensor_dtype_to_np_dtype(code))
