@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
-from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,7 @@ from onnxdbg._analysis.subject import Against, AnyModel, Subject, prepare, witho
 from onnxdbg._analysis.tolerance import Tolerance
 from onnxdbg._engine.trace import Trace
 from onnxdbg._engine.trace_file import is_trace_file, read_trace
-from onnxdbg._errors import OnnxDbgError
+from onnxdbg._errors import OnnxDbgError, as_path
 from onnxdbg._progress import ProgressOption, reporting
 from onnxdbg._runtimes.base import Runtime
 from onnxdbg._runtimes.registry import as_runtime
@@ -47,7 +46,7 @@ def debug(
     memory_limit: bytes, or text such as "2GB". Values beyond it move to disk.
     progress: True, False, or a function of (stage, done, total). None shows a bar for long work.
     """
-    if isinstance(model, str | os.PathLike) and is_trace_file(Path(model).expanduser()):
+    if isinstance(model, str | os.PathLike) and is_trace_file(as_path(model)):
         model = load_trace(model)
     subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit)
     return Session._open(subject, progress, model._run if isinstance(model, Trace) else None)

@@ -9,11 +9,15 @@ from pathlib import Path
 class OnnxDbgError(Exception):
     """Misuse, or input that cannot be read. A fault of the model is a result, not an exception."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 def as_path(given: object) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise OnnxDbgError(f"A path is needed here, not {type(given).__name__}.")
-    return Path(given).expanduser()
+    # Path.expanduser raises for a file that is merely named like "~old.onnx".
+    return Path(os.path.expanduser(given))  # noqa: PTH111
 
 
 def printable(text: str) -> str:

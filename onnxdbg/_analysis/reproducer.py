@@ -18,7 +18,7 @@ import onnx
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._analysis.tolerance import bounds
 from onnxdbg._engine.step import Step
-from onnxdbg._errors import OnnxDbgError
+from onnxdbg._errors import OnnxDbgError, printable
 from onnxdbg._model.extract import Extract, extract
 from onnxdbg._model.graph import Op
 from onnxdbg._model.inference import with_inferred_types
@@ -174,4 +174,4 @@ def _summary(case: Case, finding: str, output: str) -> str:
 
 def _fenced(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text}\n{fence}"
+    return f"{fence}\n{printable(text)}\n{fence}"

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import onnx
 
+from onnxdbg._errors import printable
+
 _TRACEBACK_FRAME = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
 _TORCHSCRIPT_FRAME = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
 _INSIDE_TORCH = re.compile(r"[\\/]torch[\\/](nn|_\w+|onnx|jit|fx|export|utils|functional\.py)\b")
@@ -20,7 +22,7 @@ class Source:
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.file else ""
-        return f"{place} in {self.module}" if place and self.module else place or self.module or ""
+        return printable(" in ".join(part for part in (place, self.module) if part))
 
 
 def source_of(node: onnx.NodeProto) -> Source | None:
