@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 CASES = Path(__file__).with_name("cases")
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
 
 
 def unavailable(reason):

@@ -26,6 +26,7 @@ from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.step import Step
 from onnxdbg._errors import OnnxDbgError, as_path
 from onnxdbg._model.graph import Model, Op
+from onnxdbg._model.loading import attach_external_data
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import EmptySequence, Ref, Value, numpy_dtype, onnx_dtype
 from onnxdbg._model.weights import external_bytes
@@ -42,9 +43,19 @@ def save_trace(run: Execution, notes: tuple[str, ...], path: Path) -> None:
         with tempfile.TemporaryDirectory(prefix=".onnxdbg-", dir=path.parent) as folder:
             with zipfile.ZipFile(Path(folder, "trace"), "w") as archive:
                 _Writer(archive).write(run, notes)
-            Path(folder, "trace").replace(path)
+            _replace(Path(folder, "trace"), path)
     except OSError as error:
         raise OnnxDbgError(f"Cannot write the trace {path}: {error.strerror}.") from error
+
+
+def _replace(written: Path, path: Path) -> None:
+    try:
+        written.replace(path)
+    except PermissionError as error:
+        raise OnnxDbgError(
+            f"Cannot replace {path}: {error.strerror}. Windows keeps a file for as long as a trace "
+            "that was loaded from it is open. Save under another name."
+        ) from error
 
 
 class _Writer:
@@ -204,6 +215,7 @@ class _Reader:
                 place = {"location": self._path.name, "offset": offset, "length": entry.file_size}
                 for key, value in place.items():
                     tensor.external_data.add(key=key, value=str(value))
+        attach_external_data(proto, self._path)
         return Model(proto, self._path, name=self._index["name"])
 
     def _message(self, stored: dict[str, Any]) -> LogMessage:

@@ -1,6 +1,7 @@
 """Opens a model from whatever the user has."""
 
 import os
+import textwrap
 import warnings
 from pathlib import Path
 from typing import TypeAlias
@@ -8,10 +9,11 @@ from typing import TypeAlias
 import onnx
 from google.protobuf import json_format, message, text_format
 
-from onnxdbg._errors import OnnxDbgError, printable
-from onnxdbg._model import protos
+from onnxdbg._errors import OnnxDbgError, as_path, quoted
+from onnxdbg._model import lfs, protos
 from onnxdbg._model.graph import Model
-from onnxdbg._model.weights import external_bytes, locate_external
+from onnxdbg._model.values import tensor_type_in
+from onnxdbg._model.weights import external_bytes, locate_external, unknown_type
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -22,6 +24,7 @@ _PARSE_ERRORS = (
     onnx.parser.ParseError,
     UnicodeDecodeError,
 )
+_AGAIN = "Copy or export it again."
 
 
 def load_model(source: ModelSource) -> Model:
@@ -32,7 +35,7 @@ def load_model(source: ModelSource) -> Model:
     elif isinstance(source, bytes):
         proto = _parse(source, "protobuf", "The bytes given as the model")
     elif isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser().absolute()
+        path = as_path(source).absolute()
         try:
             content = path.read_bytes()
         except OSError as error:
@@ -44,8 +47,11 @@ def load_model(source: ModelSource) -> Model:
             f"not {type(source).__name__}."
         )
     if not proto.HasField("graph"):
-        raise OnnxDbgError(f"{path or 'The model'} holds no graph: it is empty, or not ONNX.")
-    _attach_external_data(proto, path)
+        raise OnnxDbgError(
+            f"{path or 'The model'} holds no graph: it is empty, or not ONNX. {_AGAIN}"
+        )
+    _require_known_input_types(proto.graph)
+    attach_external_data(proto, path)
     return Model(proto, path, file=path if path and serialisation_of(path) == "protobuf" else None)
 
 
@@ -78,33 +84,38 @@ def _parse(content: bytes, serialisation: str, subject: str) -> onnx.ModelProto:
 
 
 def _why_unreadable(content: bytes, error: Exception) -> str:
-    if content.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer. Fetch the real file with `git lfs pull`."
+    if not content:
+        return f"it is empty. {_AGAIN}"
+    if content.startswith(lfs.PREFIX):
+        return f"it {lfs.ADVICE}"
     if content.startswith(b"PK"):
         return "it is a zip archive, as PyTorch checkpoints are. Export it to ONNX first."
+    if content.startswith(b"\x80\x02"):
+        return "it is a pickle, as older PyTorch checkpoints are. Export it to ONNX first."
     if content[4:8] == b"ORTM":
         return "it is in onnxruntime's .ort format. Use the .onnx file that it was made from."
     if isinstance(error, message.DecodeError):
-        return "it is truncated, or another kind of file. Copy or export it again."
+        return f"it is truncated, or another kind of file. {_AGAIN}"
     detail = error.args[0] if error.args else ""
-    return printable(detail.decode(errors="replace") if isinstance(detail, bytes) else str(error))
+    text = detail.decode(errors="replace") if isinstance(detail, bytes) else str(error)
+    return f"{textwrap.shorten(text, 300).rstrip('.')}. Mend the text, or export it again."
 
 
-def _attach_external_data(proto: onnx.ModelProto, path: Path | None) -> None:
-    """Checks that every weight's file is there, and embeds the tensors of attributes."""
-    graphs = [proto.graph]
-    for node in protos.all_nodes(proto):
-        graphs += [graph for _, graph in protos.subgraphs(node)]
-        for attribute in node.attribute:
-            for tensor in (attribute.t, *attribute.tensors):
-                _embed(tensor, path)
+def _require_known_input_types(graph: onnx.GraphProto) -> None:
+    for value in graph.input:
+        elem_type = tensor_type_in(value.type).tensor_type.elem_type
+        if elem_type not in onnx.TensorProto.DataType.values():
+            raise unknown_type(f"The input {quoted(value.name)}", elem_type)
+
+
+def attach_external_data(proto: onnx.ModelProto, path: Path | None) -> None:
+    """Checks that every weight's file is there and may be read, before any runtime opens it."""
     for tensor in proto.graph.initializer:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             locate_external(tensor, path)
-    # A body travels to the worker inside its node, where no folder goes with it.
-    for graph in graphs[1:]:
-        for tensor in graph.initializer:
-            _embed(tensor, path)
+    # These travel to the worker, or into a trace, where no folder goes with them.
+    for tensor in protos.minor_tensors(proto):
+        _embed(tensor, path)
 
 
 def _embed(tensor: onnx.TensorProto, path: Path | None) -> None:

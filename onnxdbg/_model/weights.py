@@ -7,10 +7,22 @@ import numpy as np
 import onnx
 
 from onnxdbg._errors import OnnxDbgError, quoted
+from onnxdbg._model import lfs
 from onnxdbg._model.values import Array, numpy_dtype
+
+_LARGEST_LFS_POINTER = 1024
+
+
+def unknown_type(subject: str, elem_type: int) -> OnnxDbgError:
+    return OnnxDbgError(
+        f"{subject} has the element type {elem_type}, which onnx {onnx.__version__} does not know. "
+        "Upgrade onnx."
+    )
 
 
 def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+    if tensor.data_type not in onnx.TensorProto.DataType.values():
+        raise unknown_type(f"The weight {quoted(tensor.name)}", tensor.data_type)
     try:
         return _read_tensor(tensor, model_path)
     except (KeyError, TypeError, ValueError) as error:
@@ -61,16 +73,21 @@ def locate_external(tensor: onnx.TensorProto, model_path: Path | None) -> tuple[
     subject = f"The weight {quoted(tensor.name)} is stored in {quoted(location)}"
     if model_path is None:
         raise OnnxDbgError(f"{subject}. Pass the model's path, so that this file can be found.")
-    file = (model_path.parent / location).resolve()
-    # In the Hugging Face cache the model and its data are both links into one other folder.
-    folders = (model_path.parent.resolve(), model_path.resolve().parent)
-    if not any(file.is_relative_to(folder) for folder in folders):
-        raise OnnxDbgError(f"{subject}, outside the model's folder. Move it beside the model.")
-    if not file.is_file():
-        raise OnnxDbgError(f"{subject}, which is missing from {model_path.parent}. Copy it there.")
+    try:
+        file = _within_folder(location, model_path)
+        if file is None:
+            raise OnnxDbgError(f"{subject}, outside the model's folder. Move it beside the model.")
+        if not file.is_file():
+            raise FileNotFoundError
+    except (OSError, RuntimeError, ValueError):  # also a loop of links, or a name no file can have
+        raise OnnxDbgError(
+            f"{subject}, which is missing from {model_path.parent}. Copy it there."
+        ) from None
     size = file.stat().st_size
-    offset, length = entries.get("offset") or "0", entries.get("length")
-    if not (offset + (length or "")).isdecimal():
+    if size < _LARGEST_LFS_POINTER and lfs.is_pointer(file):
+        raise OnnxDbgError(f"{subject}, which {lfs.ADVICE}")
+    offset, length = entries.get("offset") or "0", entries.get("length") or _length_of(tensor)
+    if not (offset + length).isdecimal():
         raise OnnxDbgError(f"{subject}, but its offset or length is not a number.")
     end = int(offset) + int(length) if length else max(size, int(offset))
     if end > size:
@@ -78,3 +95,20 @@ def locate_external(tensor: onnx.TensorProto, model_path: Path | None) -> tuple[
             f"{subject}, which has {size:,} bytes where {end:,} are needed. Copy it again."
         )
     return file, int(offset), end - int(offset)
+
+
+def _within_folder(location: str, model_path: Path) -> Path | None:
+    # Refused unseen, since on Windows even to resolve a network path is to connect to it.
+    if Path(location).anchor:
+        return None
+    file = (model_path.parent / location).resolve()
+    # In the Hugging Face cache the model and its data are both links into one other folder.
+    folders = (model_path.parent.resolve(), model_path.resolve().parent)
+    return file if any(file.is_relative_to(folder) for folder in folders) else None
+
+
+def _length_of(tensor: onnx.TensorProto) -> str:
+    """For a file that does not say. Empty for the later types, some of which are packed."""
+    if not 0 < tensor.data_type <= onnx.TensorProto.BFLOAT16:
+        return ""
+    return str(math.prod(tensor.dims) * numpy_dtype(tensor.data_type).itemsize)

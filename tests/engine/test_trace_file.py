@@ -131,3 +131,14 @@ def test_a_truncated_file_and_a_newer_format_are_refused(tmp_path):
         onnxdbg.load_trace(tmp_path / "cut")
     with pytest.raises(OnnxDbgError, match=r"format 2.*Upgrade"):
         onnxdbg.load_trace(tmp_path / "newer")
+
+
+def test_a_file_that_windows_holds_open_is_left_whole_and_the_mend_is_named(tmp_path, monkeypatch):
+    def denied(*arguments):
+        raise PermissionError(13, "Access is denied")
+
+    trace = saved(onnxdbg.record(*case("softmax_opset11")), tmp_path)
+    monkeypatch.setattr(Path, "replace", denied)
+    with pytest.raises(OnnxDbgError, match="another name"):
+        trace.save(tmp_path / "run.trace")
+    assert_same(trace, onnxdbg.load_trace(tmp_path / "run.trace"))

@@ -7,7 +7,7 @@ import pytest
 
 import onnxdbg
 from onnxdbg import OnnxDbgError
-from tests.support import case, normal, parse
+from tests.support import LFS_POINTER, case, floats, normal, parse
 
 WEIGHT = normal(64, 64)
 X = normal(1, 64, seed=1)
@@ -34,15 +34,20 @@ def assert_runs(source):
     assert (report.ok, report.notes) == (True, [])
 
 
-@pytest.mark.parametrize("name", ["m.onnx", "M.ONNX", "modèle final", "m.json", "m.txtpb", "m.ort"])
-def test_any_name_and_serialisation_gives_the_same(model, tmp_path, name):
-    onnx.save(model, tmp_path / name)
-    assert_runs(tmp_path / name)
+@pytest.mark.parametrize(
+    "name",
+    ["m.onnx", "M.ONNX", "modèle final", "~old.onnx", "m.json", "m.txtpb", "m.ort"],
+)
+def test_any_name_and_serialisation_gives_the_same(model, tmp_path, name, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(model, name)
+    assert_runs(name)
 
 
 def test_bytes_protos_and_a_home_path_give_the_same(model, tmp_path, monkeypatch):
     onnx.save(model, tmp_path / "m.onnx")
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
     for source in (model, model.SerializeToString(), "~/m.onnx"):
         assert_runs(source)
 
@@ -98,7 +103,9 @@ def test_an_initializer_that_is_listed_as_an_input_may_be_left_out_or_given(mode
     [
         ("m.onnx", b"", "empty"),
         ("m.onnx", b"\x08\x08\x3a\xff\x7fabc", "truncated"),
-        ("m.onnx", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "LFS"),
+        ("m.json", b"", "empty"),
+        ("m.onnx", LFS_POINTER, "LFS"),
+        ("m.pt", b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19.", "PyTorch"),
         ("m.pt", b"PK\x03\x04" + bytes(30), "PyTorch"),
         ("m.ort", b"\x14\x00\x00\x00ORTM" + bytes(30), r"\.ort format"),
         ("m.onnxtxt", b"<ir_version: 8> m (float x", "line: 1"),
@@ -130,6 +137,9 @@ def test_missing_short_or_unlocatable_external_data_is_refused(external):
     (external.parent / "weights").write_bytes(bytes(10))
     with pytest.raises(OnnxDbgError, match="10 bytes where 16,384"):
         onnxdbg.debug(external)
+    (external.parent / "weights").write_bytes(LFS_POINTER)
+    with pytest.raises(OnnxDbgError, match='"weights", which is a Git LFS pointer'):
+        onnxdbg.debug(external)
     (external.parent / "weights").unlink()
     with pytest.raises(OnnxDbgError, match='"weights", which is missing'):
         onnxdbg.debug(external)
@@ -150,3 +160,71 @@ def test_a_weight_whose_bytes_do_not_fit_its_shape_is_refused(model):
     model.graph.initializer[0].raw_data = bytes(12)
     with pytest.raises(OnnxDbgError, match='weight "w"'):
         onnxdbg.compare(model, [X])
+
+
+def stored_in(location):
+    """Two floats, with no length given."""
+    tensor = onnx.TensorProto(name="w", dims=[2], data_type=1, data_location=1)
+    tensor.external_data.add(key="location", value=location)
+    return tensor
+
+
+def negating(tensor, place, path):
+    """Saves a model that holds the tensor in that place, and negates it."""
+    model = parse("m () => (float[2] y) { y = Neg(w) }", local=1)
+    indices = onnx.numpy_helper.from_array(np.arange(2, dtype=np.int64))
+    sparse = onnx.helper.make_sparse_tensor(tensor, indices, [2])
+    if place == "initializer":
+        model.graph.initializer.append(tensor)
+    elif place == "sparse initializer":
+        model.graph.sparse_initializer.append(sparse)
+    elif place == "sparse constant":
+        model.graph.node.insert(
+            0, onnx.helper.make_node("Constant", [], ["w"], sparse_value=sparse)
+        )
+    else:
+        function = onnx.parser.parse_function("""<domain: "local", opset_import: ["" : 21]>
+            F () => (v) { v = Constant<value: tensor = @default>() }""")
+        function.attribute_proto.append(onnx.helper.make_attribute("default", tensor))
+        model.functions.append(function)
+        model.graph.node.insert(0, onnx.helper.make_node("F", [], ["w"], domain="local"))
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
+@pytest.mark.parametrize("place", ["sparse initializer", "sparse constant", "function's default"])
+def test_external_data_in_any_place_is_read_from_the_models_folder_only(place, tmp_path):
+    path = tmp_path / "folder" / "m.onnx"
+    path.parent.mkdir()
+    for folder in (tmp_path, path.parent):
+        floats(1, 2).tofile(folder / "data")
+
+    trace = onnxdbg.record(negating(stored_in("data"), place, path))
+    assert trace.outputs["y"].tolist() == [-1, -2]
+    with pytest.raises(OnnxDbgError, match="outside the model's folder"):
+        onnxdbg.debug(negating(stored_in("../data"), place, path))
+
+
+def test_external_data_without_a_length_is_as_long_as_its_tensor(tmp_path):
+    path = negating(stored_in("data"), "initializer", tmp_path / "m.onnx")
+    floats(1, 2, 3).tofile(tmp_path / "data")
+    assert onnxdbg.record(path).outputs["y"].tolist() == [-1, -2]
+
+    floats(1).tofile(tmp_path / "short")
+    with pytest.raises(OnnxDbgError, match='"short", which has 4 bytes where 8'):
+        onnxdbg.debug(negating(stored_in("short"), "initializer", path))
+
+
+@pytest.mark.parametrize("location", ["a\0b", "a" * 5000], ids=["null", "long"])
+def test_a_location_that_no_file_can_have_is_refused(location, tmp_path):
+    with pytest.raises(OnnxDbgError, match="missing"):
+        onnxdbg.debug(negating(stored_in(location), "initializer", tmp_path / "m.onnx"))
+
+
+def test_a_type_from_a_later_onnx_is_refused_with_the_mend(model):
+    model.graph.initializer[0].data_type = 99
+    with pytest.raises(OnnxDbgError, match=r'weight "w".*Upgrade onnx'):
+        onnxdbg.record(model)
+    model.graph.input[0].type.tensor_type.elem_type = 99
+    with pytest.raises(OnnxDbgError, match=r'input "x".*Upgrade onnx'):
+        onnxdbg.record(model)
