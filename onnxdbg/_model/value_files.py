@@ -5,7 +5,8 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,16 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from onnxdbg._errors import OnnxDbgError, printable, quoted
+from onnxdbg._errors import OnnxDbgError, as_path, quoted
+from onnxdbg._model import lfs
+from onnxdbg._model.graph import Graph
 from onnxdbg._model.values import Array
+
+_DAMAGED = (EOFError, DecodeError, zipfile.BadZipFile, zlib.error, RecursionError)
+_NOT_NUMPY = (
+    "it holds pickled Python objects or PyTorch tensors, or is no numpy file. Pickles are never "
+    "loaded, as they can run code: save plain arrays with numpy.savez."
+)
 
 
 @contextmanager
@@ -24,29 +33,37 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise OnnxDbgError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (ValueError, TypeError, LookupError, EOFError, DecodeError, zipfile.BadZipFile) as error:
-        reason = printable(str(error))
-        if isinstance(error, json.JSONDecodeError):
-            reason = f"it is not valid JSON. {reason}."
-        elif "pickle" in reason:
-            reason = (
-                "it holds pickled Python objects or PyTorch tensors, or is no numpy file. Pickles "
-                "are never loaded, as they can run code: save plain numpy arrays."
-            )
-        raise OnnxDbgError(f"Cannot read {path}: {reason}") from error
+    except (ValueError, TypeError, LookupError, *_DAMAGED) as error:
+        raise OnnxDbgError(f"Cannot read {path}: {_why_unreadable(path, error)}") from error
 
 
-def read_values(source: str | os.PathLike[str], notes: list[str]) -> Any:
+def _why_unreadable(path: Path, error: Exception) -> str:
+    if lfs.is_pointer(path):
+        return f"it {lfs.ADVICE}"
+    if isinstance(error, json.JSONDecodeError):
+        return f"it is not valid JSON. {error}."
+    if "pickle" in str(error):
+        return _NOT_NUMPY
+    detail = str(error).rstrip(".")
+    return f"it is truncated, or another kind of file ({detail}). Copy or save it again."
+
+
+def read_values(
+    source: str | os.PathLike[str], notes: list[str], graph: Graph | None = None
+) -> Any:
     """A mapping where the file names its values, else a sequence in the order of the inputs."""
-    path = Path(source).expanduser()
+    path = as_path(source)
     with _reading(path):
         if path.is_dir():
             files = sorted(path.glob("input_*.pb"), key=lambda file: (len(file.name), file.name))
             if not files:
-                raise ValueError("the folder has no input_0.pb.")
-            return tuple(read_pb(file)[1] for file in files)
+                raise OnnxDbgError(
+                    f"The folder {path} has no input_0.pb. Give a folder such as test_data_set_0, "
+                    "or a file."
+                )
+            return _read_inputs(files, graph)
         if path.suffix.lower() == ".pb":
-            return (read_pb(path)[1],)
+            return _read_inputs([path], graph)
         if path.suffix.lower() == ".json":
             return _first_run(json.loads(path.read_bytes(), object_hook=_polygraphy), notes)
         with path.open("rb") as file:
@@ -54,6 +71,9 @@ def read_values(source: str | os.PathLike[str], notes: list[str]) -> Any:
             if isinstance(loaded, np.ndarray):
                 return (loaded,)
             arrays = dict(loaded)
+    # numpy opens any zip archive, and gives its other entries as bytes.
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise OnnxDbgError(f"Cannot read {path}: {_NOT_NUMPY}")
     if arrays and list(arrays) == [f"arr_{position}" for position in range(len(arrays))]:
         return tuple(arrays.values())
     return arrays
@@ -74,7 +94,40 @@ def read_npy(path: Path) -> Array:
 def read_pb(path: Path) -> tuple[str, Array]:
     with _reading(path):
         tensor = onnx.load_tensor(path, "protobuf")
-        return tensor.name, onnx.numpy_helper.to_array(tensor)
+        return tensor.name, _arrays(path, [tensor])[0]
+
+
+def _read_inputs(files: Sequence[Path], graph: Graph | None) -> Any:
+    """By name if the names are the model's. onnx's runner goes by position, so many are not."""
+    inputs = [v for v in graph.proto.input if v.name not in graph.initializers] if graph else []
+    types = [value.type for value in inputs] + [onnx.TypeProto()] * len(files)
+    named = [_read_input(file, declared) for file, declared in zip(files, types, strict=False)]
+    if graph and len(dict(named)) == len(named) and set(dict(named)) <= set(graph.inputs):
+        return dict(named)
+    return tuple(value for _, value in named)
+
+
+def _read_input(path: Path, declared: onnx.TypeProto) -> tuple[str, Any]:
+    """Only the model tells which kind of message the file holds."""
+    with _reading(path):
+        if declared.HasField("sequence_type"):
+            sequence = onnx.SequenceProto.FromString(path.read_bytes())
+            return sequence.name, _arrays(path, sequence.tensor_values)
+        if declared.HasField("optional_type"):
+            optional = onnx.OptionalProto.FromString(path.read_bytes())
+            if optional.HasField("sequence_value"):
+                return optional.name, _arrays(path, optional.sequence_value.tensor_values)
+            if optional.HasField("tensor_value"):
+                return optional.name, _arrays(path, [optional.tensor_value])[0]
+            return optional.name, None
+    return read_pb(path)
+
+
+def _arrays(path: Path, tensors: Sequence[onnx.TensorProto]) -> list[Array]:
+    # onnx 1.19 would read such a file from the working directory.
+    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in tensors):
+        raise OnnxDbgError(f"{path} refers to another file. Save it with its data inside.")
+    return [onnx.numpy_helper.to_array(tensor) for tensor in tensors]
 
 
 def _polygraphy(item: dict[str, Any]) -> Any:

@@ -67,7 +67,7 @@ def compare_models(
     first.model.store = second.model.store = Store(parse_limit(memory_limit))
     theirs, ours = first.model.graph, second.model.graph
     if isinstance(inputs, str | os.PathLike):
-        inputs = read_values(inputs, notes)
+        inputs = read_values(inputs, notes, theirs)
     extra: dict[str, Any] = {}
     if isinstance(inputs, Mapping):
         extra = {n: v for n, v in inputs.items() if n in ours.inputs and n not in theirs.inputs}
