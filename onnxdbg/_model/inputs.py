@@ -48,7 +48,7 @@ def prepare_inputs(
         raise OnnxDbgError("dims sets the sizes of generated inputs. Leave out dims or the inputs.")
     notes: list[str] = []
     if isinstance(given, str | os.PathLike):
-        given = read_values(given, notes)
+        given = read_values(given, notes, graph)
     values = {
         name: Ref(conform(name, value, graph.annotations.get(name, onnx.TypeProto()), notes))
         for name, value in _by_name(graph, required, given).items()
@@ -57,6 +57,8 @@ def prepare_inputs(
 
 
 def _by_name(graph: Graph, required: Sequence[str], given: Any) -> Mapping[str, Any]:
+    if hasattr(given, "columns") and set(given.columns) & set(graph.inputs):  # a DataFrame
+        given = dict(given)
     if not isinstance(given, Mapping):
         positional = _positional(graph, required, given)
         if len(positional) != len(required):
@@ -88,8 +90,12 @@ def _positional(graph: Graph, required: Sequence[str], given: Any) -> Sequence[A
     declared = graph.annotations.get(required[0], onnx.TypeProto())
     if len(given) == 1 and declared.HasField("tensor_type"):
         shape = declared_shape(declared)
-        return given if shape is None or np.ndim(given[0]) == len(shape) else [given]
+        return given if shape is None or _rank(required[0], given[0]) == len(shape) else [given]
     return given if len(given) == 1 and not isinstance(given[0], np.ndarray) else [given]
+
+
+def _rank(name: str, value: Any) -> int:
+    return _as_array(f"{quoted(name)} must be a tensor", value).ndim
 
 
 def conform(name: str, value: Any, declared: onnx.TypeProto, notes: list[str]) -> Value:
@@ -132,6 +138,7 @@ def _as_array(expected: str, value: Any) -> Array:
         return onnx.numpy_helper.to_array(value)
     if hasattr(value, "detach"):  # a PyTorch tensor, perhaps with a gradient or on a GPU
         value = value.detach().cpu()
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
     try:
         return np.asarray(value).copy()
     except (TypeError, ValueError) as error:
@@ -150,6 +157,8 @@ def _convert(expected: str, array: Array, dtype: np.dtype[Any]) -> Array:
         return array.view(dtype)  # numpy saves bfloat16 and its like as anonymous bytes
     if array.dtype.kind in "US":
         raise OnnxDbgError(f"{expected}, but it holds text.")
+    if array.dtype.kind == "c" and dtype.kind != "c" and array.imag.any():
+        raise OnnxDbgError(f"{expected}, but it holds complex numbers.")
     try:
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)

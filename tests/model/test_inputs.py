@@ -1,4 +1,7 @@
 import codecs
+import io
+import zipfile
+from importlib.util import find_spec
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +11,7 @@ import pytest
 
 import onnxdbg
 from onnxdbg import OnnxDbgError
-from tests.support import floats, parse
+from tests.support import LFS_POINTER, floats, parse, unavailable
 
 PAIR = parse("""m (float[N] values, int64[N] counts) => (float[N] y) {
     c = Cast<to = 1>(counts)  y = Mul(values, c) }""")
@@ -26,6 +29,7 @@ def result(inputs):
         (VALUES, COUNTS),
         [[0.5, 2], [4, 3]],
         {"values": pd.Series([0.5, 2]), "counts": np.array([3, 0, 4], np.int32)[::-2]},
+        pd.DataFrame({"counts": COUNTS, "values": VALUES}),
         {"values": VALUES.astype(">f4"), "counts": [4.0, 3.0]},
     ],
 )
@@ -52,6 +56,49 @@ def test_inputs_may_come_from_files(tmp_path):
     assert [result(path) for path in tmp_path.iterdir()] == [[2, 6]] * 4
 
 
+def test_pytorch_tensors_are_inputs():
+    if find_spec("torch") is None:
+        unavailable("torch is missing: see .ci/requirements.txt")
+    import torch
+
+    counts = torch.tensor([4, 0, 3], dtype=torch.int32)[::2]
+    for dtype in (torch.float32, torch.bfloat16):
+        assert result([torch.tensor([0.5, 2], dtype=dtype, requires_grad=True), counts]) == [2, 6]
+
+
+def test_a_single_input_may_be_a_python_number_or_a_file(tmp_path):
+    model = parse("m (float x) => (float y) { y = Abs(x) }")
+    np.save(tmp_path / "x.npy", np.float32(-2))
+    onnx.save_tensor(onnx.numpy_helper.from_array(np.array(-2, np.float32)), tmp_path / "x.pb")
+    for inputs in (-2, tmp_path / "x.npy", tmp_path / "x.pb"):
+        assert onnxdbg.record(model, inputs).outputs["y"] == 2
+
+
+def test_a_ragged_single_input_is_refused():
+    with pytest.raises(OnnxDbgError, match="cannot be made an array"):
+        onnxdbg.debug(parse("m (float[N] x) => (float[N] y) { y = Abs(x) }"), [[[1], [1, 2]]])
+
+
+@pytest.mark.parametrize(("names", "expected"), [("ba", 1), ("pq", -1), ("bb", -1)])
+def test_a_folder_goes_by_name_where_its_names_are_the_models(names, expected, tmp_path):
+    for position, name in enumerate(names):
+        tensor = onnx.numpy_helper.from_array(floats(position), name)
+        onnx.save_tensor(tensor, tmp_path / f"input_{position}.pb")
+    model = parse("m (float[1] a, float[1] b) => (float[1] y) { y = Sub(a, b) }")
+    assert onnxdbg.record(model, tmp_path).outputs["y"].tolist() == [expected]
+
+
+def test_a_folder_may_hold_sequences_and_optionals(tmp_path):
+    model = parse("""m (seq(float[2]) a, optional(float[2]) b, optional(float[2]) c) => (int64 y) {
+        y = SequenceLength(a) }""")
+    helper = onnx.numpy_helper
+    protos = helper.from_list([VALUES] * 3), helper.from_optional(VALUES), onnx.OptionalProto()
+    for position, proto in enumerate(protos):
+        (tmp_path / f"input_{position}.pb").write_bytes(proto.SerializeToString())
+    session = onnxdbg.debug(model, tmp_path)
+    assert (len(session["a"]), session["b"].tolist(), session["c"]) == (3, [0.5, 2], None)
+
+
 def test_bfloat16_survives_being_saved_by_numpy(tmp_path):
     np.save(tmp_path / "x.npy", np.array([1.5], ml_dtypes.bfloat16))
     model = parse("m (bfloat16[1] x) => (float[1] y) { y = Cast<to = 1>(x) }")
@@ -73,6 +120,7 @@ def test_a_conversion_is_noted():
         ((VALUES, [0.5, 1]), r"0\.5, which int64 cannot hold"),
         ((VALUES, [2**63, 1]), "cannot hold"),
         (([1e39, 1], COUNTS), "float32 cannot hold"),
+        (([1j, 1], COUNTS), "complex"),
         ((["a", "b"], COUNTS), "text"),
         (([[1], [1, 2]], COUNTS), "cannot be made an array"),
         ("no such file.npz", "No such file"),
@@ -90,6 +138,42 @@ def test_pickles_and_broken_files_are_refused(tmp_path):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "objects.npz").read_bytes()[:60])
     with pytest.raises(OnnxDbgError, match=r"cut\.npz"):
         result(tmp_path / "cut.npz")
+
+
+def checkpoint():
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("archive/data.pkl", b"\x80\x02")
+    return content.getvalue()
+
+
+def corrupt_npz():
+    np.savez_compressed(content := io.BytesIO(), values=np.arange(1000))
+    return content.getvalue()[:60] + b"\xff" * 30 + content.getvalue()[90:]
+
+
+def tensor_in_another_file():
+    tensor = onnx.TensorProto(dims=[2], data_type=1, data_location=1)
+    tensor.external_data.add(key="location", value="README.md")
+    return tensor.SerializeToString()
+
+
+FILES = {
+    "pointer.npz": (LFS_POINTER, "LFS"),
+    "pointer.pb": (LFS_POINTER, "LFS"),
+    "empty.npy": (b"", "truncated"),
+    "corrupt.npz": (corrupt_npz(), "save it again"),
+    "tensors.pt": (checkpoint(), "PyTorch"),
+    "cut.json": (b'{"values": [1,', "not valid JSON"),
+    "external.pb": (tensor_in_another_file(), "refers to another file"),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_that_holds_no_inputs_is_refused_with_the_cause(name, tmp_path):
+    content, message = FILES[name]
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(OnnxDbgError, match=f"{name}.*{message}"):
+        result(tmp_path / name)
 
 
 TEXT = parse("""
