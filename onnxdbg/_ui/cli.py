@@ -1,16 +1,16 @@
 """The command line. Exit 0: no finding. 1: findings. 2: it could not run, or check anything."""
 
 import argparse
+import io
 import json
 import sys
 import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
 
 from onnxdbg import _api
 from onnxdbg._analysis.two_models import compare_models
-from onnxdbg._errors import OnnxDbgError, printable
+from onnxdbg._errors import OnnxDbgError, as_path
 from onnxdbg._ui import arguments
 from onnxdbg._ui.console import Console
 
@@ -68,6 +68,9 @@ def _add_report_options(parser: argparse.ArgumentParser) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # On Windows a pipe has the locale's code page, which cannot hold every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = make_parser()
     args, rest = parser.parse_known_args(argv)
     if rest and args.command not in ("demo", "lab"):
@@ -77,7 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _open_lab(args, rest)
         return {"debug": _debug, "record": _record}.get(args.command, _report)(args)
     except OnnxDbgError as error:
-        print(f"onnxdbg: {printable(str(error))}", file=sys.stderr)
+        print(f"onnxdbg: {error}", file=sys.stderr)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception:
@@ -91,7 +94,7 @@ def _open_lab(args: argparse.Namespace, jupyter_args: list[str]) -> int:
 
     if args.command == "demo":
         return lab.open_demo(jupyter_args)
-    return lab.open_model(Path(args.model).expanduser(), jupyter_args)
+    return lab.open_model(as_path(args.model), jupyter_args)
 
 
 def _debug(args: argparse.Namespace) -> int:

@@ -3,6 +3,7 @@
 import ast
 import cmd
 import contextlib
+import importlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -49,10 +50,11 @@ class Console(cmd.Cmd):
 
     def interact(self) -> None:
         with contextlib.suppress(ImportError):  # Windows has no readline
-            import readline
-
+            readline = importlib.import_module("readline")
             # Names are full of slashes and colons, at which completion would otherwise split.
             readline.set_completer_delims(" ")
+            if "libedit" in (readline.__doc__ or ""):  # macOS's, which `cmd` binds only from 3.13
+                readline.parse_and_bind("bind ^I rl_complete")
         self._say(repr(self.session), "Type help for the commands.")
         while True:
             try:

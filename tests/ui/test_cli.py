@@ -1,11 +1,13 @@
 import json
+import os
 import subprocess
 import sys
 
+import onnx
 import pytest
 
 from onnxdbg._ui.cli import main
-from tests.support import case
+from tests.support import LFS_POINTER, case, parse
 
 
 def arguments(command, name, *more):
@@ -35,7 +37,7 @@ def test_diagnose_writes_a_reproducer_and_a_page(tmp_path, capsys):
 
     assert json.loads(capsys.readouterr().out)["findings"][0]["kind"] == "nonfinite"
     assert (tmp_path / "bug" / "reproduce.py").is_file()
-    assert "Softmax" in (tmp_path / "report.html").read_text()
+    assert "Softmax" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_two_models_are_compared(tmp_path, capsys):
@@ -74,3 +76,28 @@ def test_what_cannot_run_exits_2_with_one_line(argv, message, capsys):
 def test_checking_nothing_is_not_a_pass(capsys):
     assert main(arguments("compare", "softmax_opset11", "--against", "reference")) == 2
     assert "Nothing could be checked" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "command", ["debug", "compare", "diagnose", "record -o t", "compare-models"]
+)
+def test_every_command_exits_2_on_a_file_that_is_no_model(command, tmp_path, capsys):
+    (path := tmp_path / "m.onnx").write_bytes(LFS_POINTER)
+    models = [str(path)] * (2 if command == "compare-models" else 1)
+
+    assert main([*command.split(), *models]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "m.onnx" in line
+    assert "LFS" in line
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(tmp_path):
+    model = parse("m (float[2] x) => (float[2] y) { y = Neg(x) }")
+    model.graph.input[0].name = model.graph.node[0].input[0] = "输入"
+    onnx.save(model, tmp_path / "m.onnx")
+    command = [sys.executable, "-m", "onnxdbg", "record", "m.onnx", "-o", "t"]
+    env = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True)
+
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert rb"\u8f93\u5165" in done.stdout

@@ -40,6 +40,15 @@ def test_it_takes_paths_and_runs_to_a_breakpoint(shell, tmp_path):
     assert shell.user_ns["s"].stop.node.name == "n4"
 
 
+def test_it_takes_paths_in_the_home_folder(shell, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    shutil.copy(MODEL, tmp_path / "m.onnxtxt")
+    shutil.copy(INPUTS, tmp_path / "entrées à moi.npz")
+    shell.run_line_magic("onnx_debug", "~/m.onnxtxt '~/entrées à moi.npz' -o s")
+    np.testing.assert_array_equal(shell.user_ns["s"]["x"], shell.user_ns["feed"]["x"])
+
+
 def test_it_generates_inputs_of_the_given_size(shell):
     shell.run_line_magic("onnx_debug", "model --dim S=7 --watch nan -o s")
     assert shell.user_ns["s"]["y"].shape == (2, 7, 2)
