@@ -1,9 +1,11 @@
 """What is pinned here is kept for good. Add to it; never change or remove."""
 
 import inspect
+import json
 
 import onnxdbg
 from onnxdbg._ui import cli, magic
+from tests.support import parse
 
 RUN = "dims=None seed=0 memory_limit=None progress=None"
 TWO_RUNTIMES = f"model inputs=None * runtime='reference' against='onnxruntime' tolerance=None {RUN}"
@@ -91,3 +93,18 @@ def test_flags():
         name: set(text.split()) for name, text in COMMANDS.items()
     }
     assert flags(magic.make_parser()) == {*RUN_FLAGS.split(), *STOP_FLAGS.split(), "-o"}
+
+
+def test_json_keys():
+    model = parse("m (float x) => (float y) { y = Sqrt(x) }")
+    model.graph.node[0].doc_string = "net.py(3): forward"
+    report = json.loads(json.dumps(onnxdbg.diagnose(model, -1).to_dict()))
+    (finding,) = report["findings"]
+    (node,) = finding["nodes"]
+
+    assert report["format"] == 1
+    assert set(report) == {"format", "ok", "counts", "findings", "notes"}
+    assert set(report["counts"]) == {"agree", "differ", "unchecked"}
+    assert set(finding) == {"kind", "message", "suspect", "optimizer", "nodes"}
+    assert set(node) == {"name", "op_type", "address", "source"}
+    assert set(node["source"]) == {"file", "line", "module"}

@@ -2,10 +2,13 @@
 
 import importlib.util
 import re
+from contextlib import closing
+from http.client import HTTPConnection
 
 import nbformat
 import numpy as np
 import onnx
+import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -203,3 +206,21 @@ def test_a_saved_report_keeps_a_model_s_text_as_text(saved_report):
     expect(bench.findings).to_contain_text(HOSTILE[0])
     expect(bench.root.page).to_have_title(re.compile(re.escape(HOSTILE[0])))
     assert bench.root.page.evaluate("window.hacked") is None
+
+
+def test_onnxdbg_lab_listens_on_loopback_only_and_asks_for_its_token(tmp_path):
+    (tmp_path / "m.onnx").touch()
+    with serving(tmp_path / "home", tmp_path, ("onnxdbg", "lab", "m.onnx")) as server:
+        (process,) = (p for p in psutil.Process().children() if "m.onnx" in p.cmdline())
+        listening = set()
+        while not listening:  # it prints its address before it listens
+            sockets = process.net_connections()
+            listening = {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN}
+            assert process.status() != psutil.STATUS_ZOMBIE
+        statuses = []
+        for query in ("", f"?token={server.token}"):
+            with closing(HTTPConnection(server.origin.removeprefix("http://"))) as connection:
+                connection.request("GET", f"/api/contents{query}")
+                statuses.append(connection.getresponse().status)
+
+    assert (listening, statuses) == ({"127.0.0.1"}, [403, 200])
