@@ -1,22 +1,91 @@
+import io
 import re
+import shlex
+import shutil
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
 
-from tests.support import CASES
+import onnxdbg
+from onnxdbg._ui.cli import main
+from tests.support import CASES, case, normal, parse
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["debugging.md", "comparing.md"])
-def test_the_examples_run_and_their_assertions_hold(page, monkeypatch):
-    monkeypatch.chdir(CASES)
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+def blocks(page, language):
+    fenced = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    return [text for marked, text in fenced if marked == language]
 
-    assert "assert " in code
-    exec(compile(code, page, "exec"), {})
+
+def commands(page):
+    """Those in a block or within a line. A word in capitals marks a synopsis."""
+    pattern = r"(?:^|`)onnxdbg ((?:compare|diagnose|record|debug)\S* [^`\n]+)"
+    found = re.findall(pattern, page.read_text("utf-8"), re.MULTILINE)
+    return [command for command in found if not re.search(r"\b[A-Z]+\b", command)]
+
+
+def write_a_failing_model():
+    model, inputs = case("reshape_baked_length")
+    onnx.save(onnx.parser.parse_model(model.read_text("utf-8")), "model.onnx")
+    shutil.copy(inputs, "inputs.npz")
+
+
+def write_a_model_and_its_int8_form():
+    from onnxruntime.quantization import quantize_dynamic
+
+    model = parse("""m (float[2,6,8] x, int64[2,6] attention_mask) => (float[2,6,8] y) {
+        [project] y = MatMul(x, w) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(8, 8), "w"))
+    onnx.save(model, "model.onnx")
+    quantize_dynamic("model.onnx", "model_quantized.onnx")
+    np.savez("inputs.npz", x=normal(2, 6, 8), attention_mask=np.tri(2, 6, 4, np.int64))
+
+
+@pytest.fixture
+def readers_files(page, tmp_path, monkeypatch):
+    """The working directory holds tests/cases, and the files that stand for the reader's own."""
+    monkeypatch.chdir(shutil.copytree(CASES, tmp_path / "cases"))
+    (write_a_model_and_its_int8_form if page.stem == "two-models" else write_a_failing_model)()
+
+
+@pytest.fixture
+def shell(readers_files, tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setattr("sys.stdin", io.StringIO())  # the magic's console ends at once
+    shell = InteractiveShell.instance()
+    shell.run_line_magic("load_ext", "onnxdbg")
+    shell.user_ns.update(onnxdbg=onnxdbg, model="model.onnx", inputs=dict(np.load("inputs.npz")))
+    yield shell
+    InteractiveShell.clear_instance()
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_examples_run_and_their_assertions_hold(page, shell):
+    for cell in blocks(page, "python"):
+        assert shell.run_cell(cell).success, cell
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md"], ids=["README.md"])
+def test_the_readme_shows_what_its_example_gives(page, shell):
+    (cell,), (shown,) = blocks(page, "python"), blocks(page, "")
+    (finding,) = shell.run_cell(cell).result.findings
+
+    assert shell.user_ns["session"].stop.reason == "start"
+    assert finding.message == shown.strip()
+
+
+@pytest.mark.parametrize(
+    ("page", "command"),
+    [pytest.param(page, command, id=command) for page in PAGES for command in commands(page)],
+)
+def test_the_commands_run_and_find_what_is_wrong(page, command, readers_files, capsys):
+    assert main(shlex.split(command)) == 1
+    assert "1 finding in model" in capsys.readouterr().out
 
 
 def anchors(page):
