@@ -15,6 +15,7 @@ from onnxdbg._analysis.tolerance import Tolerance
 from onnxdbg._engine.trace import Trace
 from onnxdbg._engine.trace_file import is_trace_file, read_trace
 from onnxdbg._errors import OnnxDbgError, as_path
+from onnxdbg._model.limits import LimitsOption
 from onnxdbg._progress import ProgressOption, reporting
 from onnxdbg._runtimes.base import Runtime
 from onnxdbg._runtimes.registry import as_runtime
@@ -34,6 +35,7 @@ def debug(
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
     memory_limit: int | str | None = None,
+    limits: LimitsOption = None,
     progress: ProgressOption = None,
 ) -> Session:
     """Opens a session that rests before the model's first node.
@@ -44,11 +46,12 @@ def debug(
     runtime, against: the runtime to step, and the one to compare it with. `against` may also be
         a Trace, or the path of a trace or a dump.
     memory_limit: bytes, or text such as "2GB". Values beyond it move to disk.
+    limits: raises "steps", "depth" or "value_size", past which a run stops with an error.
     progress: True, False, or a function of (stage, done, total). None shows a bar for long work.
     """
     if isinstance(model, str | os.PathLike) and is_trace_file(as_path(model)):
         model = load_trace(model)
-    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit)
+    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit, limits)
     return Session._open(subject, progress, model._run if isinstance(model, Trace) else None)
 
 
@@ -60,10 +63,11 @@ def record(
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
     memory_limit: int | str | None = None,
+    limits: LimitsOption = None,
     progress: ProgressOption = None,
 ) -> Trace:
     """Runs the model and keeps every step. A node that fails ends the trace, as its `error`."""
-    subject = prepare(model, inputs, runtime, "onnxruntime", None, dims, seed, memory_limit)
+    subject = prepare(model, inputs, runtime, "onnxruntime", None, dims, seed, memory_limit, limits)
     with closing(subject.kernels(Event())) as kernels, reporting(progress) as report:
         execution = subject.execution(kernels)
         execution.run(None, report, f"Running {kernels.name}")
@@ -80,10 +84,11 @@ def compare(
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
     memory_limit: int | str | None = None,
+    limits: LimitsOption = None,
     progress: ProgressOption = None,
 ) -> Report:
     """Judges each node on identical inputs in both runtimes, and then the untouched model."""
-    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit)
+    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit, limits)
     return _analyse(comparison.compare, subject, progress)
 
 
@@ -97,10 +102,11 @@ def diagnose(
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
     memory_limit: int | str | None = None,
+    limits: LimitsOption = None,
     progress: ProgressOption = None,
 ) -> Report:
     """Does what `compare` does, looks for NaN and Inf too, and names the side that is wrong."""
-    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit)
+    subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit, limits)
     return _analyse(diagnosis.diagnose, subject, progress)
 
 
@@ -112,6 +118,7 @@ def sweep(
     runtime: str | Runtime = "reference",
     against: str | Runtime = "onnxruntime",
     tolerance: Tolerance | None = None,
+    limits: LimitsOption = None,
     progress: ProgressOption = None,
 ) -> "pandas.DataFrame":
     """Diagnoses the model on each sample, and gives a row for each.
@@ -123,7 +130,7 @@ def sweep(
         raise OnnxDbgError("samples takes many inputs, such as a list of mappings or of paths.")
     if not (executor is None or isinstance(executor, Executor)):
         raise OnnxDbgError("executor takes an Executor. For Dask, pass client.get_executor().")
-    subject = without_inputs(model, runtime, as_runtime(against), tolerance)
+    subject = without_inputs(model, runtime, as_runtime(against), tolerance, limits)
     with reporting(progress) as report:
         return sweeping.sweep(subject, samples, executor, report)
 

@@ -51,6 +51,7 @@ class Session:
         self._lock = RLock()
         self._closed = False
         debugger.on_change = self._announce
+        self._model.store.readers.add(self)
 
     @classmethod
     def _open(
@@ -195,12 +196,19 @@ class Session:
         return self._analyse(diagnose)
 
     def close(self) -> None:
-        """Ends the worker processes. What was recorded can still be read."""
+        """Ends the worker processes. What was recorded can still be read, if it is in memory.
+
+        Values that moved to disk are freed, unless a trace, a report or a fork needs them.
+        """
         self._debugger.pause()
         with self._lock:
             self._closed = True
             self._kernels.close()
             self._judge.close()
+            store = self._model.store
+            if store.has_spilled:
+                self._report = None  # which is a reader only if the user has kept it
+            store.leave(self)
         self._announce()
 
     def __enter__(self) -> Self:

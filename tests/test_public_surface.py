@@ -7,7 +7,7 @@ import onnxdbg
 from onnxdbg._ui import cli, magic
 from tests.support import parse
 
-RUN = "dims=None seed=0 memory_limit=None progress=None"
+RUN = "dims=None seed=0 memory_limit=None limits=None progress=None"
 TWO_RUNTIMES = f"model inputs=None * runtime='reference' against='onnxruntime' tolerance=None {RUN}"
 SIGNATURES = {
     "debug": TWO_RUNTIMES,
@@ -15,7 +15,7 @@ SIGNATURES = {
     "diagnose": TWO_RUNTIMES,
     "record": f"model inputs=None * runtime='reference' {RUN}",
     "sweep": "model samples * executor=None runtime='reference' against='onnxruntime' "
-    "tolerance=None progress=None",
+    "tolerance=None limits=None progress=None",
     "compare_models": "baseline candidate inputs=None * runtime='onnxruntime' tolerance=None "
     f"mask=None {RUN}",
     "load_trace": "path",
@@ -44,15 +44,16 @@ MEMBERS = {
     "Runtime": "name",
     "Tolerance": "atol rtol",
 }
-RUN_FLAGS = "--against --atol --dim --rtol --runtime --seed"
+RUN_FLAGS = "--against --atol --dim --limit --memory-limit --rtol --runtime --seed"
 STOP_FLAGS = "--break --watch -b"
 REPORT_FLAGS = f"{RUN_FLAGS} --html --inputs --json --reproduce"
 COMMANDS = {
     "demo": "",
     "lab": "",
     "debug": f"{RUN_FLAGS} {STOP_FLAGS} --inputs",
-    "record": "--dim --inputs --output --runtime --seed -o",
-    "compare-models": "--atol --dim --html --inputs --json --mask --rtol --runtime --seed",
+    "record": "--dim --inputs --limit --memory-limit --output --runtime --seed -o",
+    "compare-models": "--atol --dim --html --inputs --json --limit --mask --memory-limit --rtol "
+    "--runtime --seed",
     "compare": REPORT_FLAGS,
     "diagnose": REPORT_FLAGS,
 }

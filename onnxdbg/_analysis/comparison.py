@@ -48,7 +48,7 @@ def both_runs(
     with (
         closing(Judge(subject, interrupt)) as judge,
         closing(subject.kernels(interrupt)) as kernels,
-        head_start(subject) as untouched,
+        head_start(subject) as early,
     ):
         runs = run_ours(subject, judge, kernels, recorded, interrupt, progress)
         error = runs.ours.error
@@ -58,7 +58,10 @@ def both_runs(
             inputs = Inputs(runs.ours.inputs, (*subject.inputs.notes, note))
             subject = replace(subject, model=subject.model.in_dependency_order(), inputs=inputs)
             runs = run_ours(subject, judge, kernels, None, interrupt, progress)
-        runs.untouched = untouched
+        if early and runs.ours.error is None and not runs.ours.altered:
+            runs.head_start = early
+        elif early:
+            early.abandon()
         if isinstance(subject.against, Dump):
             runs.verdicts = judge_dump(runs, subject.against, kernels)
         else:
@@ -85,6 +88,9 @@ def node_findings(runs: Runs, whole: WholeModel) -> list[Finding]:
     if (error := runs.ours.error) is not None:
         if error._step is None:
             findings.append(Finding("error", str(error), suspect="model"))
+        elif runs.is_over_limit:
+            # A reproducer would have to pass the limit too.
+            findings.append(replace(error_finding(runs, error._step, [error._failure]), _case=None))
         else:
             findings.append(error_finding(runs, error._step, runs.fatal or [error._failure]))
     return findings

@@ -1,7 +1,7 @@
 """Runs a large model as a whole in a worker of its own, while its nodes are being compared."""
 
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from threading import Event, Lock
@@ -12,7 +12,7 @@ from onnxdbg._analysis.subject import Subject
 from onnxdbg._analysis.watched import Watched, watch_optimised
 from onnxdbg._model import operators
 from onnxdbg._model.values import Value
-from onnxdbg._runtimes.base import RunFailure
+from onnxdbg._runtimes.base import Interrupted, RunFailure
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.ort import OrtRunner
 
@@ -20,6 +20,7 @@ from onnxdbg._runtimes.ort import OrtRunner
 _MANY_NODES = 100
 _MANY_WEIGHT_BYTES = 16 << 20
 _WORKERS = 2
+_POLL_SECONDS = 0.1
 _limiting = Lock()
 
 
@@ -31,8 +32,20 @@ class Untouched:
     watched: Watched | None = None
 
 
+class HeadStart:
+    def __init__(self, run: Future[Untouched], stop: Event) -> None:
+        self._run = run
+        self.abandon = stop.set
+
+    def result(self, interrupt: Event) -> Untouched:
+        while not wait([self._run], _POLL_SECONDS).done:
+            if interrupt.is_set():
+                raise Interrupted
+        return self._run.result()
+
+
 @contextmanager
-def head_start(subject: Subject) -> Iterator[Future[Untouched] | None]:
+def head_start(subject: Subject) -> Iterator[HeadStart | None]:
     model, stop = subject.model, Event()
     large = len(model.graph.ops) >= _MANY_NODES or model.weight_bytes >= _MANY_WEIGHT_BYTES
     runner = subject.against._open(model, stop)
@@ -41,7 +54,7 @@ def head_start(subject: Subject) -> Iterator[Future[Untouched] | None]:
         return
     with closing(runner), _cores_left_for_workers(), ThreadPoolExecutor(1) as thread:
         try:
-            yield thread.submit(_run, subject, runner)
+            yield HeadStart(thread.submit(_run, subject, runner), stop)
         finally:
             stop.set()
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Event
 
 import onnx
 
-from onnxdbg._analysis.head_start import Untouched
+from onnxdbg._analysis.head_start import HeadStart
 from onnxdbg._analysis.judge import RANDOM, Judge, Verdict, failed, same
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
@@ -21,9 +20,13 @@ from onnxdbg._model.inference import static_types
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress
-from onnxdbg._runtimes.base import Interrupted, Outcome, RunFailure, Unsupported
+from onnxdbg._runtimes.base import Interrupted, Outcome, OverLimit, RunFailure, Unsupported
 from onnxdbg._runtimes.lookahead import Answer, Lookahead
 from onnxdbg._runtimes.native import NativeRunner
+
+# A run that is longer may prove endless, and then little of it is judged.
+_SENT_EARLY = 20_000
+_JUDGED_OF_ENDLESS = 1000
 
 
 @dataclass
@@ -44,7 +47,7 @@ class Runs:
     # By address, in the order of the steps.
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     # The second runtime's run of the whole model, where that was begun early.
-    untouched: Future[Untouched] | None = None
+    head_start: HeadStart | None = None
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -62,6 +65,10 @@ class Runs:
     @property
     def is_random(self) -> bool:
         return any(verdict is RANDOM for verdict in self.verdicts.values())
+
+    @property
+    def is_over_limit(self) -> bool:
+        return self.ours.error is not None and isinstance(self.ours.error._failure, OverLimit)
 
     def tick(self, stage: str, done: int = 0, total: int = 1) -> None:
         if self.interrupt.is_set():
@@ -82,6 +89,8 @@ class _Rescue:
     def run(self, node: Node, values: Mapping[str, Ref]) -> Outcome:
         try:
             return self._ours.run(node, values)
+        except OverLimit:
+            raise
         except RunFailure as failure:
             try:
                 outcome = self._theirs.run(node, values)
@@ -161,21 +170,29 @@ def run_ours(
         if lookahead and not step._entered and judge.runs_theirs(step):
             lookahead.add(step, step.node._op, step._inputs, step._outputs)
 
+    def send_early(step: Step) -> None:
+        if ours.moments[-1].steps_done <= _SENT_EARLY:
+            send_ahead(step)
+
     rescue = _Rescue(kernels, judge.theirs)
     if recorded is None:
         ours = Execution(subject.model.graph, subject.inputs.values, rescue)
     else:
         ours = recorded.branch(len(recorded.moments) - 1, rescue)
-    for step in ours.steps:
+    for step in ours.steps[:_SENT_EARLY]:
         send_ahead(step)
-    ours.run(interrupt, progress, f"Running {kernels.name}", send_ahead)
+    ours.run(interrupt, progress, f"Running {kernels.name}", send_early)
+    if ours.error and isinstance(ours.error._failure, OverLimit):
+        ours = ours.shortened(_JUDGED_OF_ENDLESS)
+    for step in ours.steps[_SENT_EARLY:]:
+        send_ahead(step)
     return Runs(subject, judge, ours, rescue.failures, rescue.fatal, interrupt, progress, lookahead)
 
 
 def judge_nodes(runs: Runs, kernels: Kernels) -> None:
     """Runs the second runtime, and fills in `theirs` and `verdicts`."""
     ours, judge, leaves = runs.ours, runs.judge, _JudgedLeaves(runs)
-    if not ours.altered:
+    if not (ours.altered or runs.is_over_limit):
         runs.theirs = Execution(ours.graph, ours.inputs, _Shadow(runs, kernels, leaves))
         runs.theirs.run(runs.interrupt)
         # The shadow refers back to `runs`, and a cycle would keep every value until a collection.

@@ -79,6 +79,7 @@ class Report:
         self._steps = steps
         self.findings = list(findings)
         self.notes = [printable(note) for note in notes]
+        model.store.readers.add(self)
 
     @property
     def ok(self) -> bool:

@@ -20,8 +20,8 @@ from onnxdbg._engine.trace_file import is_trace_file, read_trace
 from onnxdbg._errors import OnnxDbgError, listed, quoted
 from onnxdbg._model.graph import Graph, Model
 from onnxdbg._model.inputs import Inputs, prepare_inputs
+from onnxdbg._model.limits import LimitsOption, parse_limits, parse_memory_limit
 from onnxdbg._model.loading import ModelSource, load_model
-from onnxdbg._model.store import parse_limit
 from onnxdbg._runtimes.base import Runtime
 from onnxdbg._runtimes.dump import Dump, read_dump
 from onnxdbg._runtimes.reference import Reference
@@ -57,10 +57,11 @@ def prepare(
     tolerance: Tolerance | None,
     dims: Mapping[str, int] | None,
     seed: int,
-    memory_limit: int | str | None = None,
+    memory_limit: int | str | None,
+    limits: LimitsOption,
 ) -> Subject:
-    subject = without_inputs(model, runtime, against, tolerance)
-    subject.model.store.limit = parse_limit(memory_limit)
+    subject = without_inputs(model, runtime, against, tolerance, limits)
+    subject.model.store.limit = parse_memory_limit(memory_limit)
     graph, other = subject.model.graph, subject.against
     if isinstance(model, Trace):
         if inputs is not None or dims:
@@ -76,7 +77,11 @@ def prepare(
 
 
 def without_inputs(
-    model: AnyModel, runtime: str | Runtime, against: Against, tolerance: Tolerance | None
+    model: AnyModel,
+    runtime: str | Runtime,
+    against: Against,
+    tolerance: Tolerance | None,
+    limits: LimitsOption,
 ) -> Subject:
     sides = [as_runtime(runtime), _second_side(against)]
     if not isinstance(tolerance, Tolerance | None):
@@ -88,6 +93,8 @@ def without_inputs(
         sides = [s._with_operators(custom) if isinstance(s, Reference) else s for s in sides]
         model = model.proto_
     loaded = model._run.graph.model if isinstance(model, Trace) else load_model(model)
+    if limits is not None:
+        loaded.limits = parse_limits(limits)
     if isinstance(sides[1], Dump):
         sides[1] = sides[1]._fitted_to(loaded.graph)
     return Subject(loaded, Inputs({}), sides[0], sides[1], tolerance or Tolerance())

@@ -18,6 +18,7 @@ from onnxdbg._analysis.diagnosis import diagnose
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model.inputs import prepare_inputs
+from onnxdbg._model.limits import Limits
 from onnxdbg._model.loading import load_model, self_contained
 from onnxdbg._progress import Progress, silent
 
@@ -39,10 +40,13 @@ class _Parcel:
     """A subject in a form that can be sent to another machine."""
 
     model: bytes
+    limits: Limits
     options: tuple[Any, ...]
 
     def opened(self) -> Subject:
-        return Subject(load_model(self.model), *self.options)
+        model = load_model(self.model)
+        model.limits = self.limits
+        return Subject(model, *self.options)
 
 
 def check_sample(key: str, parcel: _Parcel | None, number: int, sample: Any) -> _Row | None:
@@ -104,7 +108,8 @@ class _Submitter:
     def _parcel(self) -> _Parcel:
         subject = self._subject
         options = (subject.inputs, subject.runtime, subject.against, subject.tolerance)
-        return _Parcel(self_contained(subject.model).SerializeToString(), options)
+        model = self_contained(subject.model).SerializeToString()
+        return _Parcel(model, subject.model.limits, options)
 
     def submit(self, number: int, sample: Any, *, with_model: bool) -> Future[_Row | None]:
         parcel = self._scattered or (self._parcel if with_model else None)

@@ -1,7 +1,6 @@
 """Runs the untouched model as the user does. Some faults vanish when nodes run alone."""
 
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import wait
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -31,7 +30,6 @@ from onnxdbg._runtimes.base import RunFailure, Unsupported
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.ort import OrtRunner
 
-_POLL_SECONDS = 0.1
 _RANDOM = "The model draws random numbers, so its outputs are unchecked."
 _REGIONS_AGREE = " Every rewritten region agrees on identical inputs."
 
@@ -100,6 +98,8 @@ class _Check:
         except RunFailure as failure:
             self._failed(failure)
             return
+        if runs.subject.model.stays_mapped and isinstance(whole.runner, OrtRunner):
+            self._note("To stay within memory_limit, the whole model ran without prepacking.")
         optimised, self._watched = untouched.outputs, untouched.watched
         if not runs.is_random and not self._symptom(optimised, self._expected):
             return
@@ -121,11 +121,9 @@ class _Check:
     def _untouched(self) -> Untouched:
         runs, whole = self._runs, self._whole
         runs.tick("Running the untouched model")
-        if runs.untouched is None or whole.runner is not runs.judge.theirs.runner:
+        if runs.head_start is None or whole.runner is not runs.judge.theirs.runner:
             return Untouched(whole.runner.run_model(whole.feeds))
-        while not wait([runs.untouched], _POLL_SECONDS).done:
-            runs.tick("Running the untouched model")
-        return runs.untouched.result()
+        return runs.head_start.result(runs.interrupt)
 
     @cached_property
     def _survey(self) -> Survey:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx
 
 from onnxdbg._engine.frames import Entry
 from onnxdbg._errors import counted, quoted
@@ -64,26 +65,27 @@ def _loop(op: Op, values: Values) -> Next:
     trips = None if limit is None else _scalar(limit, "the trip count")
     # With only a trip count the body's condition is ignored. With neither, nothing else ends it.
     obeys_condition = condition is not None or trips is None
+    counter_shape, condition_shape = (_scalar_shape(value) for value in body.proto.input[:2])
 
     def iterate(number: int, go: Ref, carried: list[Ref], scanned: Chain) -> Next:
         if (trips is None or number < trips) and (
             not obeys_condition or _scalar(go, "the condition")
         ):
-            counter = _argument(body, 0, np.array(number, np.int64))
+            counter = Ref(frozen(np.full(counter_shape, number, np.int64)))
             return Entry(body, [counter, go, *carried], partial(after, number, scanned), number)
         rows, first = _unchain(scanned), len(initial) + 1
-        sample = [_argument(body, 0, np.array(0, np.int64)), go, *carried]
+        sample = [Ref(np.zeros(counter_shape, np.int64)), go, *carried]
         stacked = [
             _stack(body, position, [row[position - first] for row in rows], sample, values)
             for position in range(first, len(body.outputs))
         ]
-        return carried + [Ref(frozen(array)) for array in stacked]
+        return carried + [_kept(body, array) for array in stacked]
 
     def after(number: int, scanned: Chain, results: list[Ref]) -> Next:
         go, carried, rest = results[0], results[1 : len(initial) + 1], results[len(initial) + 1 :]
         return iterate(number + 1, go, carried, (rest, scanned) if rest else None)
 
-    return iterate(0, condition or _argument(body, 1, np.array(True)), initial, None)
+    return iterate(0, condition or Ref(frozen(np.full(condition_shape, True))), initial, None)
 
 
 def _scan(op: Op, values: Values) -> Next:
@@ -101,7 +103,7 @@ def _scan(op: Op, values: Values) -> Next:
 
     def finish(final: list[Ref], stacked: list[Array]) -> Next:
         return final + [
-            Ref(frozen(np.moveaxis(array[:: -1 if reverse else 1], 0, axis)))
+            _kept(body, np.moveaxis(array[:: -1 if reverse else 1], 0, axis))
             for array, axis, reverse in zip(stacked, output_axes, prepend, strict=True)
         ]
 
@@ -120,7 +122,7 @@ def _batched_scan(op: Op, values: Values) -> Next:
     def scan_row(done: list[list[Array]]) -> Next:
         row = len(done)
         if row == batch:
-            return [Ref(frozen(np.stack(parts))) for parts in zip(*done, strict=True)]
+            return [_kept(body, np.stack(parts)) for parts in zip(*done, strict=True)]
 
         def finish(final: list[Ref], stacked: list[Array]) -> Next:
             padded = [
@@ -160,7 +162,7 @@ def _scan_through(
 
     def iterate(number: int, states: list[Ref], scanned: Chain) -> Next:
         if number < length:
-            elements = [Ref(frozen(sequence[number, ...])) for sequence in sequences]
+            elements = [_kept(body, sequence[number, ...]) for sequence in sequences]
             then = partial(after, number, scanned)
             return Entry(body, states + elements, then, first_iteration + number)
         rows = _unchain(scanned)
@@ -191,7 +193,7 @@ def _sequence_map(op: Op, values: Values) -> Next:
             return Entry(body, arguments, lambda row: iterate(number + 1, (row, mapped)), number)
         if length:
             columns = zip(*_unchain(mapped), strict=True)
-            return [Ref([ref.get() for ref in column]) for column in columns]
+            return [_kept(body, [ref.get() for ref in column]) for column in columns]
         types = [value.type.tensor_type.elem_type or 1 for value in body.proto.output]
         return [Ref(EmptySequence(numpy_dtype(elem_type))) for elem_type in types]
 
@@ -233,10 +235,13 @@ def _scalar(ref: Ref, role: str) -> Any:
     return tensor.item()
 
 
-def _argument(body: Graph, position: int, scalar: Array) -> Ref:
+def _scalar_shape(value: onnx.ValueInfoProto) -> tuple[int, ...]:
     """Some exporters declare a loop's counter and condition with the shape [1]."""
-    one_axis = declared_shape(body.proto.input[position].type) == (1,)
-    return Ref(frozen(scalar.reshape(1) if one_axis else scalar))
+    return (1,) if declared_shape(value.type) == (1,) else ()
+
+
+def _kept(body: Graph, value: Any) -> Ref:
+    return body.model.store.keep(frozen(value))
 
 
 def _per_item(op: Op, attribute: str, count: int) -> Sequence[int]:

@@ -15,10 +15,7 @@ from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress, silent
-from onnxdbg._runtimes.base import Interrupted, Outcome, RunFailure
-
-# Only a function that calls itself without end nests this deep.
-_DEEPEST = 1000
+from onnxdbg._runtimes.base import Interrupted, Outcome, OverLimit, RunFailure
 
 
 class Unsorted(RunFailure):
@@ -107,6 +104,14 @@ class Execution:
         other.error = self.error
         return other
 
+    def shortened(self, length: int) -> Execution:
+        """The same run and error, with only so many moments inside the node that it ends in."""
+        main = self.main.index
+        start = next(n for n, m in enumerate(self.moments) if m.position.stack()[0].index == main)
+        other = self.branch(min(start + length, len(self.moments) - 1), self.leaves)
+        other.error = self.error
+        return other
+
     def with_expansion(self, at: int) -> Execution:
         """The same run, with the function of a node that has run already put in before its step.
 
@@ -186,6 +191,7 @@ class Execution:
         node = caller.node
         assert node is not None
         if isinstance(next_up, Entry):
+            self._require_within_limits(caller, next_up)
             frame = _frame_for(next_up, caller, node, seconds_at_call)
             return Moment(Position(frame, 0), None, now.steps_done, now.seconds)
         names = node._op.outputs
@@ -195,6 +201,23 @@ class Execution:
         inputs, seconds = _gather(caller, node._op), now.seconds - seconds_at_call
         step = Step(node, inputs, outputs, self.leaves.name, seconds, _entered=True)
         return _after(now, caller, step, now.seconds)
+
+    def _require_within_limits(self, caller: Position, entry: Entry) -> None:
+        """Only bodies can make a run longer than its file."""
+        limits = self.graph.model.limits
+        if caller.frame.depth >= limits.depth:
+            cause = f"calls and bodies nest {limits.depth + 1:,} deep, as in endless recursion, "
+            raise OverLimit("", cause + limits.passed("depth"))
+        if len(self.moments) <= limits.steps:
+            return
+        # The loop to name is the one that has gone round most. It gets a little time to come up.
+        outer = max(position.frame.iteration or 0 for position in caller.stack())
+        if (entry.iteration or 0) >= outer or len(self.moments) > 1.1 * limits.steps:
+            trips = (
+                f" is still going after {entry.iteration:,} iterations," if entry.iteration else ""
+            )
+            cause = f"it{trips or ' goes on,'} {len(self.moments):,} steps into the run, "
+            raise OverLimit("", cause + limits.passed("steps"))
 
 
 def run_alone(node: Node, values: Mapping[str, Ref], leaves: Leaves) -> Step:
@@ -229,10 +252,6 @@ def _after(now: Moment, position: Position, step: Step, seconds: float) -> Momen
 
 
 def _frame_for(entry: Entry, caller: Position, node: Node, seconds_at_call: float) -> Frame:
-    if caller.frame.depth >= _DEEPEST:
-        raise RunFailure(
-            "", f"calls are nested {_DEEPEST} deep, so a function never stops recursing"
-        )
     graph = entry.graph
     bound = {name: ref for name, ref in zip(graph.inputs, entry.arguments, strict=False) if ref}
     iteration = "" if entry.iteration is None else f"[{entry.iteration}]"

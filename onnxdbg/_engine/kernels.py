@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from threading import Event
 
 from onnxdbg._engine.execution import Execution, expansion
+from onnxdbg._engine.oversize import SizeGuard
 from onnxdbg._model.graph import Graph, Model, Op
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref
-from onnxdbg._runtimes.base import Outcome, RunFailure, Runner, Runtime, Unsupported
+from onnxdbg._runtimes.base import Outcome, OverLimit, RunFailure, Runner, Runtime, Unsupported
 from onnxdbg._runtimes.ort import OnnxRuntime
 from onnxdbg._runtimes.reference import ReferenceRunner
 
@@ -20,6 +21,7 @@ class Kernels:
     def __init__(self, runner: Runner, fallback: Runner | None = None) -> None:
         self.runner = runner
         self.fallback = fallback
+        self._sizes = SizeGuard()
 
     @classmethod
     def open(cls, model: Model, runtime: Runtime, against: Runtime, interrupt: Event) -> Kernels:
@@ -37,6 +39,7 @@ class Kernels:
         return self.runner.overrides(op)
 
     def run(self, node: Node, values: Mapping[str, Ref]) -> Outcome:
+        self._sizes.check(node._op, values)
         try:
             return self._run_own(node._op, values)
         except Unsupported as lack:
@@ -72,7 +75,7 @@ def run_function(op: Op, function: Graph, values: Mapping[str, Ref], kernels: Ke
     if run.error is not None:
         failure = run.error._failure
         inner = f"{run.error.node.op_type} in its function body: " if run.error.node else ""
-        kind = Unsupported if isinstance(failure, Unsupported) else RunFailure
+        kind = type(failure) if isinstance(failure, Unsupported | OverLimit) else RunFailure
         raise kind(kernels.name, inner + failure.reason) from failure.__cause__
     made = run.outputs
     outputs = [made[name].get() if name in made else None for name in function.outputs]

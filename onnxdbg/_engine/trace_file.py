@@ -14,6 +14,7 @@ import struct
 import tempfile
 import zipfile
 from collections.abc import Mapping
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.step import Step
 from onnxdbg._errors import OnnxDbgError, as_path
 from onnxdbg._model.graph import Model, Op
+from onnxdbg._model.limits import parse_limits
 from onnxdbg._model.loading import attach_external_data
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import EmptySequence, Ref, Value, numpy_dtype, onnx_dtype
@@ -71,6 +73,7 @@ class _Writer:
             "name": run.graph.model.name,
             "runtime": run.leaves.name,
             "notes": notes,
+            "limits": asdict(run.graph.model.limits),
             "inputs": self._values(run.inputs),
             "steps": [self._step(step) for step in leaves],
             "changes": [
@@ -216,7 +219,9 @@ class _Reader:
                 for key, value in place.items():
                     tensor.external_data.add(key=key, value=str(value))
         attach_external_data(proto, self._path)
-        return Model(proto, self._path, name=self._index["name"])
+        model = Model(proto, self._path, name=self._index["name"])
+        model.limits = parse_limits(self._index.get("limits"))
+        return model
 
     def _message(self, stored: dict[str, Any]) -> LogMessage:
         message = LogMessage(stored["text"])

@@ -11,7 +11,8 @@ from typing import Any
 import onnx
 
 from onnxdbg._model import protos
-from onnxdbg._model.store import Store, parse_limit
+from onnxdbg._model.limits import Limits, parse_memory_limit
+from onnxdbg._model.store import Store
 from onnxdbg._model.values import Ref, Value, frozen, type_of
 from onnxdbg._model.weights import read_sparse, read_tensor, tensor_bytes
 
@@ -33,7 +34,8 @@ class Model:
         sort: bool = False,
     ) -> None:
         self.sort = sort
-        self.store = Store(parse_limit(None))
+        self.store = Store(parse_memory_limit(None))
+        self.limits = Limits()
         self.proto = proto
         self.path = path
         self.file = file
@@ -51,13 +53,19 @@ class Model:
 
     @property
     def fits_in_memory(self) -> bool:
-        """Whether a runtime's own copy of the weights is within the limit."""
-        return self.weight_bytes <= self.store.limit
+        """Whether a runtime's own copy of the weights leaves half of the limit to the values."""
+        return 2 * self.weight_bytes <= self.store.limit
+
+    @property
+    def stays_mapped(self) -> bool:
+        """Whether a runtime must use the weights where they lie in their file."""
+        weights = self.proto.graph.initializer
+        return not self.fits_in_memory and any(tensor.external_data for tensor in weights)
 
     def in_dependency_order(self) -> Model:
         """The same model and addresses, with nodes that run after those that they read from."""
         model = Model(self.proto, self.path, file=self.file, name=self.name, sort=True)
-        model.store = self.store
+        model.store, model.limits = self.store, self.limits
         return model
 
 

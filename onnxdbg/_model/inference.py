@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx
 
-from onnxdbg._model.graph import Graph, Model
+from onnxdbg._model.graph import Graph, Model, Op
 from onnxdbg._model.values import Ref, declared_shape, type_of
 
 # Inference reads the contents of small tensors only, so larger ones are not copied.
-_LARGEST_SHAPE_TENSOR = 64
+LARGEST_SHAPE_TENSOR = 64
 
 
 def with_inferred_types(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -18,6 +19,27 @@ def with_inferred_types(model: onnx.ModelProto) -> onnx.ModelProto:
         return onnx.shape_inference.infer_shapes(model)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return model
+
+
+def output_types(op: Op, values: Mapping[str, Ref]) -> dict[str, onnx.TypeProto]:
+    """What a node would give on these values. Nothing, where that cannot be told or it is wrong."""
+    live = {name: values[name].get() for name in op.inputs if name}
+    if op.schema is None:
+        return {}
+    try:
+        return onnx.shape_inference.infer_node_outputs(
+            op.schema,
+            op.proto,
+            {name: type_of(value) for name, value in live.items()},
+            {
+                name: onnx.numpy_helper.from_array(value)
+                for name, value in live.items()
+                if isinstance(value, np.ndarray) and value.size <= LARGEST_SHAPE_TENSOR
+            },
+            opset_imports=[onnx.helper.make_opsetid(*opset) for opset in op.graph.opsets.items()],
+        )
+    except Exception:  # its C++ raises many kinds for a malformed node, which the kernel reports
+        return {}
 
 
 def body_output_type(
@@ -52,7 +74,7 @@ def static_types(model: Model) -> dict[str, onnx.TypeProto]:
     for field in ("node", "input", "output", "value_info"):
         getattr(light.graph, field).extend(getattr(source.graph, field))
     for tensor in source.graph.initializer:
-        if math.prod(tensor.dims) <= _LARGEST_SHAPE_TENSOR and not tensor.external_data:
+        if math.prod(tensor.dims) <= LARGEST_SHAPE_TENSOR and not tensor.external_data:
             light.graph.initializer.append(tensor)
         elif tensor.name not in model.graph.inputs:
             info = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)

@@ -51,8 +51,15 @@ def load_model(source: ModelSource) -> Model:
             f"{path or 'The model'} holds no graph: it is empty, or not ONNX. {_AGAIN}"
         )
     _require_known_input_types(proto.graph)
-    attach_external_data(proto, path)
-    return Model(proto, path, file=path if path and serialisation_of(path) == "protobuf" else None)
+    file = path if path and serialisation_of(path) == "protobuf" else None
+    try:
+        attach_external_data(proto, path)
+        return Model(proto, path, file=file)
+    except RecursionError:
+        raise OnnxDbgError(
+            "The model's bodies are nested past Python's limit on recursion. "
+            "If that is meant, raise it with sys.setrecursionlimit."
+        ) from None
 
 
 def self_contained(model: Model) -> onnx.ModelProto:
@@ -94,6 +101,8 @@ def _why_unreadable(content: bytes, error: Exception) -> str:
         return "it is a pickle, as older PyTorch checkpoints are. Export it to ONNX first."
     if content[4:8] == b"ORTM":
         return "it is in onnxruntime's .ort format. Use the .onnx file that it was made from."
+    if "MaxDepth" in str(error):
+        return "its bodies are nested past protobuf's limit of about 30. Move some into functions."
     if isinstance(error, message.DecodeError):
         return f"it is truncated, or another kind of file. {_AGAIN}"
     detail = error.args[0] if error.args else ""

@@ -8,6 +8,8 @@ from onnxdbg._errors import printable, quoted
 from onnxdbg._model.graph import Op
 from onnxdbg._model.source import Source, source_of
 
+_LONGEST_ADDRESS_PARTS = 15
+
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Node:
@@ -44,9 +46,19 @@ class Node:
     def __str__(self) -> str:
         op_type = printable(self.op_type)
         if not self.name:
-            return f"{op_type} {self.address}"
-        place = f" at {self.address}" if self._frame_address else ""
+            return f"{op_type} {_abridged(self.address)}"
+        place = f" at {_abridged(self.address)}" if self._frame_address else ""
         return f"{op_type} {quoted(self.name)}{place}"
 
     def __repr__(self) -> str:
         return f"<Node {self}>"
+
+
+def _abridged(address: str) -> str:
+    """One deep in a recursion would fill the screen."""
+    parts = address.split("/")
+    return (
+        address
+        if len(parts) <= _LONGEST_ADDRESS_PARTS
+        else "/".join([*parts[:3], "...", *parts[-2:]])
+    )

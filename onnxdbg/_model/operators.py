@@ -46,6 +46,14 @@ ELEMENTWISE = BROADCASTING | _names("""
     Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh
 """)
 
+# The numbers in an input or an attribute set the result's size, however small the inputs are.
+SIZED_BY_NUMBERS = _names("""
+    AffineGrid AveragePool BlackmanWindow CenterCropPad Col2Im ConstantOfShape Conv ConvInteger
+    ConvTranspose DFT DeformConv Expand HammingWindow HannWindow LpPool MaxPool MaxRoiPool MaxUnpool
+    MelWeightMatrix Multinomial OneHot Pad QLinearConv RandomNormal RandomUniform Range Resize
+    RoiAlign STFT Tile Upsample
+""")
+
 RANDOM = _names("""
     Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike
 """)

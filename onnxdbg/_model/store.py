@@ -5,7 +5,6 @@ They are not computed again instead, because random operators do not repeat.
 
 from __future__ import annotations
 
-import re
 import tempfile
 import weakref
 from collections import OrderedDict
@@ -13,28 +12,13 @@ from threading import RLock
 from typing import IO, Any
 
 import numpy as np
-import psutil
 
 from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model.values import Array, Ref, Value
 
 # Below this, keeping track of an array would cost more than it could free.
 _SMALLEST_TRACKED = 4096
-_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-
-
-def parse_limit(limit: int | str | None) -> int:
-    if limit is None:
-        return int(psutil.virtual_memory().available) // 2
-    size = re.fullmatch(
-        r"([0-9]+(?:\.[0-9]+)?(?:e\+?[0-9]{1,2})?) *([kmgt]?)(i?)b?", str(limit).strip().lower()
-    )
-    if size is None:
-        raise OnnxDbgError(
-            f'memory_limit is a number of bytes or text such as "2GB", not {limit!r}.'
-        )
-    number, prefix, binary = size.groups()
-    return int(float(number) * (1024 if binary else 1000) ** _UNITS[prefix])
+_NO_LIMIT = 1 << 62
 
 
 class Store:
@@ -45,8 +29,20 @@ class Store:
         self._resident: OrderedDict[int, weakref.ref[_Block]] = OrderedDict()
         self._file: IO[bytes] | None = None
         self._lock = RLock()
+        # Elements of sequences by their id, so that a growing one does not add each anew.
+        self._tensors: weakref.WeakValueDictionary[int, _StoredRef] = weakref.WeakValueDictionary()
+        # The open sessions, traces and reports that may read what is on disk.
+        self.readers: weakref.WeakSet[object] = weakref.WeakSet()
+
+    @property
+    def has_spilled(self) -> bool:
+        return self._file is not None
 
     def keep(self, value: Value, constant: bool = False) -> Ref:
+        if type(value) is list:
+            elements = [self._element(element) for element in value]
+            if any(type(element) is not Ref for element in elements):
+                return _StoredSequence(elements)
         owner = _owner(value) if isinstance(value, np.ndarray) else None
         if owner is None or not isinstance(value, np.ndarray):
             return Ref(value, constant=constant)
@@ -55,6 +51,23 @@ class Store:
             block = (known and known()) or _Block(self, owner)
             ref = _StoredRef(block, value, constant)
             self._use(block)
+        return ref
+
+    def leave(self, reader: object) -> None:
+        """Frees the disk, unless another reader is left."""
+        with self._lock:
+            self.readers.discard(reader)
+            if self._file is not None and not self.readers:
+                self._file.close()
+                self.limit = _NO_LIMIT
+
+    def _element(self, value: Value) -> Ref:
+        known = self._tensors.get(id(value))
+        if known is not None and known._value is value:
+            return known
+        ref = self.keep(value)
+        if isinstance(ref, _StoredRef):
+            self._tensors[id(value)] = ref
         return ref
 
     def _use(self, block: _Block) -> Array:
@@ -84,7 +97,7 @@ class Store:
                     data = data[self._file.write(data) :]
             except OSError as error:
                 # From here on nothing is moved, so that what was recorded can still be read.
-                limit, self.limit = self.limit, 1 << 62
+                limit, self.limit = self.limit, _NO_LIMIT
                 raise OnnxDbgError(
                     f"The values exceed memory_limit ({limit:,} bytes), and cannot be moved to "
                     f"{tempfile.gettempdir()}: {error.strerror}. Free space there or set TMPDIR. "
@@ -96,6 +109,11 @@ class Store:
     def _read(self, block: _Block) -> Array:
         assert self._file is not None
         assert block.offset is not None
+        if self._file.closed:
+            raise OnnxDbgError(
+                "This value was beyond memory_limit, and left the disk when its session was "
+                "closed. To keep all values, take session.trace before closing."
+            )
         self._file.seek(block.offset)
         return np.fromfile(self._file, np.uint8, block.size)
 
@@ -142,6 +160,17 @@ class _StoredRef(Ref):
                 self._value = np.ndarray(shape, dtype, owner, start, strides)
                 self._value.flags.writeable = False
             return self._value
+
+
+class _StoredSequence(Ref):
+    __slots__ = ("_elements",)
+
+    def __init__(self, elements: list[Ref]) -> None:
+        super().__init__(None)
+        self._elements = elements
+
+    def get(self) -> Value:
+        return [element.get() for element in self._elements]
 
 
 def _owner(array: Array) -> Array | None:

@@ -43,6 +43,10 @@ class Died(RunFailure):
     """The runtime's process crashed, or hung and was ended."""
 
 
+class OverLimit(RunFailure):
+    """The run would pass one of the model's `Limits`, on any runtime."""
+
+
 class Interrupted(Exception):
     """The user paused while a runtime was at work. Nothing was recorded."""
 

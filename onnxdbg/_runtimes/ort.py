@@ -77,9 +77,12 @@ class OrtRunner(NativeRunner):
         return (self.name, self._python, repr(self._options._providers))
 
     def save_optimised(self, path: Path, inputs: Mapping[str, Ref]) -> list[Value]:
-        """As `run_model`, and writes the graph that really runs, with its weights beside it."""
+        """As `run_model`, and writes the graph that really runs, with its weights beside it.
+
+        The folder must be a temporary one: if this process is killed, the worker removes it.
+        """
         spec = self._model_spec(None, None)
-        spec["save_to"] = str(path)
+        spec |= {"save_to": str(path), "scratch": str(path.parent)}
         spec["config"]["session.optimized_model_external_initializers_file_name"] = "weights"
         return self._run(spec, inputs)
 
@@ -103,7 +106,7 @@ class OrtRunner(NativeRunner):
         if model is None:
             model = self._model.file or self._model.proto
         config = {"session.load_model_format": "ONNX"}
-        if not self._model.fits_in_memory:
+        if self._model.stays_mapped:
             config["session.disable_prepacking"] = "1"  # which copies each weight out of its file
         if path and not isinstance(model, Path):
             config[_FOLDER] = str(path.parent)

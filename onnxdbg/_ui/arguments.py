@@ -17,6 +17,14 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         "--dim", type=_dimension, action="append", metavar="N=2", help="a size for generated inputs"
     )
     add("--seed", type=int, default=0, help="the seed for generated inputs")
+    add("--memory-limit", metavar="SIZE", help="such as 2GB; values beyond it move to disk")
+    add(
+        "--limit",
+        type=lambda text: text.partition("=")[::2],
+        action="append",
+        metavar="NAME=N",
+        help="raise the limit on steps, depth or value_size",
+    )
 
 
 def add_comparison_options(parser: argparse.ArgumentParser, *, against: bool = True) -> None:
@@ -42,6 +50,7 @@ def add_stop_options(parser: argparse.ArgumentParser) -> None:
 
 def run_options(args: argparse.Namespace) -> dict[str, Any]:
     options = {"runtime": args.runtime, "dims": dict(args.dim or ()), "seed": args.seed}
+    options |= {"memory_limit": args.memory_limit, "limits": args.limit and dict(args.limit)}
     if "against" in args:
         options["against"] = args.against
     if "rtol" in args:

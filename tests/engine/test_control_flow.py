@@ -225,7 +225,7 @@ def test_endless_recursion_is_an_error():
         F (v) => (w) { w = local.F(v) }""",
         local=1,
     )
-    assert "never stops recursing" in str(onnxdbg.record(model).error)
+    assert "as in endless recursion" in str(onnxdbg.record(model).error)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,18 @@
+import gc
 import os
 import subprocess
 import sys
+import weakref
+from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 
 import onnxdbg
 from onnxdbg import OnnxDbgError
-from onnxdbg._model.store import parse_limit
+from onnxdbg._model.limits import parse_memory_limit
 from tests.support import normal, parse
 
 VIEWS = parse("""
@@ -41,6 +45,65 @@ def test_views_are_counted_once():
     session = onnxdbg.debug(VIEWS)
     session.goto("a")
     assert session._model.store.held == TENSOR_BYTES
+
+
+def test_sequences_and_stacked_outputs_move_to_disk_too():
+    model = parse("""
+        m (float[4096] x) => (seq(float[4096]) all, float[?,4096] rows, float[4096] y)
+          <int64 trips = {6}> {
+          none = SequenceEmpty()
+          last, all, rows = Loop(trips, "", x, none) <
+            body = b (int64 i, bool on, float[4096] a, seq(float[4096]) so_far)
+              => (bool on, float[4096] twice, seq(float[4096]) more, float[4096] row) {
+              twice = Add(a, a)  more = SequenceInsert(so_far, twice)  row = Neg(twice)
+            }>
+          y = Neg(last)
+        }""")
+    x = normal(4096)
+    trace = onnxdbg.record(model, [x], memory_limit=0)
+    memory = [weakref.ref(trace.outputs["all"][0].base), weakref.ref(trace.outputs["rows"].base)]
+    trace.value("y")
+
+    assert [block() for block in memory] == [None, None]
+    expected = x * np.float32(2) ** np.arange(1, 7, dtype=np.float32)[:, None]
+    np.testing.assert_array_equal(trace.outputs["all"], expected)
+    np.testing.assert_array_equal(trace.outputs["rows"], -expected)
+    assert onnxdbg.diagnose(model, [x], memory_limit=0).ok
+
+
+def spilled_session(x):
+    session = onnxdbg.debug(chain(5), [x], memory_limit=x.nbytes)
+    session.resume()
+    return session
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_close_leaves_no_file_no_shared_memory_and_no_worker():
+    def held():
+        mapped = Path("/proc/self/maps").read_text().count("memfd:onnxdbg")
+        return psutil.Process().num_fds(), mapped, psutil.Process().children()
+
+    gc.collect()
+    before = held()
+    with spilled_session(normal(4096)) as session:
+        session.diagnose()
+        session.watch("mismatch")
+        session.resume_back()
+        assert all(now != then for now, then in zip(held(), before, strict=True))
+
+    assert held() == before
+    with pytest.raises(OnnxDbgError, match=r"take session\.trace before closing"):
+        session.trace.value("v3")
+
+
+@pytest.mark.parametrize("keep", [lambda s: s.trace, lambda s: s.compare(), lambda s: s.fork({})])
+def test_what_was_taken_from_a_session_keeps_its_values_after_close(keep):
+    x = normal(4096)
+    with spilled_session(x) as session:
+        kept = keep(session)
+
+    np.testing.assert_array_equal(session["v1"], -x)
+    assert kept is not None
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
@@ -80,7 +143,7 @@ def test_a_full_disk_is_an_error_that_loses_nothing(monkeypatch):
     [(5, 5), (2e9, 2 * 10**9), ("2GB", 2 * 10**9), ("1.5 MiB", 3 << 19), ("3k", 3000)],
 )
 def test_a_limit_is_a_number_or_text(text, size):
-    assert parse_limit(text) == size
+    assert parse_memory_limit(text) == size
 
 
 @pytest.mark.parametrize("text", [-1, "lots", "2XB", True])

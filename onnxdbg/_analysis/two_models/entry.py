@@ -27,8 +27,9 @@ from onnxdbg._engine.execution import Execution
 from onnxdbg._errors import OnnxDbgError, listed, quoted
 from onnxdbg._model.graph import Graph
 from onnxdbg._model.inputs import Inputs, prepare_inputs
+from onnxdbg._model.limits import LimitsOption, parse_memory_limit
 from onnxdbg._model.loading import ModelSource
-from onnxdbg._model.store import Store, parse_limit
+from onnxdbg._model.store import Store
 from onnxdbg._model.value_files import read_values
 from onnxdbg._model.values import describe, tensors_in
 from onnxdbg._progress import Progress, ProgressOption, reporting
@@ -46,6 +47,7 @@ def compare_models(
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
     memory_limit: int | str | None = None,
+    limits: LimitsOption = None,
     progress: ProgressOption = None,
 ) -> Report:
     """Finds where a converted model departs from its original, worst for the outputs first.
@@ -60,11 +62,12 @@ def compare_models(
     """
     notes: list[str] = []
     first, second = (
-        without_inputs(model, runtime, "onnxruntime", tolerance) for model in (baseline, candidate)
+        without_inputs(model, runtime, "onnxruntime", tolerance, limits)
+        for model in (baseline, candidate)
     )
     # Float16 converters append their casts at the end of the graph, which onnxruntime accepts.
     first, second = (replace(s, model=s.model.in_dependency_order()) for s in (first, second))
-    first.model.store = second.model.store = Store(parse_limit(memory_limit))
+    first.model.store = second.model.store = Store(parse_memory_limit(memory_limit))
     theirs, ours = first.model.graph, second.model.graph
     if isinstance(inputs, str | os.PathLike):
         inputs = read_values(inputs, notes, theirs)

@@ -15,6 +15,8 @@ _STRIP = 128
 class Answerer:
     def __init__(self, backend: Any) -> None:
         self._backend = backend
+        # The debugger's temporary folders, which it cannot remove if it is killed.
+        self.scratch: list[str] = []
         # A session, or the reply that says why it does not open.
         self._sessions: dict[int, Any] = {}
         # By slot: the other runtime's values, and this one's own where they have drifted apart.
@@ -39,6 +41,8 @@ class Answerer:
             del self._sessions[key]
         if "open" not in request:
             return self._sessions[request["session"]]
+        if "scratch" in request["open"]:
+            self.scratch.append(request["open"]["scratch"])
         try:
             session = self._backend.open_session(request.pop("open"))
         except Exception as error:

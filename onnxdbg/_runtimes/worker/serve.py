@@ -10,6 +10,7 @@ import importlib
 import itertools
 import os
 import queue
+import shutil
 import sys
 import threading
 from typing import TYPE_CHECKING, Any
@@ -21,13 +22,15 @@ else:
     import wire
 
 
-def listen(requests: queue.SimpleQueue[Any]) -> None:
+def listen(requests: queue.SimpleQueue[Any], scratch: list[str]) -> None:
     """Reads on its own thread, so that the worker ends with its parent even inside a kernel."""
     try:
         with os.fdopen(os.dup(sys.stdin.fileno()), "rb") as stream:
             while True:
                 requests.put(wire.read(stream))
     finally:
+        for folder in scratch:
+            shutil.rmtree(folder, ignore_errors=True)
         os._exit(0)
 
 
@@ -38,11 +41,13 @@ def main() -> None:
     backend = importlib.import_module(f"{sys.argv[1]}_backend")
     lanes = wire.lanes_in(int(sys.argv[2]) if sys.argv[2:] else None)
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=listen, args=(requests,), daemon=True).start()
+    answerer = answers.Answerer(backend)
+    threading.Thread(target=listen, args=(requests, answerer.scratch), daemon=True).start()
     wire.write(replies, wire.encode(backend.greeting(), lanes[0]))
-    answer = answers.Answerer(backend).answer
     for lane in itertools.cycle(lanes):
-        wire.write(replies, wire.encode(answer(wire.decode(requests.get(), lane)), lane))
+        reply = answerer.answer(wire.decode(requests.get(), lane))
+        wire.write(replies, wire.encode(reply, lane))
+        del reply  # which may be large, and the next request long in coming
 
 
 if __name__ == "__main__":

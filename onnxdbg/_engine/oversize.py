@@ -1,0 +1,62 @@
+"""Foresees a result that is too large, since making it would end the process and not the run."""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import TypeGuard
+
+import numpy as np
+import onnx
+
+from onnxdbg._errors import quoted
+from onnxdbg._model.graph import Op
+from onnxdbg._model.inference import LARGEST_SHAPE_TENSOR, output_types
+from onnxdbg._model.operators import SIZED_BY_NUMBERS
+from onnxdbg._model.values import Array, Ref, Value, declared_shape, describe_type, numpy_dtype
+from onnxdbg._runtimes.base import OverLimit
+
+_WIDEST_BYTES = 16
+_KEPT_QUESTIONS = 10_000
+
+
+class SizeGuard:
+    def __init__(self) -> None:
+        self._cleared: set[Hashable] = set()
+
+    def check(self, op: Op, values: Mapping[str, Ref]) -> None:
+        limits = op.graph.model.limits
+        inputs = [one for name in op.inputs if name and _is_tensor(one := values[name].get())]
+        if op.op_type not in SIZED_BY_NUMBERS:
+            # No other result has more elements than all inputs together, or their outer product.
+            sizes = [tensor.size + 1 for tensor in inputs]
+            if math.prod(sizes) * _WIDEST_BYTES <= limits.value_size:
+                return
+        question = (op.signature, *[(t.dtype, t.shape, _sizes_in(op, t)) for t in inputs])
+        if question in self._cleared:
+            return
+        for name, declared in output_types(op, values).items():
+            if (size := _bytes_of(declared)) > limits.value_size:
+                raise OverLimit(
+                    "",
+                    f"{quoted(name)} would be {describe_type(declared)} and take {size:,} bytes, "
+                    + limits.passed("value_size"),
+                )
+        if len(self._cleared) < _KEPT_QUESTIONS:
+            self._cleared.add(question)
+
+
+def _is_tensor(value: Value) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray)
+
+
+def _sizes_in(op: Op, tensor: Array) -> bytes:
+    return (
+        tensor.tobytes()
+        if op.op_type in SIZED_BY_NUMBERS and tensor.size <= LARGEST_SHAPE_TENSOR
+        else b""
+    )
+
+
+def _bytes_of(declared: onnx.TypeProto) -> int:
+    """At least. An unknown size counts as 1."""
+    sizes = [size for size in declared_shape(declared) or () if isinstance(size, int)]
+    return math.prod(sizes) * numpy_dtype(declared.tensor_type.elem_type or 1).itemsize
