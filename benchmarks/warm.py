@@ -1,16 +1,7 @@
-"""Times onnxdbg and the script that it replaces, in turn, on the same inputs.
+"""From the model's path in a warm process, against the script that onnxdbg replaces."""
 
-python -m benchmarks.speed [MODEL ...]
-
-Every run starts from the model's path in a warm process. A figure is the median of the rounds.
-"""
-
-import argparse
-import os
 import statistics
-import time
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+from functools import partial
 
 import numpy as np
 import onnx
@@ -18,6 +9,7 @@ import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
 import onnxdbg
+from benchmarks.timing import in_turn, print_head, print_row
 from tests.real_models import MODELS
 
 # Upstream's evaluator cannot run the other two.
@@ -53,32 +45,16 @@ def script(path, inputs):
     ]
 
 
-def measure(name, rounds):
-    path, inputs = MODELS[name]()
-    jobs = [onnxdbg.record, onnxdbg.compare, onnxdbg.diagnose]
-    jobs += [evaluator, exposed, script] if name in WITH_PEERS else []
-    seconds = {job.__name__: [] for job in jobs}
-    for _ in range(rounds):
-        for job in jobs:
-            started = time.perf_counter()
-            job(path, inputs)
-            seconds[job.__name__].append(time.perf_counter() - started)
-    return {job: statistics.median(times) for job, times in seconds.items()}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    columns = ["Model", "record, s", "compare, s", *(f"{a} / {b}" for a, b in RATIOS)]
-    print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-    for name in args.models or MODELS:
-        times = measure(name, args.rounds)
-        cells = [f"{times[job]:.2f}" for job in ("record", "compare")]
-        cells += [f"{times[a] / times[b]:.2f}" if b in times else "" for a, b in RATIOS]
-        print(f"| {' | '.join([name, *cells])} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def report(models, rounds):
+    print_head("Model", "record, s", "compare, s", *(f"{a} / {b}" for a, b in RATIOS))
+    complete = []
+    for name in models:
+        jobs = [onnxdbg.record, onnxdbg.compare, onnxdbg.diagnose]
+        jobs += [evaluator, exposed, script] if name in WITH_PEERS else []
+        given = MODELS[name]()
+        times = in_turn({job.__name__: partial(job, *given) for job in jobs}, rounds)
+        ratios = [times[a] / times[b] if b in times else "" for a, b in RATIOS]
+        print_row(name, times["record"], times["compare"], *ratios)
+        complete += [ratios] if name in WITH_PEERS else []
+    means = map(statistics.geometric_mean, zip(*complete, strict=True))
+    print_row("Geometric mean, of those with peers", "", "", *means)

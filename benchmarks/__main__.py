@@ -1,0 +1,24 @@
+"""Times onnxdbg and its peers in turn, on the same inputs. Run nothing else meanwhile.
+
+python -m benchmarks [warm] [cold] [scale] [--models MODEL ...]
+"""
+
+import argparse
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+from benchmarks import cold, scale, warm
+from tests.real_models import MODELS
+
+PARTS = {"warm": warm, "cold": cold, "scale": scale}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+parser.add_argument("--rounds", type=int, default=3)
+args = parser.parse_args()
+for part in args.parts or PARTS:
+    print(PARTS[part].__doc__, end="\n\n")
+    PARTS[part].report(args.models, args.rounds)
+    print()

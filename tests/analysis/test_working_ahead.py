@@ -1,0 +1,138 @@
+"""Batches, shared memory and a second worker only save time. No result may depend on them."""
+
+import contextlib
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pandas
+import psutil
+import pytest
+
+import onnxdbg
+from onnxdbg._analysis import head_start
+from onnxdbg._runtimes import lookahead
+from onnxdbg._runtimes.native import NativeRunner
+from onnxdbg._runtimes.worker import process
+from tests.support import case, names, normal, parse
+
+LAYERS = "".join(
+    f"""a{n} = MatMul(v{n}, w)  b{n} = Tanh(a{n})  t{n} = Transpose(b{n})  s{n} = Shape(t{n})
+        r{n} = Reshape(t{n}, s{n})  v{n + 1} = Add(r{n}, {f"b{n - 5}" if n > 4 else "v0"}) """
+    for n in range(12)
+)
+SKIPS = parse(f"m (float[96,96] v0, float[96,96] w) => (float[96,96] v12) {{ {LAYERS} }}")
+INPUTS = [normal(96, 96), normal(96, 96, seed=1) / 10]
+
+
+@pytest.fixture
+def single_calls(monkeypatch):
+    calls, run_node = [], NativeRunner.run_node
+
+    def counted(self, op, values):
+        calls.append(op.op_type)
+        return run_node(self, op, values)
+
+    monkeypatch.setattr(NativeRunner, "run_node", counted)
+    return calls
+
+
+@pytest.fixture(scope="module")
+def one_by_one():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lookahead.Lookahead, "add", lambda *_: None)
+        table = onnxdbg.compare(SKIPS, INPUTS).to_pandas()
+    assert (table.accumulated_error > table.error).any()
+    return table
+
+
+@pytest.mark.parametrize("held", [1, 200_000, 1 << 30])
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_batches_give_the_figures_of_single_calls(
+    one_by_one, held, shared_memory, monkeypatch, single_calls
+):
+    monkeypatch.setattr(lookahead, "_BATCH_BYTES", 100_000)
+    monkeypatch.setattr(lookahead, "_HELD_BYTES", held)
+    if not shared_memory:
+        monkeypatch.setattr(process, "_shared_memory", lambda: contextlib.nullcontext([]))
+
+    pandas.testing.assert_frame_equal(
+        onnxdbg.compare(SKIPS, INPUTS).to_pandas(), one_by_one, check_exact=True
+    )
+    assert single_calls == []
+
+
+def test_a_crash_in_a_batch_names_its_node_and_the_rest_is_checked():
+    report = onnxdbg.compare(*case("division_kills_runtime"))
+
+    assert [names(finding) for finding in report.findings] == [["n1"]]
+    assert report.to_dict()["counts"] == {"agree": 2, "differ": 1, "unchecked": 0}
+
+
+def test_like_nodes_that_share_a_kernel_keep_their_own_names_in_errors():
+    model = parse("""m (float[2] x, int64[2] n) => (float[2] y) {
+        a = Add(x, x)  b = Add(a, x)  y = Add(b, n) }""")
+    assert '"b" is float32 and "n" is int64' in str(onnxdbg.record(model).error)
+
+
+@pytest.mark.parametrize(
+    "name", ["integer_div_mul_fusion", "buffer_reuse_shared_dim", "reshape_baked_length"]
+)
+def test_a_head_start_changes_no_report(name, monkeypatch):
+    usual = onnxdbg.compare(*case(name)).to_dict()
+    monkeypatch.setattr(head_start, "_MANY_NODES", 0)
+
+    assert onnxdbg.compare(*case(name)).to_dict() == usual
+    assert not usual["ok"]
+
+
+def random_model(element, rest):
+    return parse(f"""m ({element}[3] a, {element}[3] b) => ({element}[3] y, float[3] noise)
+        <{element} one = {{1}}> {{ noise = RandomNormal<shape = [3]>()  {rest} }}""")
+
+
+def test_with_a_head_start_a_random_models_regions_are_still_checked(monkeypatch):
+    monkeypatch.setattr(head_start, "_MANY_NODES", 0)
+    nodes = "[div] q = Div(one, a)  [mul] p = Mul(q, b)  y = Neg(p)"
+    inputs = [[2, 3, 4], [10, 20, 30]]
+
+    healthy = onnxdbg.compare(random_model("float", nodes), inputs)
+    assert healthy.ok
+    assert "Every rewritten region agrees" in healthy.notes[-1]
+    (finding,) = onnxdbg.compare(random_model("int64", nodes), inputs).findings
+    assert (finding.optimizer, names(finding)) == ("DivMulFusion", ["div", "mul"])
+
+
+def test_a_killed_debugger_leaves_no_optimised_model_behind(tmp_path):
+    onnx.save(random_model("float", "y = Add(a, b)"), tmp_path / "m.onnx")
+    (tmp_path / "temporary").mkdir()
+    script = """if True:
+        import onnxdbg, onnx, time
+        onnxdbg._analysis.head_start._MANY_NODES = 0
+        onnx.load = lambda *_, **__: (print(flush=True), time.sleep(60))
+        onnxdbg.compare("m.onnx")"""
+    env = os.environ | {"TMPDIR": str(tmp_path / "temporary")}
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        workers = psutil.Process(parent.pid).children()
+        assert any(tmp_path.glob("temporary/*/optimised.onnx"))
+        parent.kill()
+    psutil.wait_procs(workers, timeout=5)
+
+    assert not any(tmp_path.glob("temporary/onnxdbg*"))
+
+
+def test_views_of_external_weights_reach_the_worker(tmp_path):
+    model = parse("""m (float[2,80] x) => (float[2,35] y)
+        <int64[1] last = {-1}, int64[1] first = {0}, int64[1] back = {-2}> {
+        t = Transpose(w)  s = Slice(t, last, first, last, back)  y = MatMul(x, s) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(70, 80), "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
+    x = normal(2, 80)
+
+    assert onnxdbg.compare(tmp_path / "m.onnx", [x]).to_dict()["counts"]["agree"] == 3
+    y = onnxdbg.record(tmp_path / "m.onnx", [x], runtime="onnxruntime").outputs["y"]
+    np.testing.assert_allclose(y, x @ normal(70, 80).T[:, -1:0:-2], atol=1e-4)
