@@ -15,7 +15,7 @@ def real_model_fixture(name):
         """The model's path, and inputs for it."""
         try:
             return real_models.MODELS[name]()
-        except real_models.Unavailable as error:
+        except (real_models.Unavailable, ModuleNotFoundError) as error:
             unavailable(str(error))
 
     return fixture

@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from importlib.util import find_spec
 
 import numpy as np
 import onnx
@@ -9,7 +10,7 @@ import pytest
 import onnxdbg
 from onnxdbg import OnnxDbgError
 from onnxdbg._analysis import sweep
-from tests.support import floats, parse
+from tests.support import floats, parse, unavailable
 
 MODEL = parse(
     "m (float[2] x) => (float[2] y) <float[2] w = {1, 1}> { a = Mul(x, w) [root] y = Sqrt(a) }"
@@ -73,6 +74,8 @@ def count_arrivals(folder):
 
 
 def test_a_dask_cluster_gets_the_model_once_for_each_worker(tmp_path, monkeypatch):
+    if find_spec("distributed") is None:
+        unavailable("distributed is missing: install the extra `test`")
     import distributed
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
