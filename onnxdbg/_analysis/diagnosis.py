@@ -32,8 +32,8 @@ def diagnose(
         for finding in node_findings(runs, whole):
             step = steps.get(finding.nodes[0].address) if finding.nodes else None
             if step is None:
-                findings.append(finding)
-            elif not nonfinite.follows(step):
+                findings += [] if nonfinite.explains_the_failure else [finding]
+            elif not nonfinite.follows(step, fails=finding.kind == "error"):
                 findings.append(with_suspect(runs, finding, step, runs.verdicts[step.node.address]))
         # Where only one runtime makes the NaN, the disagreement is the finding.
         named = {finding.nodes[0] for finding in findings if finding.nodes}

@@ -28,10 +28,10 @@ def error_finding(runs: Runs, step: Step, failures: Sequence[RunFailure]) -> Fin
     alone = failures[0].runtime if len(failures) == 1 and failures[0].runtime else None
     where = f" in {alone}" if alone else ""
     traced = _trace(runs, step, misfit) if misfit else []
-    reason = misfit.text if misfit else _shortened(raised[0].reason)
+    reason = misfit.text if misfit else shortened(raised[0].reason)
     lines = [f"{node} fails{where}: {reason.rstrip('.')}.", *_input_table(step, traced)]
     others = [f for f in raised if isinstance(f, Died)] if misfit else raised[1:]
-    lines += [f"In {failure.runtime}: {_shortened(failure.reason)}." for failure in others]
+    lines += [f"In {failure.runtime}: {shortened(failure.reason)}." for failure in others]
     if alone and not misfit and step._outputs:
         other = runs.judge.ours if alone == runs.judge.theirs.name else runs.judge.theirs
         lines.append(f"It runs in {other.name}, on the same inputs.")
@@ -51,7 +51,7 @@ def error_finding(runs: Runs, step: Step, failures: Sequence[RunFailure]) -> Fin
     return Finding("error", "\n".join(lines), tuple(nodes), suspect, None, case)
 
 
-def _shortened(reason: str) -> str:
+def shortened(reason: str) -> str:
     text = " ".join(reason.split()).rstrip(".")
     return text if len(text) <= _LONGEST_REASON else f"{text[:_LONGEST_REASON]}..."
 

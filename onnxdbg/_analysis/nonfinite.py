@@ -7,16 +7,18 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from onnxdbg._analysis.misfits import find_misfit
 from onnxdbg._analysis.movement import move, moved_inputs
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.provenance import Index, first_index
 from onnxdbg._analysis.tolerance import ordinary
+from onnxdbg._analysis.undefined import Undefined, casts_to_integer
 from onnxdbg._engine.execution import run_alone
 from onnxdbg._engine.step import Step
 from onnxdbg._model import operators
 from onnxdbg._model.graph import Op
 from onnxdbg._model.values import Array, Ref, as_native, frozen, is_float, tensors_in
-from onnxdbg._runtimes.base import RunFailure
+from onnxdbg._runtimes.base import RunFailure, Unsupported
 
 # They leave out or test an element without computing anything from it.
 _SELECTING = operators.DATA_MOVEMENT | {"IsNaN", "IsInf", "Imputer"}
@@ -46,6 +48,8 @@ class Birth:
     repeats: int = 0
     # The first node that computed sound-looking numbers from it.
     absorbed_by: Step | None = None
+    # The node at which the run ends because of it.
+    breaks: Step | None = None
     # The output that it reaches, and the steps that carry it there.
     output: str | None = None
     path: list[Step] = field(default_factory=list)
@@ -73,6 +77,7 @@ class NonFinite:
         self._taints: dict[Ref, _Taint] = {}
         self._births: dict[Op | Ref, Birth] = {}
         self._latest: _Taint = {}
+        self._undefined: Undefined[Birth] = Undefined()
         self.inputs_with_nan = [
             name
             for name, ref in runs.ours.inputs.items()
@@ -80,11 +85,19 @@ class NonFinite:
         ]
         for done, step in enumerate(runs.steps):
             runs.tick("Looking for NaN and Inf", done, len(runs.steps))
+            self._undefined.visit(step)
             self._visit(step)
         for name, ref in runs.ours.outputs.items():
             self._mark_paths(name, self._taints.get(ref, {}))
-        error = runs.ours.error
-        self._read_by_failure = self._births_read_by(error._step) if error and error._step else []
+        self._read_by_failure: list[Birth] = []
+        if runs.ours.error and (failing := runs.ours.error._step):
+            self._read_by_failure = self._births_read_by(failing)
+            self._undefined.used.update(self._undefined.read_by(failing))
+            if not isinstance(runs.ours.error._failure, Unsupported):
+                for birth in self._causes(failing, fails=True):
+                    birth.breaks = failing
+        for birth in self._undefined.used:
+            birth.absorbed_by = birth.absorbed_by or self._undefined.casts[birth]
 
     @property
     def births(self) -> list[Birth]:
@@ -94,9 +107,26 @@ class NonFinite:
         consumed = birth.path or birth.absorbed_by or birth.weight
         return bool(consumed) or (birth in self._read_by_failure and not birth.like_mask)
 
-    def follows(self, step: Step) -> bool:
-        """Whether the step reads a NaN or Inf that a finding accounts for."""
-        return any(map(self.does_harm, self._births_read_by(step)))
+    @property
+    def explains_the_failure(self) -> bool:
+        """Whether a finding of a NaN or Inf says why the run ends early."""
+        return any(birth.breaks and self.does_harm(birth) for birth in self._births.values())
+
+    def follows(self, step: Step, *, fails: bool) -> bool:
+        """Whether a finding of a NaN or Inf accounts for the step's failing, or differing."""
+        causes = self._causes(step, fails)
+        # Runtimes may cast it to any integer. That matters only where the integer is used.
+        return any(map(self.does_harm, causes)) or (
+            not fails and bool(causes) and casts_to_integer(step)
+        )
+
+    def _causes(self, step: Step, fails: bool) -> list[Birth]:
+        integers = self._undefined.read_by(step)
+        # A NaN among its data does not make a shape or an index wrong.
+        if fails and find_misfit(step):
+            return integers
+        weights = [self._births[ref] for ref in step._inputs.values() if ref in self._births]
+        return integers + self._births_read_by(step) + ([] if fails else weights)
 
     def _births_read_by(self, step: Step) -> list[Birth]:
         return [b for ref in step._inputs.values() for b in self._taints.get(ref, {}) if b]
@@ -105,8 +135,9 @@ class NonFinite:
         """A value that no step made is an input, a weight, or a slice that a Scan took."""
         if ref not in self._taints:
             bad = ~np.isfinite(_spoilt(ref))
-            sources = [None] if ref.constant or not self._latest else list(self._latest)
-            self._taints[ref] = {source: _Trail(bad) for source in sources} if bad.size else {}
+            sources = {} if ref.constant else self._latest
+            taint = {key: _Trail(bad, None, sources.get(key)) for key in sources or [None]}
+            self._taints[ref] = taint if bad.size else {}
         return self._taints[ref]
 
     def _visit(self, step: Step) -> None:
@@ -119,6 +150,10 @@ class NonFinite:
             self._latest = self._taints[ref] or self._latest
         op_type = step.node.op_type
         if step._entered or op_type in _SELECTING:
+            return
+        if casts_to_integer(step):
+            taint = self._taints.get(step._inputs[step.node._op.inputs[0]], {})
+            self._undefined.start(step, {b: trail.where for b, trail in taint.items() if b})
             return
         for birth in self._births_read_by(step):
             is_inf = np.isinf(birth.tensor[birth.index])

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from onnxdbg._analysis.errors import shortened
 from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.misfits import find_misfit
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.nonfinite import Birth, NonFinite, operands
 from onnxdbg._analysis.provenance import Index, broadcast_index, first_index
 from onnxdbg._analysis.reproducer import case_of_step
 from onnxdbg._analysis.tolerance import place
+from onnxdbg._analysis.undefined import casts_to_integer
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model import operators
 from onnxdbg._model.values import Array, as_native, float_info, is_float, number
@@ -26,7 +29,7 @@ def nonfinite_findings(runs: Runs, found: NonFinite) -> list[Finding]:
 def nonfinite_notes(found: NonFinite) -> list[str]:
     notes = [f"The input {quoted(name)} already holds NaN." for name in found.inputs_with_nan]
     if harmless := [birth for birth in found.births if not found.does_harm(birth)]:
-        more = f", as do {counted(len(harmless) - 1, 'other node')}" if harmless[1:] else ""
+        more = f", like {counted(len(harmless) - 1, 'other node')}" if harmless[1:] else ""
         notes.append(
             f"{harmless[0].step.node} makes NaN or Inf{more}. It does no harm on these inputs: "
             "it is discarded, clamped, or the quotient of an arctangent."
@@ -49,9 +52,12 @@ def _finding(runs: Runs, birth: Birth) -> Finding:
         lines = [f"{step.node} makes {what} in {amount}.", *_cause(birth)]
     if birth.repeats:
         lines.append(f"  It does so in {counted(birth.repeats, 'later execution')} too.")
-    lines += [*_consequence(birth), *_advice(birth)]
+    verdict = runs.verdicts[step.node.address]
+    if birth.weight and verdict.differences:
+        lines.append(f"  {runs.judge.theirs.name} gives other numbers there, which can hide it.")
+    lines += [*_consequence(birth), *_failure(runs, birth), *_advice(birth)]
     case = partial(case_of_step, "nonfinite", step, runs.subject)
-    confirmed = birth.weight or runs.verdicts[step.node.address].state == "agree"
+    confirmed = birth.weight or verdict.state == "agree"
     suspect = "model" if confirmed else None
     return Finding("nonfinite", "\n".join(lines), (step.node,), suspect, None, case)
 
@@ -91,9 +97,19 @@ def _consequence(birth: Birth) -> list[str]:
         if len(names) > _PATH_SHOWN:
             names[3:-2] = [f"({len(names) - 5} more)"]
         return [f"  It reaches the output {quoted(birth.output)}: {' -> '.join(names)}."]
+    if birth.absorbed_by is not None and casts_to_integer(birth.absorbed_by):
+        return [f"  {birth.absorbed_by.node} turns it into an integer, whose value is undefined."]
     if birth.absorbed_by is not None:
         return [f"  {birth.absorbed_by.node} turns it into finite numbers, which hides it."]
     return []
+
+
+def _failure(runs: Runs, birth: Birth) -> list[str]:
+    if birth.breaks is None or runs.ours.error is None:
+        return []
+    misfit = find_misfit(birth.breaks)
+    reason = misfit.text if misfit else shortened(runs.ours.error._failure.reason)
+    return [f"  {birth.breaks.node} then fails: {reason}."]
 
 
 def _advice(birth: Birth) -> list[str]:

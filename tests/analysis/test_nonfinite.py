@@ -79,6 +79,11 @@ def test_a_masks_infinity_is_no_finding(nodes):
     [
         "a = Log(x)  good = Greater(x, zero)  y = Where(good, a, zero)",
         "a = Div(one, x)  y = Atan(a)",
+        # T5's position buckets
+        "a = Abs(x)  b = Log(a)  c = Cast<to = 7>(b)  n = Cast<to = 7>(a)  d = Add(c, n)"
+        "  e = Min(d, n)  small = Less(a, one)  f = Where(small, n, e)  y = Gather(mask, f)",
+        "a = Abs(x)  b = Log(a)  c = Cast<to = 12>(b)  k = Constant<value_ints = [0, 3]>()"
+        "  y = Gather(c, k)",
         "a = Abs(x)  b = Log(a)  y = Max(b, fill)",
     ],
 )
@@ -115,6 +120,57 @@ def test_a_broken_weight_is_one_finding_however_many_read_it():
 def test_a_disagreement_about_nan_follows_from_the_nan():
     report = diagnose("[bad] a = Sqrt(x)  y = ReduceMax(a)")
     assert [names(finding) for finding in report.findings] == [["bad"]]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "y = Identity(i)",
+        "s = ReduceSum(i)  y = Cast<to = 1>(s)",
+        "c = Less(x, zero)  k = Cast<to = 7>(x)  y = Where(c, i, k)",
+        "c = Equal(i, i)  y = Where(c, x, mask)",
+        """c = Less(zero, one)  y = If(c) <then_branch = t () => (p) { p = Neg(i) },
+                                         else_branch = e () => (q) { q = Abs(i) }>""",
+        """n = Constant<value_int = 2>()  all = Loop(n, "") <body = b (int64 k, bool c) =>
+             (bool d, int64[4] o) { d = Identity(c)  o = Neg(i) }>  y = Neg(all)""",
+    ],
+)
+def test_a_nan_that_is_cast_to_an_integer_and_used_is_a_finding(use):
+    (finding,) = diagnose(f"[bad] a = Sqrt(x)  [cast] i = Cast<to = 7>(a)  {use}").findings
+    assert names(finding) == ["bad"]
+    assert 'Cast "cast" turns it into an integer' in finding.message
+
+
+@pytest.mark.parametrize("between", ["Identity(i)", "Neg(i)", "ReduceMin(i)"])
+def test_an_index_that_a_nan_was_cast_to_fails_as_part_of_that_finding(between):
+    # Some processors cast NaN to 0, so the index is put out of range there too.
+    (finding,) = diagnose(f"""[bad] a = Sqrt(x)  i = Cast<to = 7>(a)  j = {between}
+        nan = IsNaN(a)  k = Cast<to = 7>(nan)  far = Constant<value_int = 99>()
+        l = Mul(k, far)  m = Add(j, l)  [pick] y = Gather(mask, m)""").findings
+    assert names(finding) == ["bad"]
+    assert 'Gather "pick" then fails: the index' in finding.message
+
+
+def test_a_wrong_shape_does_not_follow_from_a_nan_in_the_data():
+    report = diagnose("a = Sqrt(x)  s = Constant<value_ints = [3]>()  y = Reshape(a, s)")
+    assert [finding.kind for finding in report.findings] == ["nonfinite", "error"]
+
+
+def test_a_broken_weight_is_the_models_fault_though_onnxruntime_swallows_it():
+    model = parse("""m (float[2,1,1] x) => (y)
+        <float[1,4,1] w = {1, nan, 1, 1}, float[1,4,1] r = {1, 1, 1, 1}> {
+          [bad] y = LSTM<hidden_size = 1>(x, w, r) }""")
+    (finding,) = onnxdbg.diagnose(model).findings
+    assert (finding.kind, finding.suspect) == ("nonfinite", "model")
+    assert 'the weight "w"' in finding.message
+
+
+def test_the_path_through_a_scan_starts_at_the_origin():
+    (finding,) = diagnose("""[bad] a = Sqrt(x)
+        y = Scan(zero, a) <num_scan_inputs = 1,
+            body = b (float s, float v) => (float o) { [in] o = Add(s, v) }>
+        """).findings
+    assert ": bad -> in" in finding.message
 
 
 def test_the_cpu_hiding_a_float16_overflow_is_said():
