@@ -12,8 +12,14 @@ from onnxdbg._analysis.provenance import Index, Origin, Provenance
 from onnxdbg._analysis.reproducer import case_of_step
 from onnxdbg._analysis.tolerance import place
 from onnxdbg._engine.step import Step
-from onnxdbg._errors import printable
-from onnxdbg._model.values import describe_with_content, number
+from onnxdbg._errors import printable, quoted
+from onnxdbg._model.values import (
+    declared_shape,
+    describe,
+    describe_type,
+    describe_with_content,
+    number,
+)
 from onnxdbg._runtimes.base import Died, RunFailure, Unsupported
 
 _Traced = list[tuple[str, int | Index, Origin | None]]
@@ -36,7 +42,11 @@ def error_finding(runs: Runs, step: Step, failures: Sequence[RunFailure]) -> Fin
         other = runs.judge.ours if alone == runs.judge.theirs.name else runs.judge.theirs
         lines.append(f"It runs in {other.name}, on the same inputs.")
     nodes = [node]
-    if misfit and (baked := _fixed_at_export(step, misfit, traced)):
+    if misfit and misfit.parts and (undeclared := _against_declaration(runs)):
+        lines.append(undeclared)
+    elif misfit and (
+        baked := _fixed_at_export(step, misfit, traced) or _fixed_index(misfit, traced)
+    ):
         advice, constants = baked
         lines.append(advice)
         nodes += list(dict.fromkeys(origin.node for origin in constants if origin.node))[:2]
@@ -97,6 +107,41 @@ def _remarks(step: Step, name: str, traced: _Traced) -> list[str]:
         else f"the {number(value[target])}{f' at {place(target)}' if target else ''} {origin}"
         for target, origin in (telling or own)[:4]
     ]
+
+
+def _against_declaration(runs: Runs) -> str | None:
+    """An input whose size is not the one that the model declares explains any later misfit."""
+    for name, ref in runs.ours.inputs.items():
+        declared, value = runs.ours.graph.annotations.get(name), ref.get()
+        if declared is None or not isinstance(value, np.ndarray):
+            continue
+        for axis, size in enumerate((declared_shape(declared) or ())[: value.ndim]):
+            if isinstance(size, int) and size >= 0 and size != value.shape[axis]:
+                return (
+                    f"The model takes {quoted(name)} as {describe_type(declared)}, but was given "
+                    f"{describe(value)}. Its axis {axis} was fixed at export: use the size {size}."
+                )
+    return None
+
+
+def _fixed_index(misfit: Misfit, traced: _Traced) -> tuple[str, list[Origin]] | None:
+    """An index goes beyond a dynamic dimension, because it or a loop's length is a constant."""
+    if misfit.needs is None:
+        return None
+    (_, _, index), (_, _, axis) = traced
+    if not (index and axis and axis.dimension) or index.derived or axis.derived:
+        return None
+    if index.trips is not None:
+        return (
+            f"That fits {axis.dimension} = {index.trips}, so the trip count of {index.node} was "
+            f"probably fixed at export. Make it follow {axis.dimension}, or use that size."
+        ), [index]
+    if index.constant and misfit.needs > 1:
+        return (
+            f"That needs {axis.dimension} to be {misfit.needs} or more. If the index should follow "
+            f"{axis.dimension}, as in a Python loop that was unrolled, it was fixed at export."
+        ), []
+    return None
 
 
 def _fixed_at_export(

@@ -16,7 +16,7 @@ import onnx
 from onnxdbg._analysis.provenance import Index, first_index
 from onnxdbg._analysis.tolerance import place
 from onnxdbg._engine.step import Step
-from onnxdbg._errors import quoted
+from onnxdbg._errors import counted, quoted
 from onnxdbg._model import operators
 from onnxdbg._model.values import Array, dtype_name, is_integer
 from onnxdbg._runtimes.typing_rules import TypingRules, forbidden_type
@@ -34,6 +34,8 @@ class Misfit:
     parts: Sequence[tuple[str, int | Index]] = field(default_factory=list)
     sides: tuple[int, int] | None = None
     split: int = 1
+    # For an index out of range: the least size that its axis would need.
+    needs: int | None = None
 
 
 class _Operands:
@@ -180,6 +182,16 @@ def _recurrent(x: _Operands) -> Iterator[Misfit]:
     yield from x.unequal(0, 2, 1, 2, "but the weights must be for the input's size")
     for state in filter(x.has, (5, 6)):
         yield from x.unequal(0, batch, state, batch, "but the state must be for the same batch")
+    if x.has(4):
+        yield from x.unequal(0, batch, 4, 0, "but each row needs one length")
+        steps = x[0].shape[1 - batch]
+        if (wrong := (x[4] < 0) | (x[4] > steps)).any():
+            at = first_index(wrong)
+            yield Misfit(
+                f"the length {x[4][at]} at {place(at)} is out of range: "
+                f"{quoted(x.names[0])} has {counted(steps, 'step')}",
+                [(x.names[4], at), (x.names[0], 1 - batch)],
+            )
 
 
 def _concat(x: _Operands) -> Iterator[Misfit]:
@@ -214,9 +226,10 @@ def _out_of_range(x: _Operands, axes: Array) -> Iterator[Misfit]:
         valid = f"the valid range is {-size} to {size - 1}" if size else "no index is valid"
         yield Misfit(
             f"the index {indices[at]}{f' at {place(at)}' if at else ''} is out of range"
-            f"{f', as are {more:,} more' if more else ''}: axis {axis} of {quoted(x.names[0])} "
+            f"{f', like {more:,} more' if more else ''}: axis {axis} of {quoted(x.names[0])} "
             f"has {size} entries, so {valid}",
             [(x.names[1], at), (x.names[0], axis)],
+            needs=max(int(indices[at]) + 1, -int(indices[at])),
         )
 
 

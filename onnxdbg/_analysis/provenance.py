@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,8 @@ class Origin:
     node: Node | None = None
     derived: bool = False
     in_proportion: bool = True
+    # For a Loop's counter: its trip count, where that is a constant.
+    trips: int | None = None
 
     def __str__(self) -> str:
         return f"{'is computed' if self.derived else 'comes'} from {self.text}"
@@ -53,6 +56,7 @@ class Provenance:
         self._producers = runs.producers
         self._graph = runs.ours.graph
         self._inputs = {ref: name for name, ref in runs.ours.inputs.items()}
+        self._last = runs.ours.moments[-1].position
 
     def follow(self, name: str, ref: Ref, target: int | Index) -> Origin | None:
         """`target` is an axis, or an element's index. Shape and Reshape turn one into the other."""
@@ -62,10 +66,11 @@ class Provenance:
             if step is None or ref.constant:
                 origin = self._source(name, ref, value, target, step)
                 return origin and replace(origin, derived=derived, in_proportion=in_proportion)
-            if step._entered:
-                return None
             try:
-                if isinstance(target, int):
+                if step._entered:
+                    if (hop := _trip_count_hop(step, ref, value, target)) is None:
+                        return None
+                elif isinstance(target, int):
                     hop = self._axis_hop(step, value, target)
                 else:
                     hop = self._element_hop(step, name, value, target)
@@ -88,7 +93,7 @@ class Provenance:
                 text = f"axis {target} of {text}"
             return Origin(text, constant=True, node=node)
         if ref not in self._inputs:
-            return None
+            return None if isinstance(target, int) else self._counter(ref)
         name = self._inputs[ref]
         if not isinstance(target, int):
             at = f" at {place(target)}" if target else ""
@@ -99,7 +104,24 @@ class Provenance:
         axis = f"axis {target} of the input {quoted(name)}"
         if isinstance(stated, str):
             return Origin(f"{axis}, {stated} = {size}", stated, size)
-        return Origin(f"{axis}, which is {size}", None if stated == size else axis, size)
+        return Origin(f"{axis}, which is {size}", axis if stated is None else None, size)
+
+    def _counter(self, ref: Ref) -> Origin | None:
+        """If the value counts the iterations of a Loop that the run ended in."""
+        for caller, inner in pairwise(self._last.stack()):
+            loop, frame = caller.node, inner.frame
+            if not (loop and loop._op.is_standard("Loop")):
+                continue
+            if frame.bound.get(frame.graph.inputs[0]) is ref:
+                name, text = loop._op.inputs[0], f"the counter of {loop}"
+                if (limit := caller.lookup(name)) is None:
+                    return Origin(text, node=loop)
+                count = np.asarray(limit.get())
+                origin = self.follow(name, limit, (0,) * count.ndim)
+                text += f", whose trip count {count.item()} {origin}" if origin else ""
+                fixed = origin is not None and origin.constant
+                return Origin(text, node=loop, trips=count.item() if fixed else None)
+        return None
 
     def _axis_hop(self, step: Step, value: Array, axis: int) -> _Hop | None:
         op, size = step.node._op, value.shape[axis]
@@ -138,6 +160,8 @@ class Provenance:
         alike = [
             n for n, t in tensors.items() if t.ndim == value.ndim and not step._inputs[n].constant
         ]
+        if op.op_type == "Concat":
+            alike.sort(key=lambda name: -tensors[name].shape[axis])
         return _Hop(alike[0], axis, changed=True) if alike else None
 
     def _merged_axis(self, step: Step, size: int) -> _Hop | None:
@@ -160,10 +184,23 @@ class Provenance:
             return _moved_from(step, moved, name, index)
         if op.op_type not in operators.ELEMENTWISE:
             return None
-        source = next((n for n in op.reads if not step._inputs[n].constant), op.inputs[0])
-        operand = np.asarray(step.inputs[source])
-        inner = broadcast_index(index, operand.shape)
-        return _Hop(source, inner, changed=bool(operand[inner] != value[index]))
+        sources = [n for n in op.reads if not step._inputs[n].constant] or [op.inputs[0]]
+        operands = {name: np.asarray(step.inputs[name]) for name in sources}
+        places = {name: broadcast_index(index, each.shape) for name, each in operands.items()}
+        if op.op_type in ("Add", "Sum"):
+            sources.sort(key=lambda name: -abs(float(operands[name][places[name]])))
+        source, inner = sources[0], places[sources[0]]
+        return _Hop(source, inner, changed=bool(operands[source][inner] != value[index]))
+
+
+def _trip_count_hop(step: Step, ref: Ref, value: Array, target: int | Index) -> _Hop | None:
+    """A Loop's scan output has one row for each trip."""
+    op = step.node._op
+    scanned = [step._outputs.get(name) for name in op.outputs[len(op.inputs) - 2 :]]
+    if not (op.is_standard("Loop") and op.inputs[0] and target == 0 and ref in scanned):
+        return None
+    count = np.asarray(step.inputs[op.inputs[0]])
+    return _Hop(op.inputs[0], (0,) * count.ndim) if count.item() == len(value) else None
 
 
 def _moved_from(step: Step, moved: list[str], output: str, index: Index) -> _Hop | None:

@@ -40,7 +40,8 @@ def call_stack(node: onnx.NodeProto) -> list[tuple[str, int]]:
     frames = _TRACEBACK_FRAME.findall(traceback)[::-1] or _TORCHSCRIPT_FRAME.findall(
         node.doc_string
     )
-    return [(file, int(line)) for file, line in frames]
+    # torch.fx writes the bodies of cond and while_loop itself, into no file.
+    return [(file, int(line)) for file, line in frames if not file.startswith("<eval_with_key>")]
 
 
 def module_path(node: onnx.NodeProto) -> str | None:

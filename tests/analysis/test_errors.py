@@ -40,6 +40,16 @@ INPUTS = {"x": normal(2, 5), "ids": np.array([0, 7, 2])}
                p = Range(o, k, o)  [bad] y = Gather(w, p)""",
             ["index 3", 'is computed from axis 1 of the input "x", S = 5'],
         ),
+        ("[bad] y = Gather(h, two)", ["needs B to be 3 or more", "unrolled"]),
+        (
+            """s = Shape(h)  n = Gather(s, one)  d = Sub(ids, ids)  p = Add(d, n)
+               [bad] y = Gather(w, p)""",
+            ["index 5", 'comes from axis 1 of the input "x", S = 5'],
+        ),
+        (
+            "m = ReduceMax(h, one)  c = Concat<axis = 1>(m, h)  [bad] y = Add(c, v)",
+            ['is computed from axis 1 of the input "x", S = 5'],
+        ),
         ("[bad] y = Add(h, two)", ['"h" is float32 and "two" is int64', "Cast"]),
         ("[bad] y = Sqrt(ids)", ['"ids" is int64, which it does not take']),
         (
@@ -79,6 +89,53 @@ def test_an_error_in_a_body_is_named_with_its_iteration():
         }""")
     (finding,) = onnxdbg.diagnose(model, {"n": 5, "table": floats(1, 2, 3)}).findings
     assert finding.nodes[0].address == "#0/body[3]/#1"
+
+
+LOOP = """m (float[time] x) => (y) <int64 six = {6}, int64 one = {1}> {
+    size = Size(x)  longer = Add(size, one)
+    [loop] all = Loop(TRIPS, "") <body = b (int64 i, bool c) => (bool d, float item) {
+      d = Identity(c)  BODY }>
+    [join] y = Add(all, x) }"""
+
+
+def loop_finding(trips, body):
+    model = parse(LOOP.replace("TRIPS", trips).replace("BODY", body))
+    (finding,) = onnxdbg.diagnose(model, [normal(4)]).findings
+    return finding
+
+
+def test_a_constant_trip_count_beyond_the_input_was_fixed_at_export():
+    finding = loop_finding("six", "[pick] item = Gather(x, i)")
+    assert names(finding) == ["pick", "loop"]
+    assert 'whose trip count 6 comes from the constant "six"' in finding.message
+    assert 'time = 6, so the trip count of Loop "loop" was probably fixed at' in finding.message
+
+
+def test_a_trip_count_that_follows_the_input_is_not_called_fixed():
+    finding = loop_finding("longer", "item = Gather(x, i)")
+    assert 'the counter of Loop "loop", whose trip count 5 is computed from' in finding.message
+    assert "export" not in finding.message
+
+
+def test_a_loops_rows_are_traced_to_its_constant_trip_count():
+    finding = loop_finding("six", "item = Cast<to = 1>(i)")
+    assert 'time = 6, so the constant "six" was probably fixed at export' in finding.message
+
+
+def test_a_misfit_is_put_down_to_an_input_of_another_size_than_declared():
+    model = parse("""m (float[batch,3] x) => (y) <float[3] v = {1, 2, 3}> {
+        h = Relu(x)  y = MatMul(h, v) }""")
+    (finding,) = onnxdbg.diagnose(model, [normal(2, 5)]).findings
+    assert 'takes "x" as float32[batch, 3], but was given float32[2, 5]' in finding.message
+    assert "dynamic" not in finding.message
+
+
+def test_a_length_beyond_the_time_axis_is_traced_to_its_input():
+    model = parse("""m (float[time,2,1] x, int32[2] lengths) => (y) <float[1,1,1] w = {1}> {
+        y = RNN<hidden_size = 1>(x, w, w, "", lengths) }""")
+    (finding,) = onnxdbg.diagnose(model, [normal(3, 2, 1), [2, 5]]).findings
+    assert 'the length 5 at [1] is out of range: "x" has 3 steps' in finding.message
+    assert 'the input "lengths", which is 5 at [1]' in finding.message
 
 
 def test_a_kernel_that_onnxruntime_lacks_is_unchecked_and_why_it_cannot_load_the_model(tmp_path):
