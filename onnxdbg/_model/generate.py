@@ -1,14 +1,17 @@
 """Makes up inputs that a model can run on: ids within their tables, masks that mask nothing."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+import psutil
 
-from onnxdbg._errors import OnnxDbgError, quoted, suggestion
+from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._model.graph import Graph, Op
+from onnxdbg._model.sizes import choose_shapes, constant_shape
 from onnxdbg._model.values import (
     Array,
     Value,
@@ -18,8 +21,6 @@ from onnxdbg._model.values import (
     tensor_type_in,
 )
 
-_DEFAULT_LENGTH = 8
-_DEFAULT_IMAGE_SIDE = 224
 # An id is still an id after these.
 _KEEPS_IDS = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 
@@ -31,45 +32,9 @@ def generate_inputs(
         raise OnnxDbgError(f"seed is a whole number from 0, not {seed!r}.")
     types = {name: graph.annotations.get(name, onnx.TypeProto()) for name in names}
     shapes = {name: declared_shape(tensor_type_in(declared)) for name, declared in types.items()}
-    _check_dims(dims, [size for shape in shapes.values() for size in shape or ()])
-    sizes = dict(dims)
-    resolved = {name: _resolve(shape, sizes) for name, shape in shapes.items()}
+    resolved = choose_shapes(graph, shapes, dims)
     maker = _Maker(graph, np.random.default_rng(seed), resolved)
     return {name: maker.value(name, declared) for name, declared in types.items()}
-
-
-def _check_dims(dims: Mapping[str, int], declared: Sequence[int | str | None]) -> None:
-    if not isinstance(dims, Mapping):
-        raise OnnxDbgError(f'dims takes a mapping, such as {{"batch": 2}}, not {dims!r}.')
-    symbols = [size for size in declared if isinstance(size, str)]
-    for name, size in dims.items():
-        if name not in symbols:
-            hint = suggestion(name, symbols) or " It has no named dimension."
-            raise OnnxDbgError(f"No input has the dimension {quoted(name)}.{hint}")
-        if not (isinstance(size, int | np.integer) and size >= 0):
-            raise OnnxDbgError(f"The dimension {quoted(name)} needs a whole number, not {size!r}.")
-
-
-def _resolve(shape: Sequence[int | str | None] | None, sizes: dict[str, int]) -> tuple[int, ...]:
-    if shape is None:
-        return (_DEFAULT_LENGTH,)
-    resolved = []
-    for axis, size in enumerate(shape):
-        if not isinstance(size, int):
-            default = _default_size((size or "").lower(), axis, len(shape))
-            size = sizes.setdefault(size, default) if size else default
-        resolved.append(size)
-    return tuple(resolved)
-
-
-def _default_size(symbol: str, axis: int, rank: int) -> int:
-    if symbol.startswith("past") and "+" not in symbol:
-        return 0  # with an empty cache, a decoder's mask is as long as its ids
-    if "batch" in symbol or (axis == 0 and rank > 1 and "seq" not in symbol):
-        return 1
-    if rank == 4 and not re.search("seq|len|head", symbol):
-        return 3 if axis == 1 else _DEFAULT_IMAGE_SIDE
-    return _DEFAULT_LENGTH
 
 
 class _Maker:
@@ -91,7 +56,14 @@ class _Maker:
                 "Give the inputs."
             )
         dtype = numpy_dtype(declared.tensor_type.elem_type)
-        return np.asarray(self._elements(name, dtype, self._shapes[name])).astype(dtype)
+        shape = self._shapes[name]
+        # Numbers are drawn in 8 bytes each, and then converted.
+        if math.prod(max(int(size), 1) for size in shape) * 8 > psutil.virtual_memory().total:
+            raise OnnxDbgError(
+                f"Cannot generate the input {quoted(name)}: the shape {list(shape)} does not fit "
+                "in memory."
+            )
+        return np.asarray(self._elements(name, dtype, shape)).astype(dtype)
 
     def _elements(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
         hint = name.lower()
@@ -113,8 +85,9 @@ class _Maker:
         if (rows := self._table_rows(name)) is not None:
             return self._random.integers(0, rows, shape)
         if re.search("length|lens?$", hint) and len(shape) <= 1:
-            lengths = [other[1] for other in self._shapes.values() if len(other) > 1]
-            return np.full(shape, lengths[0] if lengths else 1)
+            data = next((other for other in self._shapes.values() if len(other) > 1), (1, 1))
+            time_first = shape == data[1:2] != data[:1]
+            return np.full(shape, data[0 if time_first else 1])
         if dtype == np.uint8:
             return self._random.integers(0, 256, shape)
         # What else an integer counts or divides is unknown, and 1 suits nearly every use.
@@ -125,7 +98,8 @@ class _Maker:
         sizes = []
         for op, current in self._readers(name):
             if op.is_standard("Gather") and op.inputs[1:] == (current,):
-                shape, axis = self._constant_shape(op.inputs[0]), op.attributes.get("axis", 0)
+                shape = constant_shape(self._graph, op.inputs[0])
+                axis = op.attributes.get("axis", 0)
                 if -len(shape) <= axis < len(shape) and shape[axis]:
                     sizes.append(shape[axis])
         return min(sizes, default=None)
@@ -151,15 +125,3 @@ class _Maker:
                 if op.is_standard(*_KEEPS_IDS) and op.inputs[0] == current:
                     pending += set(op.outputs) - seen
                     seen.update(op.outputs)
-
-    def _constant_shape(self, name: str) -> Sequence[int]:
-        producer = self._graph.producers.get(name)
-        if producer is None:
-            return next((t.dims for t in self._graph.proto.initializer if t.name == name), ())
-        if producer.is_standard("Constant"):
-            return np.asarray(producer.attributes.get("value", 0)).shape
-        if producer.is_standard("Cast", "DequantizeLinear"):
-            source = self._graph.producers.get(producer.inputs[0])
-            if source is None or source.index < producer.index:
-                return self._constant_shape(producer.inputs[0])
-        return ()

@@ -27,6 +27,8 @@ from onnxdbg._model.values import (
     type_of,
 )
 
+_ALIKE_LISTED = 3
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -40,8 +42,7 @@ def prepare_inputs(
     required = [name for name in graph.inputs if name not in graph.initializers]
     if given is None:
         made = generate_inputs(graph, required, dims or {}, seed)
-        shapes = ", ".join(f"{quoted(name)} {describe(value)}" for name, value in made.items())
-        note = f"The inputs were generated (seed {seed}): {shapes}."
+        note = f"The inputs were generated (seed {seed}): {_summary(made)}."
         refs = {name: Ref(frozen(value)) for name, value in made.items()}
         return Inputs(refs, (note,) if made else ())
     if dims:
@@ -54,6 +55,20 @@ def prepare_inputs(
         for name, value in _by_name(graph, required, given).items()
     }
     return Inputs(values, tuple(notes))
+
+
+def _summary(values: Mapping[str, Value]) -> str:
+    """A decoder's cache is dozens of inputs of one shape, which are said once."""
+    alike: dict[str, list[str]] = {}
+    for name, value in values.items():
+        alike.setdefault(describe(value), []).append(name)
+    parts = []
+    for kind, names in alike.items():
+        if len(names) > _ALIKE_LISTED:
+            parts.append(f"{quoted(names[0])} and {len(names) - 1} more {kind}")
+        else:
+            parts += [f"{quoted(name)} {kind}" for name in names]
+    return ", ".join(parts)
 
 
 def _by_name(graph: Graph, required: Sequence[str], given: Any) -> Mapping[str, Any]:

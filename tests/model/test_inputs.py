@@ -205,6 +205,56 @@ def test_a_generated_padding_mask_is_false():
     assert onnxdbg.diagnose(model).ok
 
 
+def test_a_generated_time_axis_is_long_though_it_comes_first():
+    model = parse("m (float[time,batch,2] x, int32[batch] lengths) => (y) { y = Identity(x) }")
+    session = onnxdbg.debug(model)
+    assert (session["x"].shape, session["lengths"].tolist()) == ((8, 1, 2), [8])
+
+
+@pytest.mark.parametrize(
+    ("formula", "size"),
+    [("past + n", 8), ("2*n - 1", 9), ("n//2", 2), ("n - 9", 8), ("f(n)", 8), ("a b", 8)],
+)
+def test_a_dimension_that_is_named_by_a_formula_follows_it(formula, size):
+    model = parse("m (float[a] mask, float[n,past] x) => (y) { y = Identity(x) }")
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = formula
+    assert onnxdbg.debug(model, dims={"n": 5, "past": 3})["mask"].shape == (size,)
+
+
+def test_a_decoder_whose_mask_is_one_longer_than_its_cache_gets_one_token():
+    model = parse("m (int64[1,a] mask, int64[1,n] x, float[past] cache) => (y) { y = Abs(x) }")
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "past + 1"
+    session = onnxdbg.debug(model, dims={"past": 3})
+    assert (session["mask"].shape, session["x"].shape) == ((1, 4), (1, 1))
+
+
+@pytest.mark.parametrize(
+    ("declared", "weight", "nodes", "shape"),
+    [
+        ("batch,mels,frames", (4, 5, 3), "y = Conv(x, w)", (1, 5, 8)),
+        ("?,?,?", (5, 2), "t = Transpose<perm = [0, 2, 1]>(x)  y = MatMul(t, w)", (1, 5, 8)),
+        ("batch,features", (2, 5), "y = Gemm<transB = 1>(x, w)", (1, 5)),
+        ("time,batch,?", (1, 5, 5), "y = RNN<hidden_size = 5>(x, w, w)", (8, 1, 5)),
+    ],
+)
+def test_a_generated_axis_fits_the_first_layers_weights(declared, weight, nodes, shape):
+    model = parse(f"m (float[{declared}] x) => (y) {{ {nodes} }}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(weight, np.float32), "w"))
+    trace = onnxdbg.record(model)
+    assert (trace.error, trace.value("x").shape) == (None, shape)
+
+
+def test_many_generated_inputs_of_one_shape_are_said_once():
+    caches = ", ".join(f"float[2] cache{n}" for n in range(9))
+    (note,) = onnxdbg.record(parse(f"m (float x, {caches}) => (y) {{ y = Abs(x) }}")).notes
+    assert note.endswith('"x" float32[], "cache0" and 8 more float32[2].')
+
+
+def test_a_dimension_beyond_the_memory_is_refused():
+    with pytest.raises(OnnxDbgError, match="does not fit in memory"):
+        onnxdbg.debug(TEXT, dims={"length": 10**15})
+
+
 def test_an_unknown_dimension_is_refused():
     with pytest.raises(OnnxDbgError, match='Did you mean "length"'):
         onnxdbg.debug(TEXT, dims={"lenght": 2})
