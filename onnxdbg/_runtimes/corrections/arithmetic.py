@@ -12,6 +12,7 @@ from onnxdbg._runtimes.corrections.registry import Call, corrects
 
 _ERF_STEPS = 2048  # Table entries for each unit of the argument.
 _ERF_LIMIT = 6  # From here on erf rounds to 1, even in float64.
+_ERF_BLOCK = 16384  # Elements whose dozen temporaries fit in the processor's cache.
 
 
 @corrects("Div", since=7)
@@ -59,6 +60,14 @@ def erf(x: Array) -> Array:
 
     Upstream calls Python for each element, and rounds float64 to float32.
     """
+    flat = x.ravel()
+    result = np.empty_like(flat)
+    for start in range(0, flat.size, _ERF_BLOCK):
+        result[start : start + _ERF_BLOCK] = _erf_block(flat[start : start + _ERF_BLOCK])
+    return result.reshape(x.shape)
+
+
+def _erf_block(x: Array) -> Array:
     dtype = np.dtype(np.float64 if x.dtype == np.float64 else np.float32)
     values, slopes = _erf_table(dtype)
     magnitude = np.minimum(np.abs(x.astype(dtype, copy=False)), _ERF_LIMIT)

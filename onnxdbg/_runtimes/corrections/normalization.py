@@ -144,7 +144,10 @@ def softmax(x: Array, *, axis: int) -> Any:
     axis = checked_axis(axis, x.ndim)
     if not x.size:
         return x
-    powers = np.exp(x - x.max(axis=axis, keepdims=True))
+    # In place, as attention scores are large and fresh memory costs more than the arithmetic.
+    powers = x - x.max(axis=axis, keepdims=True)
+    np.exp(powers, out=powers)
     total = powers.sum(axis=axis, keepdims=True, dtype=np.float32 if x.itemsize < 4 else None)
     rounded = total.astype(x.dtype)
-    return (powers / np.where(np.isinf(rounded), total, rounded)).astype(x.dtype, copy=False)
+    divisor = np.where(np.isinf(rounded), total, rounded)
+    return np.divide(powers, divisor, out=powers, casting="unsafe")
