@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from onnxdbg._errors import OnnxDbgError, counted, listed, quoted
 from onnxdbg._model.graph import FUNCTION, Graph, Op
 
-_ADDRESS = re.compile(r"#[0-9]+(/\w+(\[[0-9]+\])?/#[0-9]+)*")
+_NUMBER = "(0|[1-9][0-9]{0,17})"
+_ADDRESS = re.compile(rf"#{_NUMBER}(/\w+(\[{_NUMBER}\])?/#{_NUMBER})*")
 _ITERATION = re.compile(r"\[[0-9]+\]")
 
 
@@ -29,9 +30,12 @@ class AddressPattern:
 
     def resolve(self, graph: Graph) -> Op | None:
         """The node meant. None inside a schema function, which exists only once it is entered."""
-        parts = _ITERATION.sub("", self.text).split("/")
+        parts = self.text.split("/")
         op = self._op_in(graph, parts[0])
-        for role, part in zip(parts[1::2], parts[2::2], strict=True):
+        for body, part in zip(parts[1::2], parts[2::2], strict=True):
+            role = _ITERATION.sub("", body)
+            if role != body and not op.is_standard("Loop", "Scan", "SequenceMap"):
+                raise OnnxDbgError(f"There is no {quoted(self.text)}: {op.address} is not a loop.")
             if role == FUNCTION and op.function is None and op.schema is not None:
                 return None
             if role not in op.roles:

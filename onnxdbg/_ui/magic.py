@@ -1,7 +1,9 @@
 """The %onnx_debug magic."""
 
 import argparse
+import io
 import keyword
+import re
 import shlex
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,10 +14,12 @@ from IPython.display import display
 from onnxdbg import _display
 from onnxdbg._analysis.report import Report
 from onnxdbg._api import debug
-from onnxdbg._errors import OnnxDbgError, quoted, suggestion
+from onnxdbg._errors import OnnxDbgError, printable, quoted, suggestion
 from onnxdbg._runtimes.registry import RUNTIMES
 from onnxdbg._ui import arguments, can_show_widgets
 from onnxdbg._ui.console import Console
+
+_COMMENT = re.compile(r"\s*#(\s|$)", re.ASCII)
 
 
 class MagicError(OnnxDbgError):
@@ -47,17 +51,28 @@ def make_parser() -> argparse.ArgumentParser:
 
 def split_line(line: str) -> list[str]:
     """As a shell would, but `#` starts an address and a backslash belongs to a Windows path."""
-    lexer = shlex.shlex(line, posix=True)
+    text = io.StringIO(line)
+    lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
     words = []
     try:
-        for word in lexer:
-            if word == "#":
-                break
+        while not _COMMENT.match(line, text.tell()) and (word := lexer.get_token()) is not None:
             words.append(word)
     except ValueError as error:
         raise MagicError(f"{error} in the arguments.") from None
     return words
+
+
+def _checked_path(word: str) -> str:
+    """Raises for text that cannot be a path at all."""
+    try:
+        Path(word).expanduser().stat()
+    except FileNotFoundError:
+        pass
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise OnnxDbgError(f"Cannot read {quoted(word)}: {reason}.") from error
+    return word
 
 
 @magics_class
@@ -68,7 +83,7 @@ class OnnxMagics(Magics):
         try:
             self._debug(make_parser().parse_intermixed_args(split_line(line)))
         except OnnxDbgError as error:
-            raise MagicError(str(error)) from None
+            raise MagicError(printable(str(error))) from None
 
     onnx_debug.__doc__ = f"""Debug an ONNX model: see its graph, step, and compare two runtimes.
 
@@ -82,8 +97,8 @@ class OnnxMagics(Magics):
             raise OnnxDbgError(f"-o takes the name of a variable, not {quoted(args.variable)}.")
         options = arguments.run_options(args)
         for side in ("runtime", "against"):
-            if options[side] not in RUNTIMES:
-                options[side] = self._variables.get(options[side], options[side])
+            if (word := options[side]) not in RUNTIMES:
+                options[side] = self._variables.get(word, _checked_path(word))
         inputs = None if args.inputs is None else self._resolve(args.inputs)
         model = self._resolve(args.model)
         if isinstance(model, Report):
@@ -111,7 +126,7 @@ class OnnxMagics(Magics):
         name = word.removeprefix("$").removeprefix("{").removesuffix("}")
         if name in self._variables:
             return self._variables[name]
-        if name.isidentifier() and not Path(word).exists():
+        if not Path(_checked_path(word)).exists() and name.isidentifier():
             public = [other for other in self._variables if not other.startswith("_")]
             hint = suggestion(name, public)
             hint = hint if hint.startswith(" Did") else ""
