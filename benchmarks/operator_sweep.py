@@ -28,6 +28,8 @@ def print_speeds() -> None:
         Case("MaxPool", 22, [image], window),
         Case("AveragePool", 22, [image], window),
         Case("Erf", 13, [image]),
+        Case("Pow", 15, [image, floats(3)]),
+        Case("LeakyRelu", 16, [image]),
         Case("Conv", 22, [image, noise(64, 64, 3, 3)]),
         Case("ConvTranspose", 22, [small, noise(8, 8, 3, 3)], window),
         Case("Resize", 19, [image, None, floats(1, 1, 2, 2)], {"mode": "linear"}),

@@ -17,7 +17,15 @@ def as_path(given: object) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise OnnxDbgError(f"A path is needed here, not {type(given).__name__}.")
     # Path.expanduser raises for a file that is merely named like "~old.onnx".
-    return Path(os.path.expanduser(given))  # noqa: PTH111
+    path = Path(os.path.expanduser(given))  # noqa: PTH111
+    try:
+        path.stat()
+    except FileNotFoundError:
+        pass  # it may be about to be written
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise OnnxDbgError(f"Cannot use the path {quoted(str(given))}: {reason}.") from error
+    return path
 
 
 def printable(text: str) -> str:

@@ -45,6 +45,7 @@ def compare(
 def both_runs(
     subject: Subject, recorded: Execution | None, interrupt: Event, progress: Progress
 ) -> Iterator[Runs]:
+    subject.model.stamps.require_same_weights()
     with (
         closing(Judge(subject, interrupt)) as judge,
         closing(subject.kernels(interrupt)) as kernels,

@@ -16,6 +16,7 @@ from onnxdbg._model.values import Ref, Value
 _ULP = float(np.finfo(np.float32).eps)
 # Below this relative error a value is still as good as exact.
 _NOTICEABLE = 1e-4
+_SAMPLED_ELEMENTS = 50_000
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,16 @@ def _amplifier(clean: Execution, shaken: Execution) -> Node | None:
             continue
         inherited = max((errors.get(ref, 0) for ref in step._inputs.values()), default=0)
         for name, ref in step._outputs.items():
-            errors[ref] = error = min(distance(ref.get(), other.outputs[name]).error, 2)
+            errors[ref] = error = min(_sampled_error(ref.get(), other.outputs[name]), 2)
             if error > _NOTICEABLE and (gain := error / max(inherited, _ULP)) > greatest:
                 best, greatest = step.node, gain
     return best
+
+
+def _sampled_error(a: Value, b: Value) -> float:
+    """The same error in every value of a run takes longer than the run. It only picks a name."""
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.shape == b.shape:
+        # An odd stride, so that it does not keep to one channel.
+        stride = a.size // _SAMPLED_ELEMENTS | 1
+        a, b = a.flat[::stride], b.flat[::stride]
+    return distance(a, b).error

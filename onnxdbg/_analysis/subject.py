@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from threading import Event
 from typing import Any, TypeAlias
 
@@ -17,7 +16,7 @@ from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._engine.trace import Trace
 from onnxdbg._engine.trace_file import is_trace_file, read_trace
-from onnxdbg._errors import OnnxDbgError, listed, quoted
+from onnxdbg._errors import OnnxDbgError, as_path, listed, quoted
 from onnxdbg._model.graph import Graph, Model
 from onnxdbg._model.inputs import Inputs, prepare_inputs
 from onnxdbg._model.limits import LimitsOption, parse_limits, parse_memory_limit
@@ -107,7 +106,7 @@ def _second_side(against: Against) -> Runtime:
         return Dump(main, made)
     if not isinstance(against, str | os.PathLike) or against in RUNTIMES:
         return as_runtime(against)
-    path = Path(against).expanduser()
+    path = as_path(against)
     if isinstance(against, str) and against.isidentifier() and not path.exists():
         return as_runtime(against)
     return _second_side(Trace(*read_trace(path))) if is_trace_file(path) else read_dump(path)

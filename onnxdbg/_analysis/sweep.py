@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import os
 import uuid
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sized
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxdbg._analysis.diagnosis import diagnose
 from onnxdbg._analysis.subject import Subject
-from onnxdbg._errors import OnnxDbgError
+from onnxdbg._errors import OnnxDbgError, as_path
 from onnxdbg._model.inputs import prepare_inputs
 from onnxdbg._model.limits import Limits
 from onnxdbg._model.loading import load_model, self_contained
@@ -140,7 +140,9 @@ def sweep(
 
 def _absolute(sample: Any) -> Any:
     """A worker has another working directory."""
-    return Path(sample).expanduser().absolute() if isinstance(sample, str | os.PathLike) else sample
+    with suppress(OnnxDbgError):  # it is no path, or one that its own row will refuse
+        return as_path(sample).absolute()
+    return sample
 
 
 def _on_executor(

@@ -91,6 +91,7 @@ class _Writer:
         self._archive.writestr(_INDEX, json.dumps(index), zipfile.ZIP_DEFLATED)
 
     def _model(self, model: Model) -> onnx.ModelProto:
+        model.stamps.require_same_weights()
         proto = onnx.ModelProto()
         proto.CopyFrom(model.proto)
         for number, tensor in enumerate(proto.graph.initializer):

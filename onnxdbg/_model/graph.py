@@ -12,6 +12,7 @@ import onnx
 
 from onnxdbg._model import protos
 from onnxdbg._model.limits import Limits, parse_memory_limit
+from onnxdbg._model.stamps import Stamps
 from onnxdbg._model.store import Store
 from onnxdbg._model.values import Ref, Value, frozen, type_of
 from onnxdbg._model.weights import read_sparse, read_tensor, tensor_bytes
@@ -22,7 +23,7 @@ _LARGEST_SIGNATURE = 4096
 
 
 class Model:
-    """External data lies beside `path`. `file` is that path, if a runtime can load it as it is."""
+    """External data lies beside `path`. `file` is that path, if it is in ONNX's binary form."""
 
     def __init__(
         self,
@@ -38,13 +39,23 @@ class Model:
         self.limits = Limits()
         self.proto = proto
         self.path = path
-        self.file = file
+        self._file = file
+        self.stamps = Stamps(path, proto.graph)
         self.name = name or (path.name if path else proto.graph.name or "model")
         self.functions = {
             (protos.normal_domain(function.domain), function.name, function.overload): function
             for function in proto.functions
         }
         self.graph = Graph(self, proto.graph, protos.opsets_of(proto))
+
+    @property
+    def file(self) -> Path | None:
+        """What a runtime can load in place of `proto`."""
+        return self._file if self.stamps.model_is_unchanged else None
+
+    def read_weight(self, tensor: onnx.TensorProto) -> Value:
+        self.stamps.require_same_weights(tensor)
+        return read_tensor(tensor, self.path)
 
     @cached_property
     def weight_bytes(self) -> int:
@@ -65,7 +76,7 @@ class Model:
     def in_dependency_order(self) -> Model:
         """The same model and addresses, with nodes that run after those that they read from."""
         model = Model(self.proto, self.path, file=self.file, name=self.name, sort=True)
-        model.store, model.limits = self.store, self.limits
+        model.store, model.limits, model.stamps = self.store, self.limits, self.stamps
         return model
 
 
@@ -92,7 +103,7 @@ class Graph:
         self.ops = tuple(Op(self, index, number) for index, number in enumerate(order))
         self.producers = {name: op for op in reversed(self.ops) for name in op.outputs if name}
         self.initializers = {
-            tensor.name: Ref.lazy(partial(read_tensor, tensor, model.path), constant=True)
+            tensor.name: Ref.lazy(partial(model.read_weight, tensor), constant=True)
             for tensor in proto.initializer
         } | {
             sparse.values.name: Ref.lazy(partial(read_sparse, sparse, model.path), constant=True)

@@ -4,12 +4,11 @@ import os
 import re
 from collections.abc import Hashable, Mapping
 from functools import partial
-from pathlib import Path
 from threading import Event
 
 import numpy as np
 
-from onnxdbg._errors import OnnxDbgError, listed
+from onnxdbg._errors import OnnxDbgError, as_path, listed
 from onnxdbg._model.graph import Graph, Model, Op
 from onnxdbg._model.node import Node
 from onnxdbg._model.value_files import read_named, read_npy, read_pb
@@ -76,7 +75,7 @@ class _NoRunner(Runner):
 
 
 def read_dump(source: str | os.PathLike[str]) -> Dump:
-    path = Path(source).expanduser()
+    path = as_path(source)
     if not path.is_dir():
         notes: list[str] = []
         values = read_named(path, notes)

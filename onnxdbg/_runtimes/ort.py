@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 
-from onnxdbg._errors import OnnxDbgError, listed, quoted, suggestion
+from onnxdbg._errors import OnnxDbgError, as_path, listed, quoted, suggestion
 from onnxdbg._model.graph import Model, Op
 from onnxdbg._model.values import Array, Ref, Value, onnx_dtype
 from onnxdbg._runtimes.base import Runtime
@@ -44,8 +44,8 @@ class OnnxRuntime(Runtime):
             raise OnnxDbgError("providers and custom_op_libraries each take a list.")
         self._providers = list(providers or ["CPUExecutionProvider"])
         self._optimization = optimization
-        self._python = os.fspath(Path(python).expanduser()) if python else sys.executable
-        self._libraries = [str(Path(path).expanduser().absolute()) for path in custom_op_libraries]
+        self._python = os.fspath(as_path(python)) if python else sys.executable
+        self._libraries = [str(as_path(path).absolute()) for path in custom_op_libraries]
         self._timeout = timeout
         for library in self._libraries:
             if not Path(library).is_file():

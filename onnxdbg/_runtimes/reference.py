@@ -79,6 +79,7 @@ class ReferenceRunner(Runner):
         self._new_ops = dict(new_ops)
         self._corrections = corrections
         self._kernels: dict[Hashable, _Kernel] = {}
+        self._constants: dict[Hashable, Outcome] = {}
         self._classes: dict[Hashable, type[OpRun] | None] = {}
 
     def overrides(self, op: Op) -> bool:
@@ -88,6 +89,14 @@ class ReferenceRunner(Runner):
         return (self.name, self._operator_class(op))
 
     def run_node(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
+        if not op.is_standard("Constant") or self.overrides(op):
+            return self._run(op, values)
+        # Half of an exported model may be the same few constants.
+        if op.signature not in self._constants:
+            self._constants[op.signature] = self._run(op, values)
+        return self._constants[op.signature]
+
+    def _run(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
         # An operator of the user's may keep state, so each node gets its own.
         key = op if self.overrides(op) else op.signature
         kernel = self._kernels.get(key) or self._kernels.setdefault(key, self._build(op))

@@ -5,7 +5,6 @@ import io
 import keyword
 import re
 import shlex
-from pathlib import Path
 from typing import Any, NoReturn
 
 from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
@@ -14,7 +13,7 @@ from IPython.display import display
 from onnxdbg import _display
 from onnxdbg._analysis.report import Report
 from onnxdbg._api import debug
-from onnxdbg._errors import OnnxDbgError, printable, quoted, suggestion
+from onnxdbg._errors import OnnxDbgError, as_path, quoted, suggestion
 from onnxdbg._runtimes.registry import RUNTIMES
 from onnxdbg._ui import arguments, can_show_widgets
 from onnxdbg._ui.console import Console
@@ -63,18 +62,6 @@ def split_line(line: str) -> list[str]:
     return words
 
 
-def _checked_path(word: str) -> str:
-    """Raises for text that cannot be a path at all."""
-    try:
-        Path(word).expanduser().stat()
-    except FileNotFoundError:
-        pass
-    except (OSError, ValueError, RuntimeError) as error:
-        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
-        raise OnnxDbgError(f"Cannot read {quoted(word)}: {reason}.") from error
-    return word
-
-
 @magics_class
 class OnnxMagics(Magics):
     @no_var_expand
@@ -83,7 +70,7 @@ class OnnxMagics(Magics):
         try:
             self._debug(make_parser().parse_intermixed_args(split_line(line)))
         except OnnxDbgError as error:
-            raise MagicError(printable(str(error))) from None
+            raise MagicError(str(error)) from None
 
     onnx_debug.__doc__ = f"""Debug an ONNX model: see its graph, step, and compare two runtimes.
 
@@ -98,7 +85,7 @@ class OnnxMagics(Magics):
         options = arguments.run_options(args)
         for side in ("runtime", "against"):
             if (word := options[side]) not in RUNTIMES:
-                options[side] = self._variables.get(word, _checked_path(word))
+                options[side] = self._variables.get(word, word)
         inputs = None if args.inputs is None else self._resolve(args.inputs)
         model = self._resolve(args.model)
         if isinstance(model, Report):
@@ -126,7 +113,7 @@ class OnnxMagics(Magics):
         name = word.removeprefix("$").removeprefix("{").removesuffix("}")
         if name in self._variables:
             return self._variables[name]
-        if not Path(_checked_path(word)).exists() and name.isidentifier():
+        if not as_path(word).exists() and name.isidentifier():
             public = [other for other in self._variables if not other.startswith("_")]
             hint = suggestion(name, public)
             hint = hint if hint.startswith(" Did") else ""

@@ -103,6 +103,24 @@ def test_erf_is_within_rounding_of_the_c_library(dtype):
     assert_allclose(run("Erf", 13, x), [math.erf(v) for v in x], rtol=4 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("exponent", [3, 4, 7, 2.5])
+def test_a_power_of_a_negative_base_has_the_c_librarys_sign(exponent):
+    x = floats(-2.5, -0.0, 0.0, 1.5, -np.inf, np.inf, np.nan)
+    with np.errstate(invalid="ignore"):
+        expected = np.power(x.astype(np.float64), np.full(x.shape, exponent))
+    y = run("Pow", 15, x, scalar(exponent))
+
+    assert_allclose(y, expected, rtol=2e-7)
+    assert np.signbit(y[1]) == np.signbit(expected[1])
+
+
+@pytest.mark.parametrize("alpha", [0.1, 1.0, 0.0, 3.0, -0.5])
+def test_leaky_relu_scales_what_is_negative_and_nothing_else(alpha):
+    x = floats(-2, 0, 4, np.inf, np.nan)
+
+    assert_allclose(run("LeakyRelu", 16, x, alpha=alpha), [-2 * alpha, 0, 4, np.inf, np.nan], 1e-7)
+
+
 @pytest.mark.parametrize("axes", [[0, 3], [3, 0], [-1, 0], [-4, -1]])
 def test_the_axes_of_squeeze_and_unsqueeze_11_come_in_any_order(axes):
     assert run("Unsqueeze", 11, noise(2, 3), axes=axes).shape == (1, 2, 3, 1)

@@ -37,7 +37,7 @@ def test_the_sweep_finds_upstreams_faults(op_type):
             "RMSNormalization",
         ),
         *("LayerNormalization", "MatMulInteger", "Max", "Min", "Mod", "PRelu", "ScatterElements"),
-        *("ScatterND", "Split", "SplitToSequence", "Tile"),
+        *("LeakyRelu", "ScatterND", "Split", "SplitToSequence", "Tile"),
     ],
 )
 def test_a_rewritten_kernel_matches_upstream_where_that_is_right(op_type):

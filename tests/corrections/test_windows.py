@@ -126,3 +126,18 @@ def test_col2im_sums_the_blocks_where_they_overlap():
     y = run("Col2Im", 18, blocks, ints(4), ints(2), dilations=[2], pads=[1, 0])
 
     assert_array_equal(y, row(2, 13, 20, 30))
+
+
+@pytest.mark.parametrize(("shape", "group"), [((2, 8, 20_001), 1), ((1, 32, 101, 67), 2)])
+def test_a_convolution_in_several_bands_is_the_sum_over_its_kernel(shape, group):
+    rank = len(shape) - 2
+    x, w = noise(*shape), noise(6, shape[1] // group, *[3] * rank)
+    windows = np.lib.stride_tricks.sliding_window_view(x, [3] * rank, range(2, 2 + rank))
+    kernel = list(range(-rank, 0))
+    parts = [
+        np.tensordot(some.astype(np.float64), weights, ([1, *kernel], [1, *kernel]))
+        for some, weights in zip(np.split(windows, group, 1), np.split(w, group), strict=True)
+    ]
+
+    expected = np.moveaxis(np.concatenate(parts, -1), -1, 1)
+    assert_allclose(run("Conv", 22, x, w, group=group), expected, atol=1e-4)

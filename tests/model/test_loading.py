@@ -228,3 +228,11 @@ def test_a_type_from_a_later_onnx_is_refused_with_the_mend(model):
     model.graph.input[0].type.tensor_type.elem_type = 99
     with pytest.raises(OnnxDbgError, match=r'input "x".*Upgrade onnx'):
         onnxdbg.record(model)
+
+
+@pytest.mark.parametrize("path", ["~nobody-at-all/m.onnx", "a\0b", "x" * 5000])
+@pytest.mark.parametrize("argument", ["model", "inputs", "against"])
+def test_text_that_cannot_be_a_path_is_refused(path, argument):
+    model = parse("m (float x) => (float y) { y = Neg(x) }")
+    with pytest.raises(OnnxDbgError):
+        onnxdbg.debug(**{"model": model, argument: path})

@@ -90,6 +90,13 @@ def _erf_table(dtype: np.dtype[Any]) -> tuple[Array, Array]:
     return np.array([math.erf(point) for point in points], dtype), slopes.astype(dtype)
 
 
+@corrects("LeakyRelu", since=6)
+def leaky_relu(x: Array, *, alpha: float) -> Array:
+    """In two passes, where upstream takes eight."""
+    scaled = np.asarray(x * x.dtype.type(alpha))
+    return np.maximum(x, scaled, out=scaled) if 0 < alpha <= 1 else np.where(x < 0, scaled, x)
+
+
 @corrects("Softsign")
 def softsign(x: Array) -> Array:
     """The input may be a scalar. Upstream raises."""

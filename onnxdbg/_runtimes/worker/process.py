@@ -73,6 +73,7 @@ class Worker:
                     pass_fds=shared,
                     # Interrupting a Jupyter kernel signals its whole process group.
                     start_new_session=True,
+                    creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
                 )
         except OSError as error:
             self._log.close()
@@ -171,7 +172,8 @@ class Worker:
 
     def _cause_of_death(self) -> str:
         code = self._process.wait()
-        how = f"exited with status {code}"
+        # Windows tells a crash by a large status, which is known by its hexadecimal form.
+        how = f"exited with status {code if code < 256 else hex(code)}"
         if -code in set(signal.Signals):
             how = f"was killed by {signal.Signals(-code).name}"
         last_words = self.take_log().strip().rpartition("\n")[2][-300:]
