@@ -11,6 +11,7 @@ from onnxdbg._model.graph import Graph, Model, Op
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref
 from onnxdbg._runtimes.base import Outcome, OverLimit, RunFailure, Runner, Runtime, Unsupported
+from onnxdbg._runtimes.older_onnx import function_is_wrong_too
 from onnxdbg._runtimes.ort import OnnxRuntime
 from onnxdbg._runtimes.reference import ReferenceRunner
 
@@ -61,7 +62,8 @@ class Kernels:
             return self.runner.run_node(op, values)
         except Unsupported:
             # A native runtime expands functions itself, so its refusal is final.
-            function = expansion(op, values) if isinstance(self.runner, ReferenceRunner) else None
+            final = not isinstance(self.runner, ReferenceRunner) or function_is_wrong_too(op)
+            function = None if final else expansion(op, values)
             if function is None:
                 raise
         return run_function(op, function, values, Kernels(self.runner))

@@ -26,7 +26,20 @@ def _reduces_nothing(given: Mapping[str, Any], x: Any, axes: Any = None) -> bool
     return bool(given.get("noop_with_empty_axes")) and (axes is None or not axes.size)
 
 
+def _attends_wrongly(given: Mapping[str, Any], q: Any, k: Any, _: Any, *optional: Any) -> bool:
+    mask, past, *_ = (*optional, None, None)
+    heads = (given.get("q_num_heads"), given.get("kv_num_heads"))
+    grouped = q.shape[1] != k.shape[1] if q.ndim == 4 else heads[0] != heads[1]
+    if grouped or (given.get("is_causal") and past is not None):
+        return True
+    if mask is None:
+        return False
+    visible = mask if mask.dtype == bool else mask > -np.inf
+    return bool(given.get("softcap")) or not visible.any(axis=-1).all()
+
+
 _FAULTS: dict[str, _Test] = {
+    "Attention": _attends_wrongly,
     **dict.fromkeys(("CenterCropPad", "LRN"), _always),
     **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceMin"), _reduces_nothing),
     "GlobalMaxPool": lambda _, x: x.ndim != 4,
@@ -40,6 +53,10 @@ _FAULTS: dict[str, _Test] = {
     "Shape": lambda given, x: given.get("end", 0) < -x.ndim,
     "Unique": lambda given, x: not given.get("sorted", 1),
 }
+
+
+def function_is_wrong_too(op: Op) -> bool:
+    return _IS_OLDER and op.is_standard("Attention")
 
 
 def is_wrong_in_this_onnx(op: Op, inputs: Sequence[Any]) -> bool:

@@ -36,3 +36,20 @@ def test_a_fault_of_an_older_reference_is_no_finding(node, x):
 
     assert not report.findings, report
     assert np.isfinite(onnxdbg.record(model, [x]).outputs["y"]).all()
+
+
+def test_grouped_attention_is_right_or_asks_for_a_newer_onnx():
+    model = parse(
+        "m (float[1,4,2,3] q, float[1,2,2,3] k) => (float[1,4,2,3] y) { y = Attention(q, k, k) }",
+        opset=23,
+    )
+    q, k = normal(1, 4, 2, 3), normal(1, 2, 2, 3, seed=1)
+    trace = onnxdbg.record(model, [q, k])
+
+    if trace.error:
+        assert "needs onnx 1.24" in str(trace.error)
+    else:
+        shared = np.repeat(k, 2, axis=1)
+        weights = np.exp(q @ shared.swapaxes(2, 3) / np.sqrt(3))
+        expected = weights / weights.sum(-1, keepdims=True) @ shared
+        np.testing.assert_allclose(trace.outputs["y"], expected, atol=1e-5)
