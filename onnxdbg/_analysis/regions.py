@@ -5,7 +5,7 @@ The values that kept their names in the optimised graph cut the model into regio
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import cast
+from itertools import starmap
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class _Surveyor:
         clean = True
         for op in self._graph.ops:
             self._runs.tick("Checking the optimised graph", op.index, len(self._graph.ops))
-            self._values |= self._known_outputs(op) or _run([op], self._values, self._kernels)
+            self._values |= self._outputs_of(op)
             inherited = next((causes[name] for name in op.reads if name in causes), None)
             for name in filter(None, op.outputs):
                 if name not in self._optimised:
@@ -85,21 +85,21 @@ class _Surveyor:
         faulty = next((causes[name] for name in self._graph.outputs if name in causes), None)
         return Survey(faulty, clean and not faulty, self._optimised)
 
-    def _known_outputs(self, op: Op) -> Mapping[str, Ref]:
-        """What the node gave where it has run on these very values already."""
-        if (step := self._steps.get(op)) and all(
-            self._reads_same(name, ref) for name, ref in step._inputs.items()
+    def _outputs_of(self, op: Op) -> Mapping[str, Ref]:
+        """Runs the node, unless the optimised graph or the comparison has, on these very values."""
+        names, read = list(filter(None, op.outputs)), self._watched.kept.get(op)
+        if (
+            read is not None
+            and len(read) == len(op.inputs)
+            and all(map(self._reads_same, op.inputs, read))
+            and all(name in self._optimised for name in names)
         ):
-            theirs = self._runs.verdicts[op.address].theirs
-            if theirs and self._compared:
-                return theirs
-        read = self._watched.kept.get(op)
-        if read is None or len(read) != len(op.inputs):
-            return {}
-        if not all(map(self._reads_same, op.inputs, read)):
-            return {}
-        outputs = {name: self._optimised.get(name) for name in op.outputs if name}
-        return {} if None in outputs.values() else cast(dict[str, Ref], outputs)
+            return {name: self._optimised[name] for name in names}
+        step = self._steps.get(op) if self._compared else None
+        known = step and self._runs.verdicts[op.address].theirs
+        if step and known and all(starmap(self._reads_same, step._inputs.items())):
+            return known
+        return _run([op], self._values, self._kernels)
 
     def _reads_same(self, name: str, other: Ref | None) -> bool:
         ours = self._values.get(name)
@@ -110,6 +110,8 @@ class _Surveyor:
         return comparable and identical(ours.get(), other.get())
 
     def _check(self, op: Op, name: str) -> Region | None:
+        if self._values[name] is self._optimised[name]:
+            return None
         tolerance = self._runs.subject.tolerance
         ours, theirs = self._values[name].get(), self._optimised[name].get()
         found = difference(theirs, ours, tolerance)

@@ -7,6 +7,7 @@ exposed in the optimised graph instead, where many have kept their names.
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import onnx
@@ -15,6 +16,7 @@ from onnxdbg._analysis.tolerance import identical
 from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._model.weights import read_tensor
+from onnxdbg._runtimes.one_node import is_small
 from onnxdbg._runtimes.ort import OrtRunner
 
 
@@ -31,39 +33,71 @@ class Watched:
     op_types: Collection[str]
 
 
-def watch_optimised(runner: OrtRunner, graph: Graph, inputs: Mapping[str, Ref]) -> Watched:
+def watch_optimised(
+    runner: OrtRunner, graph: Graph, inputs: Mapping[str, Ref], *, thrifty: bool = True
+) -> Watched:
+    """If `thrifty`, values between nodes that are as they were take a second run to read."""
     with tempfile.TemporaryDirectory(prefix="onnxdbg-") as folder:
         path = Path(folder, "optimised.onnx")
         unwatched = runner.save_optimised(path, inputs)
         model = onnx.load(path, load_external_data=False)
-        names = _expose_survivors(graph, model.graph)
+        optimised = model.graph
+        weights = {one.name: _weight(one, path, graph) for one in optimised.initializer}
+        kept = {op: node.input for node in optimised.node if (op := _original_of(node, graph))}
+        survivors = _survivors(graph, optimised)
+        later = _between_intact_nodes(graph, kept, weights) if thrifty else set()
+        optimised.output.extend(onnx.ValueInfoProto(name=n) for n in survivors if n not in later)
         path.write_bytes(model.SerializeToString())
-        read = {value.name for value in model.graph.input}
+        read = {value.name for value in optimised.input}
         feeds = {name: ref for name, ref in inputs.items() if name in read}
         outputs = runner.run_model(feeds, model=path, optimization="none")
-        weights = {one.name: _weight(one, path, graph) for one in model.graph.initializer}
+    everything = cache(partial(watch_optimised, runner, graph, inputs, thrifty=False))
+
+    def fetch(name: str) -> Value:
+        return everything().values[name].get()
+
     keep = graph.model.store.keep
-    values = {name: keep(value) for name, value in zip(names, outputs, strict=True)}
+    values = {one.name: keep(value) for one, value in zip(optimised.output, outputs, strict=True)}
+    values |= {name: Ref.lazy(partial(fetch, name)) for name in survivors if name in later}
     readable = {**feeds, **values, **weights}
-    nodes = model.graph.node
-    kept = {
-        op: [readable.get(name) for name in node.input]
-        for node in nodes
-        if (op := _original_of(node, graph))
-    }
-    return Watched(unwatched, values, kept, {node.op_type for node in nodes})
+    reads = {op: [readable.get(name) for name in names] for op, names in kept.items()}
+    return Watched(unwatched, values, reads, {node.op_type for node in optimised.node})
 
 
-def _expose_survivors(original: Graph, optimised: onnx.GraphProto) -> list[str]:
+def _survivors(original: Graph, optimised: onnx.GraphProto) -> list[str]:
+    """The names that are left of the original's values, but for the outputs."""
     present = [
         *(name for node in optimised.node for name in node.output),
         *(tensor.name for tensor in optimised.initializer),
     ]
-    outputs = [value.name for value in optimised.output]
-    survivors = dict.fromkeys(name for name in present if name in original.producers)
-    extra = [name for name in survivors if name not in outputs and not _is_target(original, name)]
-    optimised.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
-    return outputs + extra
+    return [
+        name
+        for name in dict.fromkeys(present)
+        if name in original.producers
+        if name not in original.outputs and not _is_target(original, name)
+    ]
+
+
+def _between_intact_nodes(
+    graph: Graph, kept: Mapping[Op, Sequence[str]], weights: Mapping[str, Ref | None]
+) -> set[str]:
+    def is_as_it_was(before: str, now: str) -> bool:
+        if now not in weights:
+            return before == now and not (now and _is_target(graph, now))
+        weight, original = weights[now], graph.initializers.get(before)
+        if weight is None or _is_target(graph, before):
+            return False
+        return weight is original or is_small(weight.get())
+
+    intact = {
+        op
+        for op, names in kept.items()
+        if len(names) == len(op.inputs) and all(map(is_as_it_was, op.inputs, names))
+        if not any(_is_target(graph, name) for name in op.outputs)
+    }
+    made = {name for op in intact for name in op.outputs}
+    made -= {name for op, names in kept.items() if op not in intact for name in names}
+    return {name for name in made if intact.issuperset(graph.consumers.get(name, ()))}
 
 
 def _is_target(graph: Graph, name: str) -> bool:

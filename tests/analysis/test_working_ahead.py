@@ -95,7 +95,7 @@ def random_model(element, rest):
 
 def test_with_a_head_start_a_random_models_regions_are_still_checked(monkeypatch):
     monkeypatch.setattr(head_start, "_MANY_NODES", 0)
-    nodes = "[div] q = Div(one, a)  [mul] p = Mul(q, b)  y = Neg(p)"
+    nodes = "[div] q = Div(one, a)  [mul] p = Mul(q, b)  kept = Abs(p)  y = Neg(kept)"
     inputs = [[2, 3, 4], [10, 20, 30]]
 
     healthy = onnxdbg.compare(random_model("float", nodes), inputs)
