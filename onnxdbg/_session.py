@@ -51,7 +51,7 @@ class Session:
         self._lock = RLock()
         self._closed = False
         debugger.on_change = self._announce
-        self._model.store.readers.add(self)
+        self._model.store.join(self)
 
     @classmethod
     def _open(
@@ -59,7 +59,7 @@ class Session:
     ) -> Session:
         interrupt = Event()
         kernels = subject.kernels(interrupt)
-        execution = recorded.copy(kernels) if recorded else subject.execution(kernels)
+        execution = recorded.continued(kernels) if recorded else subject.execution(kernels)
         return cls(subject, Debugger(execution, interrupt), kernels, progress)
 
     @property

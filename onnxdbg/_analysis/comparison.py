@@ -49,7 +49,7 @@ def both_runs(
     with (
         closing(Judge(subject, interrupt)) as judge,
         closing(subject.kernels(interrupt)) as kernels,
-        head_start(subject) as early,
+        head_start(subject, recorded.inputs if recorded else subject.inputs.values) as early,
     ):
         runs = run_ours(subject, judge, kernels, recorded, interrupt, progress)
         error = runs.ours.error
@@ -89,7 +89,7 @@ def node_findings(runs: Runs, whole: WholeModel) -> list[Finding]:
     if (error := runs.ours.error) is not None:
         if error._step is None:
             findings.append(Finding("error", str(error), suspect="model"))
-        elif runs.is_over_limit:
+        elif runs.ours.is_over_limit:
             # A reproducer would have to pass the limit too.
             findings.append(replace(error_finding(runs, error._step, [error._failure]), _case=None))
         else:

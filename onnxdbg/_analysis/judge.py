@@ -18,6 +18,7 @@ from onnxdbg._engine.execution import run_alone
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._engine.step import Step
 from onnxdbg._model import operators
+from onnxdbg._model.graph import Op
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.base import RunFailure, Unsupported
@@ -64,8 +65,7 @@ class Judge:
     def runs_theirs(self, step: Step) -> bool:
         """Whether the second runtime's result for a leaf is of any use."""
         op = step.node._op
-        same_code = self.ours.runner.kernel_id(op) == self.theirs.runner.kernel_id(op)
-        return not (same_code or operators.is_random(op, step._inputs))
+        return not (self._same_code(op) or operators.is_random(op, step._inputs))
 
     def leaf(self, step: Step, known: Mapping[str, Ref] | None = None) -> Verdict:
         """`known` is what the second runtime gives, where it has run the step already."""
@@ -92,9 +92,7 @@ class Judge:
 
     def container(self, step: Step) -> Verdict:
         """Judges the control flow of a node whose body has been found to agree."""
-        if self.native is None or self.ours.runner.kernel_id(step.node._op) == (
-            self.theirs.runner.kernel_id(step.node._op)
-        ):
+        if self.native is None or self._same_code(step.node._op):
             return _SAME_CODE
         op = step.node._op
         try:
@@ -113,6 +111,9 @@ class Judge:
         except RunFailure as failure:
             return failed(failure)
         return Verdict("differ" if found else "agree", "", theirs, found)
+
+    def _same_code(self, op: Op) -> bool:
+        return self.ours.runner.kernel_id(op) == self.theirs.runner.kernel_id(op)
 
     def _may_be_rounding(self, found: Mapping[str, Difference]) -> bool:
         # A tolerance that the user chose is the last word.

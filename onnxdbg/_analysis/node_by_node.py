@@ -27,6 +27,7 @@ from onnxdbg._runtimes.native import NativeRunner
 # A run that is longer may prove endless, and then little of it is judged.
 _SENT_EARLY = 20_000
 _JUDGED_OF_ENDLESS = 1000
+_IN_BODY = Verdict("unchecked", "a node in its body differs")
 
 
 @dataclass
@@ -65,10 +66,6 @@ class Runs:
     @property
     def is_random(self) -> bool:
         return any(verdict is RANDOM for verdict in self.verdicts.values())
-
-    @property
-    def is_over_limit(self) -> bool:
-        return self.ours.error is not None and isinstance(self.ours.error._failure, OverLimit)
 
     def tick(self, stage: str, done: int = 0, total: int = 1) -> None:
         if self.interrupt.is_set():
@@ -182,7 +179,7 @@ def run_ours(
     for step in ours.steps[:_SENT_EARLY]:
         send_ahead(step)
     ours.run(interrupt, progress, f"Running {kernels.name}", send_early)
-    if ours.error and isinstance(ours.error._failure, OverLimit):
+    if ours.is_over_limit:
         ours = ours.shortened(_JUDGED_OF_ENDLESS)
     for step in ours.steps[_SENT_EARLY:]:
         send_ahead(step)
@@ -192,7 +189,7 @@ def run_ours(
 def judge_nodes(runs: Runs, kernels: Kernels) -> None:
     """Runs the second runtime, and fills in `theirs` and `verdicts`."""
     ours, judge, leaves = runs.ours, runs.judge, _JudgedLeaves(runs)
-    if not (ours.altered or runs.is_over_limit):
+    if not (ours.altered or ours.is_over_limit):
         runs.theirs = Execution(ours.graph, ours.inputs, _Shadow(runs, kernels, leaves))
         runs.theirs.run(runs.interrupt)
         # The shadow refers back to `runs`, and a cycle would keep every value until a collection.
@@ -210,6 +207,3 @@ def judge_nodes(runs: Runs, kernels: Kernels) -> None:
         if verdict.state == "differ" or verdict is RANDOM or verdict is _IN_BODY:
             owner = step.node._frame_address.rsplit("/", 2)[0]
             spoilt[owner] = RANDOM if verdict is RANDOM else _IN_BODY
-
-
-_IN_BODY = Verdict("unchecked", "a node in its body differs")

@@ -105,13 +105,13 @@ class Altered:
         return replace(outcome, outputs=[self._alter(node._op, v) for v in outcome.outputs])
 
 
-def noisy(leaves: Leaves, seed: int = 0, *, requantise: bool = False) -> Altered:
+def noisy(leaves: Leaves, *, requantise: bool = False) -> Altered:
     """Leaves that round differently wherever a correct kernel may.
 
     With `requantise`, a few quantised elements also land on the next integer, as they do when a
     fused kernel works in integers.
     """
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
 
     def alter(op: Op, value: Value) -> Value:
         quantised = op.op_type == "QuantizeLinear" and is_integer(element_dtype(value))

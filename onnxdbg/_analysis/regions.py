@@ -21,9 +21,8 @@ from onnxdbg._engine.kernels import Kernels
 from onnxdbg._model.extract import ancestors
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import Node
-from onnxdbg._model.values import Ref, element_dtype
+from onnxdbg._model.values import Ref, element_dtype, is_small
 from onnxdbg._runtimes.base import RunFailure
-from onnxdbg._runtimes.one_node import is_small
 from onnxdbg._runtimes.ort import OrtRunner
 
 

@@ -79,7 +79,8 @@ class Report:
         self._steps = steps
         self.findings = list(findings)
         self.notes = [printable(note) for note in notes]
-        model.store.readers.add(self)
+        for reader in (self, *self.findings):
+            model.store.join(reader)
 
     @property
     def ok(self) -> bool:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from operator import lt
 from threading import Event
 from typing import Any, TypeAlias
 
@@ -60,7 +61,8 @@ def prepare(
     limits: LimitsOption,
 ) -> Subject:
     subject = without_inputs(model, runtime, against, tolerance, limits)
-    subject.model.store.limit = parse_memory_limit(memory_limit)
+    if memory_limit is not None:
+        subject.model.store.limit = parse_memory_limit(memory_limit)
     graph, other = subject.model.graph, subject.against
     if isinstance(model, Trace):
         if inputs is not None or dims:
@@ -92,10 +94,15 @@ def without_inputs(
         sides = [s._with_operators(custom) if isinstance(s, Reference) else s for s in sides]
         model = model.proto_
     loaded = model._run.graph.model if isinstance(model, Trace) else load_model(model)
-    if limits is not None:
-        loaded.limits = parse_limits(limits)
+    wanted = parse_limits(limits, loaded.limits)
+    # A trace shares its model, so whatever is set here holds for its other users too.
+    if isinstance(model, Trace) and any(map(lt, astuple(wanted), astuple(model._run.limits))):
+        raise OnnxDbgError("The limits that a trace was recorded with can only be raised.")
+    loaded.limits = wanted
     if isinstance(sides[1], Dump):
         sides[1] = sides[1]._fitted_to(loaded.graph)
+    if isinstance(against, Trace):
+        against._run.graph.model.store.join(sides[1])
     return Subject(loaded, Inputs({}), sides[0], sides[1], tolerance or Tolerance())
 
 

@@ -14,9 +14,8 @@ import onnx
 
 from onnxdbg._analysis.tolerance import identical
 from onnxdbg._model.graph import Graph, Op
-from onnxdbg._model.values import Ref, Value
+from onnxdbg._model.values import Ref, Value, is_small
 from onnxdbg._model.weights import read_tensor
-from onnxdbg._runtimes.one_node import is_small
 from onnxdbg._runtimes.ort import OrtRunner
 
 

@@ -121,9 +121,9 @@ class _Check:
     def _untouched(self) -> Untouched:
         runs, whole = self._runs, self._whole
         runs.tick("Running the untouched model")
-        if runs.head_start is None or whole.runner is not runs.judge.theirs.runner:
-            return Untouched(whole.runner.run_model(whole.feeds))
-        return runs.head_start.result(runs.interrupt)
+        begun = runs.head_start if whole.runner is runs.judge.theirs.runner else None
+        early = begun.result(runs.interrupt) if begun else None
+        return early or Untouched(whole.runner.run_model(whole.feeds))
 
     @cached_property
     def _survey(self) -> Survey:

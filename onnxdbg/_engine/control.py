@@ -24,6 +24,7 @@ from onnxdbg._model.values import (
     frozen,
     numpy_dtype,
 )
+from onnxdbg._runtimes.base import OverLimit
 
 Next: TypeAlias = Entry | list[Ref]
 Values: TypeAlias = Mapping[str, Ref]
@@ -274,6 +275,9 @@ def _stack(
         declared = body_output_type(body, position, sample, outer)
         shape = [size if isinstance(size, int) else 0 for size in declared_shape(declared) or ()]
         return np.empty((0, *shape), numpy_dtype(declared.tensor_type.elem_type or 1))
+    limits = body.model.limits
+    if (size := len(column) * _tensor(column[0]).nbytes) > limits.value_size:
+        raise OverLimit("", f"its output {quoted(body.outputs[position])} {limits.too_large(size)}")
     tensors = [_tensor(ref) for ref in column]
     for number, tensor in enumerate(tensors):
         if tensor.shape != tensors[0].shape:

@@ -48,6 +48,7 @@ class Execution:
     def __init__(self, graph: Graph, inputs: Mapping[str, Ref], leaves: Leaves) -> None:
         self.graph = graph
         self.leaves = leaves
+        self.limits = graph.model.limits
         self.moments = [Moment(Position(Frame(graph, inputs), 0))]
         self.error: NodeError | None = None
         # The values that forks replaced on the way, each with the address of where that was.
@@ -63,6 +64,10 @@ class Execution:
     def altered(self) -> bool:
         """Whether the inputs alone do not give this run."""
         return bool(self.changes)
+
+    @property
+    def is_over_limit(self) -> bool:
+        return self.error is not None and isinstance(self.error._failure, OverLimit)
 
     @property
     def main(self) -> Position:
@@ -102,6 +107,14 @@ class Execution:
         """The run so far, with its error, apart from whatever this one does next."""
         other = self.branch(len(self.moments) - 1, leaves)
         other.error = self.error
+        return other
+
+    def continued(self, leaves: Leaves) -> Execution:
+        """A copy under the model's limits as they are now, which goes on if they were raised."""
+        other = self.copy(leaves)
+        other.limits = self.graph.model.limits
+        if other.limits != self.limits and self.is_over_limit:
+            other.error = None
         return other
 
     def shortened(self, length: int) -> Execution:
@@ -204,7 +217,7 @@ class Execution:
 
     def _require_within_limits(self, caller: Position, entry: Entry) -> None:
         """Only bodies can make a run longer than its file."""
-        limits = self.graph.model.limits
+        limits = self.limits
         if caller.frame.depth >= limits.depth:
             cause = f"calls and bodies nest {limits.depth + 1:,} deep, as in endless recursion, "
             raise OverLimit("", cause + limits.passed("depth"))

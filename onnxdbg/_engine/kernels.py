@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from threading import Event
 
 from onnxdbg._engine.execution import Execution, expansion
-from onnxdbg._engine.oversize import SizeGuard
+from onnxdbg._engine.oversize import SizeGuard, check_results
 from onnxdbg._model.graph import Graph, Model, Op
 from onnxdbg._model.node import Node
 from onnxdbg._model.values import Ref
@@ -41,13 +41,18 @@ class Kernels:
 
     def run(self, node: Node, values: Mapping[str, Ref]) -> Outcome:
         self._sizes.check(node._op, values)
+        outcome = self._run_or_fall_back(node._op, values)
+        check_results(node._op, outcome.outputs)
+        return outcome
+
+    def _run_or_fall_back(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
         try:
-            return self._run_own(node._op, values)
+            return self._run_own(op, values)
         except Unsupported as lack:
             if self.fallback is None:
                 raise
             try:
-                return self.fallback.run_node(node._op, values)
+                return self.fallback.run_node(op, values)
             except Unsupported as other:
                 reason = f"{lack.reason}, and {other.runtime} cannot run it either ({other.reason})"
                 raise Unsupported(self.name, reason) from lack.__cause__

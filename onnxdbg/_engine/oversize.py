@@ -1,7 +1,8 @@
 """Foresees a result that is too large, since making it would end the process and not the run."""
 
 import math
-from collections.abc import Hashable, Mapping
+import sys
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeGuard
 
 import numpy as np
@@ -35,13 +36,20 @@ class SizeGuard:
             return
         for name, declared in output_types(op, values).items():
             if (size := _bytes_of(declared)) > limits.value_size:
-                raise OverLimit(
-                    "",
-                    f"{quoted(name)} would be {describe_type(declared)} and take {size:,} bytes, "
-                    + limits.passed("value_size"),
-                )
+                shown = f"{quoted(name)} would be {describe_type(declared)}"
+                raise OverLimit("", f"{shown}. That {limits.too_large(size)}")
         if len(self._cleared) < _KEPT_QUESTIONS:
             self._cleared.add(question)
+
+
+def check_results(op: Op, outputs: Sequence[Value]) -> None:
+    """For what cannot be foreseen, such as strings and joined sequences. It grows by steps."""
+    limits = op.graph.model.limits
+    for name, value in zip(op.outputs, outputs, strict=False):
+        if _is_tensor(value):
+            size = sum(map(sys.getsizeof, value.flat)) if value.dtype.hasobject else value.nbytes
+            if size > limits.value_size:
+                raise OverLimit("", f"{quoted(name)} {limits.too_large(size)}")
 
 
 def _is_tensor(value: Value) -> TypeGuard[Array]:

@@ -29,7 +29,7 @@ class Trace(Sequence[Step]):
         self._main = self._run.main
         self._outputs = self._run.outputs
         self._notes = tuple(notes)
-        execution.graph.model.store.readers.add(self)
+        execution.graph.model.store.join(self)
 
     @property
     def outputs(self) -> Mapping[str, Value]:

@@ -41,6 +41,10 @@ _UNREADABLE = (zipfile.BadZipFile, DecodeError, ValueError, LookupError, TypeErr
 
 def save_trace(run: Execution, notes: tuple[str, ...], path: Path) -> None:
     """Writes beside the target and then renames, so that a failure leaves an old file whole."""
+    model = run.graph.model
+    is_source = model.path is not None and path.resolve() == model.path.resolve()
+    if is_source and any(tensor.external_data for tensor in model.proto.graph.initializer):
+        raise OnnxDbgError(f"The weights are being read from {path}. Save under another name.")
     try:
         with tempfile.TemporaryDirectory(prefix=".onnxdbg-", dir=path.parent) as folder:
             with zipfile.ZipFile(Path(folder, "trace"), "w") as archive:
@@ -73,7 +77,7 @@ class _Writer:
             "name": run.graph.model.name,
             "runtime": run.leaves.name,
             "notes": notes,
-            "limits": asdict(run.graph.model.limits),
+            "limits": asdict(run.limits),
             "inputs": self._values(run.inputs),
             "steps": [self._step(step) for step in leaves],
             "changes": [

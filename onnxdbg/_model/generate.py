@@ -63,6 +63,11 @@ class _Maker:
                 f"Cannot generate the input {quoted(name)}: the shape {list(shape)} does not fit "
                 "in memory."
             )
+        limits = self._graph.model.limits
+        if (size := math.prod(shape) * dtype.itemsize) > limits.value_size:
+            raise OnnxDbgError(
+                f"Cannot generate the input {quoted(name)}: it {limits.too_large(size)}."
+            )
         return np.asarray(self._elements(name, dtype, shape)).astype(dtype)
 
     def _elements(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:

@@ -57,21 +57,19 @@ class Model:
         self.stamps.require_same_weights(tensor)
         return read_tensor(tensor, self.path)
 
+    def read_sparse(self, sparse: onnx.SparseTensorProto) -> Value:
+        return read_sparse(sparse, self.path, self.limits)
+
     @cached_property
     def weight_bytes(self) -> int:
         """About the size of the main graph's weights, which are not read for it."""
         return sum(map(tensor_bytes, self.proto.graph.initializer))
 
     @property
-    def fits_in_memory(self) -> bool:
-        """Whether a runtime's own copy of the weights leaves half of the limit to the values."""
-        return 2 * self.weight_bytes <= self.store.limit
-
-    @property
     def stays_mapped(self) -> bool:
-        """Whether a runtime must use the weights where they lie in their file."""
+        """Whether a runtime's own copy of external weights would take over half of the limit."""
         weights = self.proto.graph.initializer
-        return not self.fits_in_memory and any(tensor.external_data for tensor in weights)
+        return 2 * self.weight_bytes > self.store.limit and any(t.external_data for t in weights)
 
     def in_dependency_order(self) -> Model:
         """The same model and addresses, with nodes that run after those that they read from."""
@@ -106,7 +104,7 @@ class Graph:
             tensor.name: Ref.lazy(partial(model.read_weight, tensor), constant=True)
             for tensor in proto.initializer
         } | {
-            sparse.values.name: Ref.lazy(partial(read_sparse, sparse, model.path), constant=True)
+            sparse.values.name: Ref.lazy(partial(model.read_sparse, sparse), constant=True)
             for sparse in proto.sparse_initializer
         }
 
@@ -172,10 +170,10 @@ class Op:
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:
-        path = self.graph.model.path
+        model = self.graph.model
         return MappingProxyType(
             {
-                attribute.name: _plain(onnx.helper.get_attribute_value(attribute), path)
+                attribute.name: _plain(onnx.helper.get_attribute_value(attribute), model)
                 for attribute in self.proto.attribute
                 if not attribute.ref_attr_name
             }
@@ -242,13 +240,13 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
-def _plain(value: Any, model_path: Path | None) -> Any:
+def _plain(value: Any, model: Model) -> Any:
     if isinstance(value, list):
-        return [_plain(element, model_path) for element in value]
+        return [_plain(element, model) for element in value]
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, onnx.TensorProto):
-        return frozen(read_tensor(value, model_path))
+        return frozen(read_tensor(value, model.path))
     if isinstance(value, onnx.SparseTensorProto):
-        return frozen(read_sparse(value, model_path))
+        return frozen(model.read_sparse(value))
     return value

@@ -36,7 +36,7 @@ def output_types(op: Op, values: Mapping[str, Ref]) -> dict[str, onnx.TypeProto]
                 for name, value in live.items()
                 if isinstance(value, np.ndarray) and value.size <= LARGEST_SHAPE_TENSOR
             },
-            opset_imports=[onnx.helper.make_opsetid(*opset) for opset in op.graph.opsets.items()],
+            opset_imports=_imports(op.graph),
         )
     except Exception:  # its C++ raises many kinds for a malformed node, which the kernel reports
         return {}
@@ -55,7 +55,7 @@ def body_output_type(
         return type_of(live[body.outputs[position]].get())
     model = onnx.helper.make_model(
         body.proto,
-        opset_imports=[onnx.helper.make_opsetid(*opset) for opset in body.opsets.items()],
+        opset_imports=_imports(body),
         functions=body.model.proto.functions,
     )
     del model.graph.input[:]
@@ -81,3 +81,7 @@ def static_types(model: Model) -> dict[str, onnx.TypeProto]:
             light.graph.input.append(info)
     inferred = with_inferred_types(light).graph.value_info
     return {value.name: value.type for value in inferred} | dict(model.graph.annotations)
+
+
+def _imports(graph: Graph) -> list[onnx.OperatorSetIdProto]:
+    return [onnx.helper.make_opsetid(*opset) for opset in graph.opsets.items()]

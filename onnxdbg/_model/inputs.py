@@ -23,6 +23,7 @@ from onnxdbg._model.values import (
     dtype_name,
     frozen,
     is_float,
+    is_from_ml_dtypes,
     numpy_dtype,
     type_of,
 )
@@ -168,7 +169,8 @@ def _convert(expected: str, array: Array, dtype: np.dtype[Any]) -> Array:
         return np.array([str(text) for text in texts], object).reshape(array.shape)
     if array.dtype == dtype:
         return array
-    if array.dtype.kind == "V" and array.dtype.isbuiltin != 2 and array.itemsize == dtype.itemsize:
+    anonymous = array.dtype.kind == "V" and not is_from_ml_dtypes(array.dtype)
+    if anonymous and array.itemsize == dtype.itemsize:
         return array.view(dtype)  # numpy saves bfloat16 and its like as anonymous bytes
     if array.dtype.kind in "US":
         raise OnnxDbgError(f"{expected}, but it holds text.")

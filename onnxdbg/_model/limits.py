@@ -11,6 +11,7 @@ from onnxdbg._errors import OnnxDbgError, listed, quoted
 
 LimitsOption: TypeAlias = Mapping[str, int | float | str] | None
 
+UNLIMITED = 1 << 62
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -23,19 +24,23 @@ class Limits:
     # In bytes, of one tensor.
     value_size: int = 8 * 10**9
 
-    def passed(self, name: str) -> str:
+    def passed(self, name: str, needed: int = 0) -> str:
         """The end of a sentence that says which limit was passed, and how to raise it."""
         limit = getattr(self, name)
+        raised = needed or 10 * limit
         return (
             f"which is past the limit {name} = {limit:,}. If that is meant, raise it: "
-            f'limits={{"{name}": {10 * limit}}} or --limit {name}={10 * limit}'
+            f'limits={{"{name}": {raised}}} or --limit {name}={raised}'
         )
 
+    def too_large(self, size: int) -> str:
+        return f"takes {size:,} bytes, {self.passed('value_size', size)}"
 
-def parse_limits(given: LimitsOption) -> Limits:
+
+def parse_limits(given: LimitsOption, others: Limits | None = None) -> Limits:
     if not isinstance(given, Mapping | None):
         raise OnnxDbgError(f'limits takes a mapping such as {{"steps": 10**7}}, not {given!r}.')
-    limits = asdict(Limits())
+    limits = asdict(others or Limits())
     for name, value in (given or {}).items():
         if name not in limits:
             raise OnnxDbgError(f"There is no limit {quoted(str(name))}, only {listed(limits)}.")
@@ -56,6 +61,8 @@ def parse_memory_limit(limit: int | str | None) -> int:
 
 
 def _amount(given: object) -> int | None:
+    if str(given) == "inf":
+        return UNLIMITED
     size = re.fullmatch(
         r"([0-9]+(?:\.[0-9]+)?(?:e\+?[0-9]{1,2})?) *([kmgt]?)(i?)b?", str(given).strip().lower()
     )

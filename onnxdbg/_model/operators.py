@@ -54,7 +54,7 @@ SIZED_BY_NUMBERS = _names("""
     RoiAlign STFT Tile Upsample
 """)
 
-RANDOM = _names("""
+RANDOM_OPS = _names("""
     Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike
 """)
 
@@ -65,4 +65,4 @@ def is_random(op: Op, values: Mapping[str, Ref]) -> bool:
     if op.op_type == "Dropout" and len(op.inputs) > 2 and op.inputs[2]:
         ratio = values[op.inputs[1]].get() if op.inputs[1] else 0.5
         return bool(np.any(np.asarray(values[op.inputs[2]].get())) and np.any(np.asarray(ratio)))
-    return op.op_type in RANDOM
+    return op.op_type in RANDOM_OPS

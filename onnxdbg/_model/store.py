@@ -14,11 +14,11 @@ from typing import IO, Any
 import numpy as np
 
 from onnxdbg._errors import OnnxDbgError
+from onnxdbg._model.limits import UNLIMITED
 from onnxdbg._model.values import Array, Ref, Value
 
 # Below this, keeping track of an array would cost more than it could free.
 _SMALLEST_TRACKED = 4096
-_NO_LIMIT = 1 << 62
 
 
 class Store:
@@ -31,8 +31,7 @@ class Store:
         self._lock = RLock()
         # Elements of sequences by their id, so that a growing one does not add each anew.
         self._tensors: weakref.WeakValueDictionary[int, _StoredRef] = weakref.WeakValueDictionary()
-        # The open sessions, traces and reports that may read what is on disk.
-        self.readers: weakref.WeakSet[object] = weakref.WeakSet()
+        self._readers: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
     @property
     def has_spilled(self) -> bool:
@@ -53,17 +52,20 @@ class Store:
             self._use(block)
         return ref
 
+    def join(self, reader: object) -> None:
+        """What is on disk stays there for as long as `reader` lives, or until it leaves."""
+        self._readers[id(reader)] = reader
+
     def leave(self, reader: object) -> None:
         """Frees the disk, unless another reader is left."""
         with self._lock:
-            self.readers.discard(reader)
-            if self._file is not None and not self.readers:
+            self._readers.pop(id(reader), None)
+            if self._file is not None and not self._readers:
                 self._file.close()
-                self.limit = _NO_LIMIT
 
     def _element(self, value: Value) -> Ref:
         known = self._tensors.get(id(value))
-        if known is not None and known._value is value:
+        if known is not None and known._handed_out() is value:
             return known
         ref = self.keep(value)
         if isinstance(ref, _StoredRef):
@@ -77,7 +79,8 @@ class Store:
             self._resident[id(owner)] = weakref.ref(block)
             self.held += block.size
         self._resident.move_to_end(id(owner))
-        while self.held > self.limit and len(self._resident) > 1:
+        closed = self._file is not None and self._file.closed
+        while self.held > self.limit and len(self._resident) > 1 and not closed:
             oldest = next(iter(self._resident.values()))()
             if oldest is None:
                 break  # it is just being collected, and frees its own share
@@ -97,7 +100,7 @@ class Store:
                     data = data[self._file.write(data) :]
             except OSError as error:
                 # From here on nothing is moved, so that what was recorded can still be read.
-                limit, self.limit = self.limit, _NO_LIMIT
+                limit, self.limit = self.limit, UNLIMITED
                 raise OnnxDbgError(
                     f"The values exceed memory_limit ({limit:,} bytes), and cannot be moved to "
                     f"{tempfile.gettempdir()}: {error.strerror}. Free space there or set TMPDIR. "
@@ -112,7 +115,7 @@ class Store:
         if self._file.closed:
             raise OnnxDbgError(
                 "This value was beyond memory_limit, and left the disk when its session was "
-                "closed. To keep all values, take session.trace before closing."
+                "closed. To keep all values, hold on to session.trace itself."
             )
         self._file.seek(block.offset)
         return np.fromfile(self._file, np.uint8, block.size)
@@ -141,12 +144,14 @@ class _Block:
 
 
 class _StoredRef(Ref):
-    __slots__ = ("__weakref__", "_block", "_layout")
+    __slots__ = ("__weakref__", "_block", "_handed_out", "_layout")
 
     def __init__(self, block: _Block, value: Array, constant: bool) -> None:
         super().__init__(value, constant=constant)
         assert block.owner is not None
         self._block = block
+        # A kernel may hold the array while it is moved to disk, and then put it in a sequence.
+        self._handed_out = weakref.ref(value)
         start = value.ctypes.data - block.owner.ctypes.data
         self._layout: tuple[Any, ...] = (value.shape, value.dtype, start, value.strides)
         block.views.add(self)
@@ -159,6 +164,8 @@ class _StoredRef(Ref):
                 shape, dtype, start, strides = self._layout
                 self._value = np.ndarray(shape, dtype, owner, start, strides)
                 self._value.flags.writeable = False
+                self._handed_out = weakref.ref(self._value)
+                store._tensors[id(self._value)] = self
             return self._value
 
 

@@ -1,7 +1,7 @@
 """The values that flow through a graph, and their types."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import ml_dtypes
 import numpy as np
@@ -77,6 +77,15 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 def is_integer(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "iu" or (dtype.kind == "V" and "int" in dtype.name)
+
+
+def is_from_ml_dtypes(dtype: np.dtype[Any]) -> bool:
+    return dtype.isbuiltin == 2
+
+
+def is_small(value: Value) -> TypeGuard[Array]:
+    """As small as a shape or a scalar."""
+    return isinstance(value, np.ndarray) and value.size <= 16 and value.dtype.kind != "O"
 
 
 def float_info(dtype: np.dtype[Any]) -> Any:

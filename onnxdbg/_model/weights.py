@@ -2,15 +2,19 @@
 
 import math
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 import onnx
 
 from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._model import lfs
+from onnxdbg._model.limits import Limits
 from onnxdbg._model.values import Array, numpy_dtype
 
 _LARGEST_LFS_POINTER = 1024
+# A mapping holds a descriptor, and a model may have more weights than a process has of those.
+_mapped: WeakValueDictionary[tuple[Path, int, int], Array] = WeakValueDictionary()
 
 
 def unknown_type(subject: str, elem_type: int) -> OnnxDbgError:
@@ -47,8 +51,11 @@ def tensor_bytes(tensor: onnx.TensorProto) -> int:
     return math.prod(tensor.dims) * (numpy_dtype(tensor.data_type).itemsize if known else 1)
 
 
-def read_sparse(sparse: onnx.SparseTensorProto, model_path: Path | None) -> Array:
+def read_sparse(sparse: onnx.SparseTensorProto, model_path: Path | None, limits: Limits) -> Array:
     values = read_tensor(sparse.values, model_path)
+    if (size := math.prod(sparse.dims) * values.itemsize) > limits.value_size:
+        name = f" {quoted(sparse.values.name)}" if sparse.values.name else ""
+        raise OnnxDbgError(f"Made dense, the sparse tensor{name} {limits.too_large(size)}.")
     indices = read_tensor(sparse.indices, model_path)
     dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
     if indices.ndim == 2:
@@ -63,7 +70,12 @@ def external_bytes(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
     file, offset, length = locate_external(tensor, model_path)
     if length == 0:
         return np.empty(0, np.uint8)
-    return np.asarray(np.memmap(file, np.uint8, "r", offset, (length,)))
+    status = file.stat()
+    key = (file, status.st_mtime_ns, status.st_size)
+    whole = _mapped.get(key)
+    if whole is None:
+        whole = _mapped[key] = np.memmap(file, np.uint8, "r")
+    return np.asarray(whole)[offset : offset + length]
 
 
 def locate_external(tensor: onnx.TensorProto, model_path: Path | None) -> tuple[Path, int, int]:

@@ -6,7 +6,6 @@ from onnx.reference.op_run import OpRun
 
 from onnxdbg._model.graph import Op
 from onnxdbg._model.values import Value
-from onnxdbg._model.weights import read_sparse
 
 
 class Optional(OpRun):
@@ -27,7 +26,7 @@ class SparseConstant(OpRun):
         self.attributes_names_ = set()
 
     def _run(self, *inputs: Any, **attributes: Any) -> tuple[Value]:
-        return (read_sparse(self.onnx_node.attribute[0].sparse_tensor, None),)
+        return (self.run_params["model"].read_sparse(self.onnx_node.attribute[0].sparse_tensor),)
 
 
 def adapted_operator(op: Op) -> type[OpRun] | None:

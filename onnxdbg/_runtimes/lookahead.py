@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from onnxdbg._model.graph import Op
 from onnxdbg._model.values import Ref, Value, element_dtype, is_float, tensors_in
 from onnxdbg._runtimes.base import Died, RunFailure, settle_outputs
-from onnxdbg._runtimes.native import NativeRunner, unpacked
+from onnxdbg._runtimes.native import NativeRunner, packed, unpacked
 from onnxdbg._runtimes.one_node import OneNodeModel
 from onnxdbg._runtimes.worker.process import Ticket
 from onnxdbg._runtimes.worker.wire import LANES
@@ -151,9 +151,9 @@ class Lookahead:
             slot = self._slots[ref] = _Slot(next(_slot_numbers), _size(value), job)
             self._slot_bytes += slot.size
             batch.size += slot.size
-            batch.given[slot.number] = self._runner.packed(value)
+            batch.given[slot.number] = packed(value, self._runner.name)
             if own := self._own.get(ref):
-                batch.own[slot.number] = self._runner.packed(own.get())
+                batch.own[slot.number] = packed(own.get(), self._runner.name)
         slot.last_job = job
         self._slots.move_to_end(ref)
         return slot.number

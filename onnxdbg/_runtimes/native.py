@@ -10,9 +10,17 @@ import numpy as np
 import onnx
 
 from onnxdbg._model.graph import Model, Op
-from onnxdbg._model.values import Ref, Value, frozen, onnx_dtype, tensors_in
+from onnxdbg._model.values import (
+    Ref,
+    Value,
+    frozen,
+    is_from_ml_dtypes,
+    is_small,
+    onnx_dtype,
+    tensors_in,
+)
 from onnxdbg._runtimes.base import Outcome, Runner, Unsupported, settle_outputs
-from onnxdbg._runtimes.one_node import OneNodeModel, is_small
+from onnxdbg._runtimes.one_node import OneNodeModel
 from onnxdbg._runtimes.one_node_sessions import OneNodeSessions
 from onnxdbg._runtimes.worker.process import Worker
 from onnxdbg._runtimes.worker.wire import Packed
@@ -51,6 +59,10 @@ class NativeRunner(Runner):
     @property
     def label(self) -> str:
         return f"{self.name} {self.idle_worker().greeting['version']}"
+
+    @property
+    def memory(self) -> int:
+        return self._worker.memory if self._worker else 0
 
     def start(self) -> None:
         self.idle_worker()
@@ -101,21 +113,21 @@ class NativeRunner(Runner):
             self._worker = Worker(self.name, self._python, self._timeout, self._interrupt)
         return self._worker
 
-    def packed(self, value: Value) -> Any:
-        if not any(tensor.dtype.isbuiltin == 2 for tensor in tensors_in(value)):
-            return value
-        # A type of ml_dtypes.
-        if not isinstance(value, np.ndarray):
-            raise Unsupported(self.name, "its Python interface takes no sequence of this type")
-        data = onnx.numpy_helper.from_array(value).raw_data
-        return Packed(onnx_dtype(value.dtype), value.shape, data)
-
     def _run(self, spec: dict[str, Any], inputs: Mapping[str, Ref]) -> list[Value]:
         reply = self._request({"open": spec, "feeds": self._outgoing(inputs)})
         return [frozen(unpacked(output)) for output in reply["outputs"]]
 
     def _outgoing(self, values: Mapping[str, Ref]) -> dict[str, Any]:
-        return {name: self.packed(ref.get()) for name, ref in values.items()}
+        return {name: packed(ref.get(), self.name) for name, ref in values.items()}
+
+
+def packed(value: Value, runtime: str) -> Any:
+    if not any(is_from_ml_dtypes(tensor.dtype) for tensor in tensors_in(value)):
+        return value
+    if not isinstance(value, np.ndarray):
+        raise Unsupported(runtime, "its Python interface takes no sequence of this type")
+    data = onnx.numpy_helper.from_array(value).raw_data
+    return Packed(onnx_dtype(value.dtype), value.shape, data)
 
 
 def unpacked(value: Any) -> Any:

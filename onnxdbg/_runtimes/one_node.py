@@ -1,20 +1,18 @@
 """Wraps one node in a model of its own, for a runtime that runs only models."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import TypeGuard
 
 import numpy as np
 import onnx
 
 from onnxdbg._model import operators, protos
 from onnxdbg._model.graph import Op
-from onnxdbg._model.values import Array, Ref, Value, type_of
+from onnxdbg._model.values import Array, Ref, is_from_ml_dtypes, is_small, type_of
 
 # Runtimes refuse an opset newer than they know, even for operators that have not changed since.
 _WIDELY_KNOWN_OPSET = 21
 _IR_VERSION = 10
 _LARGEST_EMBEDDED_BYTES = 4096
-_SMALL = 16
 
 
 class OneNodeModel:
@@ -29,7 +27,9 @@ class OneNodeModel:
         # Without their names, like nodes make the same model.
         self._names = {n: n if op.roles else f"in{place}" for place, n in enumerate(op.reads)}
         self._values = values
-        self.key = (op.signature, *map(self._sort, op.reads))
+        # A session keeps the state of its generator.
+        seeded = operators.is_random(op, values) and "seed" in op.attributes
+        self.key = (op if seeded else op.signature, *map(self._sort, op.reads))
 
     @property
     def small_question(self) -> Hashable:
@@ -97,13 +97,9 @@ class OneNodeModel:
         return ref
 
 
-def is_small(value: Value) -> TypeGuard[Array]:
-    return isinstance(value, np.ndarray) and value.size <= _SMALL and value.dtype.kind != "O"
-
-
 def _can_be_borrowed(value: Array) -> bool:
     """onnxruntime reads a weight in place only from one of numpy's own numeric types."""
-    return value.dtype.isbuiltin != 2 and value.dtype.kind != "O"
+    return not is_from_ml_dtypes(value.dtype) and value.dtype.kind != "O"
 
 
 def _input_type(op: Op, name: str, ref: Ref) -> onnx.TypeProto:

@@ -131,6 +131,7 @@ class ReferenceRunner(Runner):
             "log": hook,
             "opsets": dict(op.graph.opsets),
             "verbose": 0,
+            "model": op.graph.model,
             "new_ops": self._new_ops,
             "evaluator_cls": ReferenceEvaluator,
         }

@@ -136,3 +136,41 @@ def test_views_of_external_weights_reach_the_worker(tmp_path):
     assert onnxdbg.compare(tmp_path / "m.onnx", [x]).to_dict()["counts"]["agree"] == 3
     y = onnxdbg.record(tmp_path / "m.onnx", [x], runtime="onnxruntime").outputs["y"]
     np.testing.assert_allclose(y, x @ normal(70, 80).T[:, -1:0:-2], atol=1e-4)
+
+
+def test_a_head_start_runs_on_the_inputs_of_a_fork(monkeypatch):
+    monkeypatch.setattr(head_start, "_MANY_NODES", 0)
+    with onnxdbg.debug(SKIPS, INPUTS) as session, session.fork({"v0": -INPUTS[0]}) as fork:
+        report = fork.compare()
+
+    assert (report.ok, report.notes) == (True, [])
+
+
+def test_a_head_start_that_outgrows_its_budget_is_given_up_and_run_later(monkeypatch):
+    monkeypatch.setattr(head_start, "_MANY_NODES", 0)
+    monkeypatch.setattr(head_start, "_WORKER_BYTES", 0)
+    monkeypatch.setattr(process, "POLL_SECONDS", 0.001)
+    results, result = [], head_start.HeadStart.result
+    monkeypatch.setattr(head_start.HeadStart, "result", lambda *a: results.append(result(*a)))
+    report = onnxdbg.compare(*case("integer_div_mul_fusion"), memory_limit="1MB")
+
+    assert results == [None]
+    assert [finding.kind for finding in report.findings] == ["optimizer"]
+
+
+@pytest.mark.parametrize("node", ["Relu(x)", "Clip(x, zero)", "Where(always, x, zero)"])
+def test_a_zero_keeps_its_sign_on_the_way_to_the_next_node(node):
+    model = parse(f"""m (float[100] x) => (bool[100] y) <float zero = {{0}}, bool always = {{1}}> {{
+        z = {node}  r = Reciprocal(z)  y = IsInf(r) }}""")
+    x = np.ones(100, np.float32)
+    x[80] = -0.0
+
+    assert onnxdbg.compare(model, [x]).ok
+
+
+def test_like_random_nodes_with_one_seed_draw_the_same_as_in_the_whole_model():
+    model = parse("""m (float[4] x) => (float[4] a, float[4] b) {
+        a = RandomUniformLike<seed = 1.0>(x)  b = RandomUniformLike<seed = 1.0>(x) }""")
+    a, b = onnxdbg.record(model, runtime="onnxruntime").outputs.values()
+
+    np.testing.assert_array_equal(a, b)

@@ -180,3 +180,50 @@ def test_a_wrong_limit_on_the_command_line_exits_with_2(tmp_path, capsys):
 
     assert main(["diagnose", str(tmp_path / "m.onnx"), "--limit", "steps"]) == 2
     assert "positive number" in capsys.readouterr().err
+
+
+DOUBLED = """(float[1] x) => (float[1] y) <int64 n = {{30}}, {0}> {{ y = Neg(x)
+    z = Loop(n, "", v) <
+      body = b (int64 i, bool on, {1}[?] a) => (bool on, {1}[?] c) {{ {2} }}> }}"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        DOUBLED.format('string[1] v = {"a"}', "string", "c = StringConcat(a, a)"),
+        DOUBLED.format(
+            "float[1] v = {1}",
+            "float",
+            "s = SequenceConstruct(a, a)  c = ConcatFromSequence<axis = 0>(s)",
+        ),
+        """(float[9999] x) => (float[?,?] y) <int64 n = {100}> { y = Loop(n, "") <
+            body = b (int64 i, bool on) => (bool on, float[9999] r) { r = Neg(x) }> }""",
+    ],
+)
+def test_a_value_that_grows_by_steps_is_stopped(text):
+    error = onnxdbg.record(parse(f"m {text}"), limits={"value_size": "1MB"}).error
+
+    assert "past the limit value_size = 1,000,000" in str(error)
+
+
+def test_a_huge_sparse_weight_or_generated_input_is_refused():
+    model = parse("m (float[1000] x) => (float[?,?] y) { y = Add(x, w) }")
+    values = onnx.numpy_helper.from_array(floats(1), "w")
+    indices = onnx.numpy_helper.from_array(np.array([0]))
+    model.graph.sparse_initializer.add(values=values, indices=indices, dims=[10**9, 1000])
+
+    with pytest.raises(OnnxDbgError, match='sparse tensor "w" takes 4,000,000,000,000 bytes'):
+        onnxdbg.diagnose(model)
+    with pytest.raises(OnnxDbgError, match=r'generate the input "x".*value_size=4000'):
+        onnxdbg.record(model, limits={"value_size": 100})
+
+
+def test_a_trace_goes_on_under_a_raised_limit_and_is_not_changed_by_it(tmp_path):
+    trace = onnxdbg.record(loop("many"), limits=FEW_STEPS)
+
+    assert onnxdbg.debug(trace).resume().reason == "error"
+    assert onnxdbg.debug(trace, limits={"steps": float("inf")}).resume().reason == "end"
+    with pytest.raises(OnnxDbgError, match="only be raised"):
+        onnxdbg.compare(trace, limits={"steps": 50})
+    trace.save(tmp_path / "trace")
+    assert str(onnxdbg.load_trace(tmp_path / "trace").error) == str(trace.error)

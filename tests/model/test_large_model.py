@@ -1,10 +1,12 @@
 import sys
 
+import onnx
 import psutil
 import pytest
 
 import onnxdbg
 from tests.large_model import LAYERS, WEIGHT_BYTES, peak_of, write_large_model
+from tests.support import normal, parse
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it tells mapped pages apart")
 
@@ -32,3 +34,15 @@ def test_compare_stays_within_the_limit_and_twice_the_largest_weight(large):
         assert "the whole model ran" in report.notes[-1]"""
 
     assert peak_of(script, large) < 200_000_000 + 2 * WEIGHT_BYTES
+
+
+def test_many_weights_in_one_file_take_one_descriptor(tmp_path):
+    weights = [onnx.numpy_helper.from_array(normal(400), f"w{n}") for n in range(200)]
+    model = parse(f"m () => (float[400] y) {{ y = Sum({', '.join(w.name for w in weights)}) }}")
+    model.graph.initializer.extend(weights)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
+    before = psutil.Process().num_fds()
+    trace = onnxdbg.record(tmp_path / "m.onnx")
+
+    assert trace.error is None
+    assert psutil.Process().num_fds() <= before + 1

@@ -31,3 +31,13 @@ def test_external_weights_that_were_written_again_are_refused(tmp_path, command)
         (tmp_path / "weights").write_bytes(np.zeros(3000, np.float32).tobytes())
         with pytest.raises(OnnxDbgError, match="changed since it was opened"):
             getattr(session, command)()
+
+
+def test_a_trace_is_not_saved_over_the_weights_that_it_reads(tmp_path):
+    export(tmp_path / "m.onnx", 1, save_as_external_data=True)
+    onnxdbg.record(tmp_path / "m.onnx").save(tmp_path / "trace")
+    loaded = onnxdbg.load_trace(tmp_path / "trace")
+
+    with pytest.raises(OnnxDbgError, match="another name"):
+        loaded.save(tmp_path / "trace")
+    np.testing.assert_array_equal(loaded.value("w"), normal(2000, seed=1))

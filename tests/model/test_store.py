@@ -71,6 +71,19 @@ def test_sequences_and_stacked_outputs_move_to_disk_too():
     assert onnxdbg.diagnose(model, [x], memory_limit=0).ok
 
 
+def test_each_element_of_a_growing_sequence_is_written_once():
+    model = parse("""m (float[4096] x) => (seq(float[4096]) all) <int64 trips = {40}> {
+        none = SequenceEmpty()
+        all = Loop(trips, "", none) <
+          body = b (int64 i, bool on, seq(float[4096]) s) => (bool on, seq(float[4096]) more) {
+            new = Neg(x)  more = SequenceInsert(s, new)
+          }> }""")
+    trace = onnxdbg.record(model, memory_limit=50_000)
+
+    assert len(trace.outputs["all"]) == 40
+    assert trace._run.graph.model.store._file.seek(0, 2) <= 40 * 4096 * 4
+
+
 def spilled_session(x):
     session = onnxdbg.debug(chain(5), [x], memory_limit=x.nbytes)
     session.resume()
@@ -92,7 +105,7 @@ def test_close_leaves_no_file_no_shared_memory_and_no_worker():
         assert all(now != then for now, then in zip(held(), before, strict=True))
 
     assert held() == before
-    with pytest.raises(OnnxDbgError, match=r"take session\.trace before closing"):
+    with pytest.raises(OnnxDbgError, match=r"hold on to session\.trace"):
         session.trace.value("v3")
 
 
@@ -104,6 +117,25 @@ def test_what_was_taken_from_a_session_keeps_its_values_after_close(keep):
 
     np.testing.assert_array_equal(session["v1"], -x)
     assert kept is not None
+
+
+def test_a_finding_and_a_second_session_keep_their_values_after_close(tmp_path):
+    model = parse("m (float[4096] x) => (float[4096] y) { a = Neg(x)  b = Log(a)  y = Neg(b) }")
+    with onnxdbg.debug(model, memory_limit=0) as session:
+        session.resume()
+        (finding,) = session.diagnose().findings
+    assert finding.reproduce(tmp_path / "case").is_dir()
+
+    x = normal(4096)
+    with spilled_session(x) as session:
+        other = onnxdbg.debug(chain(5), [x], against=session.trace)
+    assert other.compare().ok
+
+
+def test_a_closed_sessions_trace_can_run_again_under_a_limit():
+    with spilled_session(normal(4096)) as session:
+        pass
+    assert onnxdbg.compare(session.trace, memory_limit=0).ok
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")

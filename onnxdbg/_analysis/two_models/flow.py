@@ -116,7 +116,7 @@ def _data_values(steps: Sequence[Step], inputs: Iterable[Ref]) -> set[Ref]:
         op = step.node._op
         if op.is_standard("Shape", "Size", "Constant"):
             continue
-        if op.op_type in operators.RANDOM or not data.isdisjoint(step._inputs.values()):
+        if op.op_type in operators.RANDOM_OPS or not data.isdisjoint(step._inputs.values()):
             data.update(ref for ref in step._outputs.values() if not ref.constant)
     return data
 

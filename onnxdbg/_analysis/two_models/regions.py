@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from onnxdbg._analysis import judge
 from onnxdbg._analysis.judge import State
 from onnxdbg._analysis.tolerance import Difference, identical
 from onnxdbg._analysis.two_models.alignment import Pairs, descendants
@@ -20,7 +21,7 @@ from onnxdbg._model.values import Ref, Value
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.base import RunFailure
 
-RANDOM = "the result is random"
+RANDOM = judge.RANDOM.reason
 # An error that shrinks this much when two regions are joined was never there.
 _CANCELLED = 5
 # With this much inherited error, a region may misbehave only because of what it is given.

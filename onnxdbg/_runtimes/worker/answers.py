@@ -78,7 +78,7 @@ class Answerer:
         outputs = self._backend.run(session, feeds)
         departures = {}
         for position, slot in enumerate(slots):
-            if _same(outputs[position], self._given[slot]):
+            if _same_bits(outputs[position], self._given[slot]):
                 self._given[slot] = outputs[
                     position
                 ]  # which, unlike a weight's view, is contiguous
@@ -87,15 +87,16 @@ class Answerer:
         return departures
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same_bits(a: Any, b: Any) -> bool:
     if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
         return False
-    if a.shape != b.shape or a.dtype != b.dtype or a.dtype == object:
+    if a.shape != b.shape or a.dtype != b.dtype or a.dtype.kind in "Oc":
         return False
     if a.flat[:_GLANCE].tobytes() != b.flat[:_GLANCE].tobytes():
         return False
     if a.size <= _GLANCE:
         return True
+    a, b = a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}")  # as numbers, -0.0 equals 0.0
     # A transposed array is read in strips, which stay in the cache.
     width = a.shape[-1] if b.flags.c_contiguous else _STRIP
     strips = (np.s_[..., start : start + width] for start in range(0, a.shape[-1], width))

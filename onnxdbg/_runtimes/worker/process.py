@@ -19,6 +19,8 @@ from pathlib import Path
 from threading import Event
 from typing import IO, Any, cast
 
+import psutil
+
 from onnxdbg._errors import OnnxDbgError, printable
 from onnxdbg._runtimes.base import Died, Interrupted
 from onnxdbg._runtimes.worker import wire
@@ -26,7 +28,7 @@ from onnxdbg._runtimes.worker import wire
 _SCRIPT = Path(__file__).with_name("serve.py")
 # Tensors cross in fewer pieces. This is the most that Linux allows by default; others ignore it.
 _PIPE_BYTES = 1 << 20
-_POLL_SECONDS = 0.1
+POLL_SECONDS = 0.1
 _START_SECONDS = 120
 _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
@@ -90,6 +92,12 @@ class Worker:
     @property
     def alive(self) -> bool:
         return self._end.alive and self._process.poll() is None
+
+    @property
+    def memory(self) -> int:
+        with contextlib.suppress(psutil.Error):
+            return int(psutil.Process(self._process.pid).memory_info().rss)
+        return 0
 
     @cached_property
     def greeting(self) -> dict[str, Any]:
@@ -162,7 +170,7 @@ class Worker:
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             try:
-                return arrival.result(min(_POLL_SECONDS, timeout))
+                return arrival.result(min(POLL_SECONDS, timeout))
             except TimeoutError:
                 if self._interrupt.is_set():
                     raise Interrupted from None

@@ -11,7 +11,7 @@ import io
 import mmap
 import pickle
 import struct
-from functools import partial
+from functools import lru_cache, partial
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -121,6 +121,11 @@ class _Decoder(pickle.Unpickler):
         return self._restore if name == "_restore" else super().find_class(module, name)
 
 
+@lru_cache(32)
+def _mapped(file: str) -> Any:
+    return np.memmap(file, np.uint8, "r")
+
+
 def _restore(
     frames: list[Any], lane: Any, kind: str, shape: tuple[int, ...], dtype: Any, place: Any
 ) -> Any:
@@ -130,7 +135,7 @@ def _restore(
         return np.ndarray(shape, dtype, frames[place])
     if kind == "file":
         file, offset, strides = place
-        return np.ndarray(shape, dtype, np.memmap(file, np.uint8, "r"), offset, strides)
+        return np.ndarray(shape, dtype, _mapped(file), offset, strides)
     if kind == "strings":
         return np.array(place, dtype=object).reshape(shape)
     return Packed(dtype, shape, place) if kind == "packed" else place
