@@ -16,7 +16,7 @@ PARTS = {"warm": warm, "cold": cold, "scale": scale}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
 parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--rounds", type=int, default=5)
 args = parser.parse_args()
 for part in args.parts or PARTS:
     print(PARTS[part].__doc__, end="\n\n")

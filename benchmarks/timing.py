@@ -1,15 +1,19 @@
 """What the benchmarks share."""
 
 import gc
+import random
 import statistics
 import time
 
 
 def in_turn(jobs, rounds):
-    """The median seconds of each job, by name."""
-    seconds = {name: [] for name in jobs}
+    """The median seconds of each job, by name.
+
+    The order is shuffled, since a job is quicker after one that has just freed much memory.
+    """
+    seconds, order = {name: [] for name in jobs}, random.Random(0)
     for _ in range(rounds):
-        for name, job in jobs.items():
+        for name, job in order.sample(list(jobs.items()), len(jobs)):
             gc.collect()
             started = time.perf_counter()
             job()

@@ -128,7 +128,7 @@ def test_col2im_sums_the_blocks_where_they_overlap():
     assert_array_equal(y, row(2, 13, 20, 30))
 
 
-@pytest.mark.parametrize(("shape", "group"), [((2, 8, 20_001), 1), ((1, 32, 101, 67), 2)])
+@pytest.mark.parametrize(("shape", "group"), [((2, 8, 50_001), 1), ((1, 32, 151, 67), 2)])
 def test_a_convolution_in_several_bands_is_the_sum_over_its_kernel(shape, group):
     rank = len(shape) - 2
     x, w = noise(*shape), noise(6, shape[1] // group, *[3] * rank)

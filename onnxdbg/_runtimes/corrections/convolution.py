@@ -10,7 +10,7 @@ from onnxdbg._runtimes.corrections.axes import along, integers
 from onnxdbg._runtimes.corrections.registry import corrects
 from onnxdbg._runtimes.corrections.windows import Ints, padding_before, per_axis, slides, taps
 
-_COLUMN_ELEMENTS = 1 << 18
+_COLUMN_ELEMENTS = 1 << 20
 
 
 @corrects("Conv")

@@ -4,6 +4,7 @@ A kernel takes the node's inputs by position and its attributes by keyword. The 
 if it has one, gets what is neither: see `Call`.
 """
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -33,10 +34,13 @@ class Call:
 
     def upstream(self, *inputs: Any, **changed: Any) -> tuple[Any, ...]:
         """The outputs of upstream's kernel, with some attributes changed if need be."""
-        # The correction has already logged this run's "begin".
-        silent = {**self.run_params, "log": lambda *_: None}
-        operator = ops.load_op("", self.node.op_type, self.opset)(self.node, silent)
-        vars(operator).update(changed)
+        if "upstream" not in self.run_params:
+            # The correction has already logged this run's "begin".
+            silent = {**self.run_params, "log": lambda *_: None}
+            built = ops.load_op("", self.node.op_type, self.opset)(self.node, silent)
+            self.run_params["upstream"] = built
+        operator = copy.copy(self.run_params["upstream"])
+        vars(operator).update(changed, onnx_node=self.node)
         return tuple(operator.run(*inputs))
 
 
