@@ -12,6 +12,7 @@ from onnxdbg._analysis import sweep as sweeping
 from onnxdbg._analysis.report import Report
 from onnxdbg._analysis.subject import Against, AnyModel, Subject, prepare, without_inputs
 from onnxdbg._analysis.tolerance import Tolerance
+from onnxdbg._engine.collector import fewer_collections
 from onnxdbg._engine.trace import Trace
 from onnxdbg._engine.trace_file import is_trace_file, read_trace
 from onnxdbg._errors import OnnxDbgError, as_path
@@ -55,6 +56,7 @@ def debug(
     return Session._open(subject, progress, model._run if isinstance(model, Trace) else None)
 
 
+@fewer_collections()
 def record(
     model: AnyModel,
     inputs: Any = None,
@@ -74,6 +76,7 @@ def record(
     return Trace(execution, subject.inputs.notes)
 
 
+@fewer_collections()
 def compare(
     model: AnyModel,
     inputs: Any = None,
@@ -92,6 +95,7 @@ def compare(
     return _analyse(comparison.compare, subject, progress)
 
 
+@fewer_collections()
 def diagnose(
     model: AnyModel,
     inputs: Any = None,

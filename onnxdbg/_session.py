@@ -15,6 +15,7 @@ from onnxdbg._analysis.judge import Judge
 from onnxdbg._analysis.report import Report
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.breakpoints import Breakpoint, Predicate
+from onnxdbg._engine.collector import fewer_collections
 from onnxdbg._engine.debugger import Debugger, Stop
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.kernels import Kernels
@@ -263,7 +264,7 @@ class Session:
     @contextmanager
     def _command(self) -> Iterator[Progress]:
         try:
-            with self._lock, reporting(self._progress) as progress:
+            with self._lock, reporting(self._progress) as progress, fewer_collections():
                 if self._closed:
                     raise OnnxDbgError("The session is closed. Open another with onnxdbg.debug.")
                 self._debugger.interrupt.clear()
