@@ -46,7 +46,7 @@ def power(x: Array, y: Array) -> Array:
         # Truncated, the reciprocal of a power is 0 unless the base is 1 or -1.
         result = np.where((exponent < 0) & (np.abs(x) != 1), 0, x ** np.abs(exponent))
     elif x.dtype.kind == "f" and y.size == 1 and y.item() > 2 and y.item() % 1 == 0:
-        # numpy takes thirty times as long for a negative base, and GELU cubes many.
+        # numpy takes twenty times as long for a negative base, and GELU cubes many.
         result = np.power(np.abs(x), y)
         result = np.copysign(result, x) if y.item() % 2 else result
     else:
@@ -92,7 +92,7 @@ def _erf_table(dtype: np.dtype[Any]) -> tuple[Array, Array]:
 
 @corrects("LeakyRelu", since=6)
 def leaky_relu(x: Array, *, alpha: float) -> Array:
-    """In two passes, where upstream takes eight."""
+    """In two passes, where upstream takes many."""
     scaled = np.asarray(x * x.dtype.type(alpha))
     return np.maximum(x, scaled, out=scaled) if 0 < alpha <= 1 else np.where(x < 0, scaled, x)
 
