@@ -24,7 +24,7 @@ def blocks(page, language):
 
 def commands(page):
     """Those in a block or within a line. A word in capitals marks a synopsis."""
-    pattern = r"(?:^|`)onnxdbg ((?:compare|diagnose|record|debug)\S* [^`\n]+)"
+    pattern = r"(?:^|`)onnxdbg ((?:compare|diagnose|record|debug)[\w-]* [^`\n]+)"
     found = re.findall(pattern, page.read_text("utf-8"), re.MULTILINE)
     return [command for command in found if not re.search(r"\b[A-Z]+\b", command)]
 
