@@ -187,6 +187,17 @@ def test_pause_stops_an_endless_loop_that_shows_progress(debug, notebook):
     assert notebook.evaluate("session.stop.reason") == "'paused'"
 
 
+def test_an_endless_loop_stops_at_the_limit_and_is_diagnosed(debug):
+    bench = debug(endless_loop(), options="--limit steps=5000")
+    bench.press("Continue")
+    expect(bench.root).to_contain_text("past the limit steps = 5,000")
+    bench.press("Diagnose")
+    expect(bench.control("Findings")).to_contain_text("still going after")
+    bench.screenshot("limit")
+    bench.press("Back")
+    expect(bench.status).to_contain_text("turn")
+
+
 def test_editing_a_value_forks_and_leaves_the_session_alone(debug, notebook):
     bench = debug(chain(), CHAIN_INPUTS, "-b negate")
     bench.press("doubled")
