@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx
 
+from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model import protos
 from onnxdbg._model.limits import Limits, parse_memory_limit
 from onnxdbg._model.stamps import Stamps
@@ -137,6 +138,11 @@ class Op:
         self.domain = protos.normal_domain(proto.domain)
         self.inputs: tuple[str, ...] = tuple(proto.input)
         self.outputs: tuple[str, ...] = tuple(proto.output)
+        # Protobuf gives bytes for text that is not UTF-8.
+        if bytes in map(type, (self.op_type, self.domain, *self.inputs, *self.outputs)):
+            raise OnnxDbgError(
+                f"Node {number} is damaged: a name in it is not UTF-8. Export the model again."
+            )
         # The local function that the node calls, and the names of its bodies, for `body`.
         self.function = graph.model.functions.get((self.domain, self.op_type, proto.overload))
         bodies = tuple([role for role, _ in protos.subgraphs(proto)])

@@ -11,7 +11,7 @@ import onnx
 from onnxdbg._errors import OnnxDbgError, counted, listed, quoted, suggestion
 from onnxdbg._model.generate import generate_inputs
 from onnxdbg._model.graph import Graph
-from onnxdbg._model.value_files import read_values
+from onnxdbg._model.value_files import read_archive, read_values
 from onnxdbg._model.values import (
     Array,
     EmptySequence,
@@ -51,6 +51,8 @@ def prepare_inputs(
     notes: list[str] = []
     if isinstance(given, str | os.PathLike):
         given = read_values(given, notes, graph)
+    elif isinstance(given, np.lib.npyio.NpzFile):
+        given = read_archive(given)
     values = {
         name: Ref(conform(name, value, graph.annotations.get(name, onnx.TypeProto()), notes))
         for name, value in _by_name(graph, required, given).items()

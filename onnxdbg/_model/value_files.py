@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from numpy.lib.npyio import NpzFile
 
 from onnxdbg._errors import OnnxDbgError, as_path, quoted
 from onnxdbg._model import lfs
@@ -46,6 +47,12 @@ def _why_unreadable(path: Path, error: Exception) -> str:
         return _NOT_NUMPY
     detail = str(error).rstrip(".")
     return f"it is truncated, or another kind of file ({detail}). Copy or save it again."
+
+
+def read_archive(archive: NpzFile) -> dict[str, Any]:
+    """What `numpy.load` gives for an .npz file, which has read none of it yet."""
+    with _reading(Path(str(getattr(archive.zip, "filename", None) or "the archive"))):
+        return dict(archive)
 
 
 def read_values(

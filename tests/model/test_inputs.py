@@ -258,3 +258,11 @@ def test_a_dimension_beyond_the_memory_is_refused():
 def test_an_unknown_dimension_is_refused():
     with pytest.raises(OnnxDbgError, match='Did you mean "length"'):
         onnxdbg.debug(TEXT, dims={"lenght": 2})
+
+
+def test_an_open_archive_that_needs_pickle_is_refused(tmp_path):
+    np.savez(tmp_path / "objects.npz", x=np.array([{}], object))
+    model = parse("m (float[1] x) => (float[1] y) { y = Neg(x) }")
+    refused = pytest.raises(OnnxDbgError, match=r"objects\.npz.*pickled")
+    with np.load(tmp_path / "objects.npz") as archive, refused:
+        onnxdbg.record(model, archive)

@@ -236,3 +236,10 @@ def test_text_that_cannot_be_a_path_is_refused(path, argument):
     model = parse("m (float x) => (float y) { y = Neg(x) }")
     with pytest.raises(OnnxDbgError):
         onnxdbg.debug(**{"model": model, argument: path})
+
+
+@pytest.mark.parametrize("name", [b"Tanh", b"data"])
+def test_a_name_that_is_not_utf8_is_refused(name):
+    content = parse("m (float data) => (float y) { y = Tanh(data) }").SerializeToString()
+    with pytest.raises(OnnxDbgError, match="not UTF-8"):
+        onnxdbg.diagnose(content.replace(name, b"\xff" + name[1:]))
