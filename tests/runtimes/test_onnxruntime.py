@@ -90,6 +90,16 @@ def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path):
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
 
 
+def test_a_worker_needs_no_memfd_in_python_and_no_larger_pipe():
+    script = """if True:
+        import os, subprocess, sys, types
+        vars(os).pop("memfd_create", None)  # as in conda-forge's Python
+        subprocess.fcntl = types.SimpleNamespace(F_SETPIPE_SZ=0)  # enlarging a pipe raises
+        import onnxdbg
+        assert onnxdbg.compare(*sys.argv[1:]).ok"""
+    subprocess.run([sys.executable, "-c", script, *case("softmax_opset11")], check=True)
+
+
 def test_the_users_process_never_loads_onnxruntime():
     script = (
         "import onnxdbg, sys; onnxdbg.compare(*sys.argv[1:]); print('onnxruntime' in sys.modules)"

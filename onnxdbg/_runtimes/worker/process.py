@@ -1,6 +1,7 @@
 """Starts a worker, talks to it, and ends it."""
 
 import contextlib
+import ctypes
 import io
 import itertools
 import os
@@ -26,8 +27,6 @@ from onnxdbg._runtimes.base import Died, Interrupted
 from onnxdbg._runtimes.worker import wire
 
 _SCRIPT = Path(__file__).with_name("serve.py")
-# Tensors cross in fewer pieces. This is the most that Linux allows by default; others ignore it.
-_PIPE_BYTES = 1 << 20
 POLL_SECONDS = 0.1
 _START_SECONDS = 120
 _ENVIRONMENT = {
@@ -71,7 +70,6 @@ class Worker:
                     stdout=subprocess.PIPE,
                     stderr=self._log,
                     env=os.environ | _ENVIRONMENT,
-                    pipesize=_PIPE_BYTES,
                     pass_fds=shared,
                     # Interrupting a Jupyter kernel signals its whole process group.
                     start_new_session=True,
@@ -191,12 +189,14 @@ class Worker:
 @contextlib.contextmanager
 def _shared_memory() -> Iterator[list[int]]:
     """Its descriptor, where there is a kind that has no name and so cannot be left behind."""
-    if sys.platform == "linux":
-        with open(os.memfd_create("onnxdbg"), "wb") as memory:  # noqa: PTH123
-            memory.truncate(wire.LANES * wire.LANE_BYTES)
-            yield [memory.fileno()]
-    else:
+    # From the C library, because conda-forge builds Python without `os.memfd_create`.
+    descriptor = ctypes.CDLL(None).memfd_create(b"onnxdbg", 0) if sys.platform == "linux" else -1
+    if descriptor < 0:
         yield []
+        return
+    with open(descriptor, "wb") as memory:  # noqa: PTH123
+        memory.truncate(wire.LANES * wire.LANE_BYTES)
+        yield [descriptor]
 
 
 def _end(
