@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnxruntime.quantization import QuantType
 
 from onnxdbg import Tolerance, compare_models
 from tests.support import names, normal
@@ -50,8 +51,11 @@ def test_a_bad_scale_is_ranked_first_without_the_help_of_names(options, scale, c
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_an_activation_folded_into_a_range_is_not_taken_for_an_error(form):
     model, inputs = convnet()
+    # Without VNNI, onnxruntime's sums of uint8 × int8 products saturate, which is a real error.
+    unsigned = dict.fromkeys(("activation_type", "weight_type"), QuantType.QUInt8)
+    quantised = convert.static(model, inputs, form, **unsigned)
 
-    table = compare_models(model, convert.static(model, inputs, form), inputs).to_pandas()
+    table = compare_models(model, quantised, inputs).to_pandas()
 
     assert table.error.max() < 0.03
     for activation in ("r1", "r2", "r3"):
