@@ -3,10 +3,32 @@ import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
+from importlib.util import find_spec
+
 import pytest
 
 from tests import real_models
 from tests.support import unavailable
+
+# The package that each of these fixtures needs. Their tests are marked with it.
+FIXTURE_NEEDS = dict.fromkeys(("resnet50", "distilgpt2", "torch"), "torch") | {
+    "openvino": "openvino"
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        # A test may also ask for a fixture by a parameter called `name`.
+        name = item.callspec.params.get("name") if hasattr(item, "callspec") else None
+        for fixture in FIXTURE_NEEDS.keys() & {*item.fixturenames, str(name)}:
+            item.add_marker(pytest.mark.needs(FIXTURE_NEEDS[fixture]))
+
+
+def pytest_runtest_setup(item):
+    for package in (mark.args[0] for mark in item.iter_markers("needs")):
+        if find_spec(package) is None:
+            pytest.skip(f"{package} is missing: .ci/extras installs it")
 
 
 def real_model_fixture(name):

@@ -30,7 +30,7 @@ def import_torch():
         import torch
         import transformers
     except ImportError as error:
-        raise Unavailable(f"{error.name} is missing: see .ci/requirements.txt") from error
+        raise Unavailable(f"{error.name} is missing: .ci/extras installs it") from error
     return torch, transformers
 
 

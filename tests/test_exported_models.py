@@ -9,6 +9,8 @@ from tests import exported_models
 from tests.real_models import Unavailable
 from tests.support import unavailable
 
+pytestmark = pytest.mark.needs("torch")
+
 
 @functools.cache
 def exported(name):

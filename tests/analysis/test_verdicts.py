@@ -1,5 +1,4 @@
 import json
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -7,7 +6,7 @@ from onnx.reference.op_run import OpRun
 
 import onnxdbg
 from onnxdbg import OnnxDbgError, Tolerance
-from tests.support import case, floats, names, normal, parse, unavailable
+from tests.support import case, floats, names, normal, parse
 
 
 def with_operator(name, function):
@@ -258,9 +257,8 @@ def test_a_float64_rerun_convicts_a_kernel_that_loses_precision():
     assert "reference in float64 agrees with onnxruntime" in finding.message
 
 
+@pytest.mark.needs("openvino")
 def test_a_third_runtime_can_convict_onnxruntime_but_not_clear_it():
-    if find_spec("openvino") is None:
-        unavailable("openvino is missing: see .ci/run")
     (refused,) = onnxdbg.diagnose(*case("conv_same_dilated")).findings
     (shared,) = onnxdbg.diagnose(*case("maxpool_valid_ceil")).findings
 

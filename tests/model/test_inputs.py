@@ -1,7 +1,6 @@
 import codecs
 import io
 import zipfile
-from importlib.util import find_spec
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 
 import onnxdbg
 from onnxdbg import OnnxDbgError
-from tests.support import LFS_POINTER, floats, parse, unavailable
+from tests.support import LFS_POINTER, floats, parse
 
 PAIR = parse("""m (float[N] values, int64[N] counts) => (float[N] y) {
     c = Cast<to = 1>(counts)  y = Mul(values, c) }""")
@@ -56,9 +55,8 @@ def test_inputs_may_come_from_files(tmp_path):
     assert [result(path) for path in tmp_path.iterdir()] == [[2, 6]] * 4
 
 
+@pytest.mark.needs("torch")
 def test_pytorch_tensors_are_inputs():
-    if find_spec("torch") is None:
-        unavailable("torch is missing: see .ci/requirements.txt")
     import torch
 
     counts = torch.tensor([4, 0, 3], dtype=torch.int32)[::2]

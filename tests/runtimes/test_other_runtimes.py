@@ -3,7 +3,6 @@ import subprocess
 import sys
 import sysconfig
 import venv
-from importlib.util import find_spec
 
 import pytest
 
@@ -30,8 +29,6 @@ def older_python():
 
 @pytest.fixture
 def openvino():
-    if find_spec("openvino") is None:
-        unavailable("openvino is missing: see .ci/run")
     return onnxdbg.runtime("openvino")
 
 
