@@ -4,20 +4,14 @@ import sys as _sys
 import typing as _typing
 
 from onnxdbg import _ui
-from onnxdbg._analysis.finding import Finding
-from onnxdbg._analysis.report import Report
 from onnxdbg._analysis.tolerance import Tolerance
-from onnxdbg._analysis.two_models import compare_models
-from onnxdbg._api import compare, debug, diagnose, load_trace, record, sweep
-from onnxdbg._engine.breakpoints import Breakpoint
-from onnxdbg._engine.debugger import Stop
-from onnxdbg._engine.step import Step
-from onnxdbg._engine.trace import Trace
+from onnxdbg._api.functions import compare, debug, diagnose, load_trace, record, sweep
+from onnxdbg._api.report import Finding, Report
+from onnxdbg._api.runtime import Runtime, runtime
+from onnxdbg._api.session import Breakpoint, Session, Stop
+from onnxdbg._api.steps import Node, Step, Trace
+from onnxdbg._api.two_models import compare_models
 from onnxdbg._errors import OnnxDbgError
-from onnxdbg._model.node import Node
-from onnxdbg._runtimes.base import Runtime
-from onnxdbg._runtimes.registry import runtime
-from onnxdbg._session import Session
 
 __all__ = [
     "Breakpoint",

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import onnxdbg
+from onnxdbg._api.view import unwrap
 from tests import exported_models
 from tests.real_models import Unavailable
 from tests.support import unavailable
@@ -77,9 +78,9 @@ def test_a_scripted_loop_is_stepped_into_the_branch_that_it_takes():
     with onnxdbg.debug(path, inputs) as session:
         session.break_at(op_type="If", iteration=4)
         branch = session.resume().node
-        taken = "then_branch" if session[branch._op.inputs[0]] else "else_branch"
+        taken = "then_branch" if session[unwrap(branch).op.inputs[0]] else "else_branch"
         session.step()
         assert [frame.name for frame in session.stack] == ["main", "Loop[4]", taken]
 
         session.finish()
-        np.testing.assert_allclose(session[branch._op.outputs[0]], states[4], atol=1e-5)
+        np.testing.assert_allclose(session[unwrap(branch).op.outputs[0]], states[4], atol=1e-5)

@@ -17,6 +17,7 @@ from tests.support import case, unavailable
 ROOT = Path(__file__).parents[1]
 MAIN_JOB = """
 import sys, onnxdbg
+from onnxdbg._api.view import unwrap
 from onnxdbg._ui import lab
 from onnxdbg._ui.workbench.widget import widget_mimebundle
 from pathlib import Path
@@ -26,7 +27,7 @@ assert Path(sys.prefix, "share/jupyter/labextensions/onnxdbg/package.json").is_f
 lab.write_demo(Path("demo"))
 assert Path("demo/tour.ipynb").is_file()
 with onnxdbg.debug("demo/classifier.onnx", "demo/rings.npz") as session:
-    assert "application/vnd.jupyter.widget-view+json" in widget_mimebundle(session)
+    assert "application/vnd.jupyter.widget-view+json" in widget_mimebundle(unwrap(session))
     assert session.diagnose().findings
 """
 

@@ -6,6 +6,7 @@ import pytest
 from onnx.reference.ops.op_matmul import MatMul as UpstreamMatMul
 
 import onnxdbg
+from onnxdbg._api.view import unwrap
 from onnxdbg._runtimes.ort import OrtRunner
 from tests import real_models
 from tests.support import names, parse, unavailable
@@ -16,7 +17,7 @@ def test_a_healthy_model_has_no_finding_and_is_really_compared(name, request):
     path, inputs = request.getfixturevalue(name)
     # diagnose finds all that compare does, and more.
     report = onnxdbg.diagnose(path, inputs)
-    rows = [row for row in report._rows if row.node.op_type != "Constant"]
+    rows = [row for row in unwrap(report).rows if row.node.op_type != "Constant"]
     compared = {row.node.address for row in rows if row.verdict == "agree"}
     nodes = onnx.load(path, load_external_data=False).graph.node
 

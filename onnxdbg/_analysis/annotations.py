@@ -10,7 +10,7 @@ from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.shrink import shortest_prefix
 from onnxdbg._errors import quoted
 from onnxdbg._model import protos
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import (
     Value,
     declared_shape,
@@ -23,7 +23,7 @@ from onnxdbg._model.values import (
 
 class Stale(NamedTuple):
     name: str
-    node: Node | None
+    node: NodeRecord | None
     text: str
 
 
@@ -33,7 +33,7 @@ def stale_annotations(runs: Runs) -> list[Stale]:
     symbols: dict[str, dict[str, int]] = {}
     for (frame, index), step, *_ in runs.ours.moments:
         graph, sizes = frame.graph, symbols.setdefault(frame.address, {})
-        values = step._outputs if step else frame.bound if index == 0 else {}
+        values = step.outputs if step else frame.bound if index == 0 else {}
         for name, ref in values.items():
             text = _contradiction(graph.annotations.get(name), ref.get(), sizes)
             if not text or name in found:
@@ -41,7 +41,7 @@ def stale_annotations(runs: Runs) -> list[Stale]:
             if step:
                 found[name] = Stale(name, step.node, f"{quoted(name)}, from {step.node}, {text}")
             else:
-                readers = (Node(op, frame.address) for op in graph.consumers.get(name, ()))
+                readers = (NodeRecord(op, frame.address) for op in graph.consumers.get(name, ()))
                 found[name] = Stale(name, next(readers, None), f"the input {quoted(name)} {text}")
     return list(found.values())
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxdbg._analysis.judge import Judge
 from onnxdbg._engine.breakpoints import Predicate
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import OnnxDbgError, listed
 from onnxdbg._model import operators
 from onnxdbg._model.values import Array, Ref, as_native, is_float, tensors_in
@@ -47,17 +47,17 @@ def watch_condition(
         return judge
     test = _ELEMENT_TESTS[condition]
 
-    def arises(step: Step) -> bool:
-        if step._entered or step.node.op_type == "Constant":
+    def arises(step: StepRecord) -> bool:
+        if step.entered or step.node.op_type == "Constant":
             return False
-        if not holds(test, step._outputs.values()):
+        if not holds(test, step.outputs.values()):
             return False
-        computed = [ref for ref in step._inputs.values() if not ref.constant and ref not in given]
+        computed = [ref for ref in step.inputs.values() if not ref.constant and ref not in given]
         if step.node.op_type not in operators.ELEMENTWISE:
             return not holds(test, computed)
-        (new,) = (test(np.asarray(value)) for value in step.outputs.values())
+        (new,) = (test(np.asarray(value)) for value in step.output_values.values())
         for ref in computed:
             new = new & ~test(np.asarray(ref.get())) if holds(test, [ref]) else new
         return bool(new.any())
 
-    return arises if only_new else lambda step: holds(test, step._outputs.values())
+    return arises if only_new else lambda step: holds(test, step.outputs.values())

@@ -11,7 +11,7 @@ from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.noise import NOISE_FACTOR, noisy
 from onnxdbg._analysis.tolerance import Difference, Tolerance, difference
 from onnxdbg._engine.execution import Execution, Leaves, run_alone
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
 from onnxdbg._model.values import Ref, Value, frozen, is_float
 from onnxdbg._runtimes.base import RunFailure
@@ -33,7 +33,7 @@ class _Checker:
         self._leaves = leaves
         self._verdicts: dict[str, Verdict] = {}
         # The values that the dump lacks, with the step that made each and its place in the run.
-        self._unseen: dict[Ref, tuple[int, Step]] = {}
+        self._unseen: dict[Ref, tuple[int, StepRecord]] = {}
 
     def check(self) -> dict[str, Verdict]:
         runs = self._runs
@@ -43,18 +43,18 @@ class _Checker:
             if (step := moment.step) is None:
                 continue
             runs.tick("Comparing with the dump", moment.steps_done, len(runs.steps))
-            dumped = {n: ref for n in step._outputs if (ref := self._dump._value(step.node, n))}
-            for name, ref in step._outputs.items():
+            dumped = {n: ref for n in step.outputs if (ref := self._dump.value(step.node, n))}
+            for name, ref in step.outputs.items():
                 if name not in dumped:
                     self._unseen.setdefault(ref, (moment.steps_done, step))
             if dumped:
                 run.substitute(self._judge(step, dumped))
         return self._verdicts
 
-    def _judge(self, step: Step, dumped: Mapping[str, Ref]) -> dict[str, Ref]:
+    def _judge(self, step: StepRecord, dumped: Mapping[str, Ref]) -> dict[str, Ref]:
         """Returns the dump's values in the model's own types, for the nodes that follow."""
         region = self._region(step)
-        theirs = {n: Ref(_like(ref.get(), step.outputs[n])) for n, ref in dumped.items()}
+        theirs = {n: Ref(_like(ref.get(), step.output_values[n])) for n, ref in dumped.items()}
         computing = [one for one in region if one.node.op_type != "Constant"] or region
         if any(self._is_random(one) for one in region):
             verdict = inner = RANDOM
@@ -69,18 +69,18 @@ class _Checker:
         self._verdicts[step.node.address] = verdict
         return theirs
 
-    def _is_random(self, step: Step) -> bool:
-        if not step._entered:
-            return operators.is_random(step.node._op, step._inputs)
+    def _is_random(self, step: StepRecord) -> bool:
+        if not step.entered:
+            return operators.is_random(step.op, step.inputs)
         inside = (s for s in self._runs.steps if s.node.address.startswith(f"{step.node.address}/"))
-        return any(operators.is_random(s.node._op, s._inputs) for s in inside)
+        return any(operators.is_random(s.op, s.inputs) for s in inside)
 
-    def _region(self, last: Step) -> list[Step]:
+    def _region(self, last: StepRecord) -> list[StepRecord]:
         """The steps since the values that the dump does have, in order."""
-        found: dict[int, Step] = {}
+        found: dict[int, StepRecord] = {}
         pending = [last]
         while pending:
-            for ref in pending.pop()._inputs.values():
+            for ref in pending.pop().inputs.values():
                 number, step = self._unseen.get(ref, (0, None))
                 if step is not None and number not in found:
                     found[number] = step
@@ -88,11 +88,11 @@ class _Checker:
         return [*(found[number] for number in sorted(found)), last]
 
     def _difference(
-        self, region: Sequence[Step], name: str, dumped: Ref, theirs: Ref
+        self, region: Sequence[StepRecord], name: str, dumped: Ref, theirs: Ref
     ) -> Difference | None:
         step, tolerance = region[-1], self._runs.subject.tolerance
-        ours, other = step.outputs[name], theirs.get()
-        op = step.node._op if len(region) == 1 and not step._entered else None
+        ours, other = step.output_values[name], theirs.get()
+        op = step.op if len(region) == 1 and not step.entered else None
         if (coarser := _coarser_type(dumped.get(), ours)) is not None:
             # The other runtime computed in that type, with its weights rounded to it as well.
             ours, other, op = _rounded(ours, coarser), _rounded(other, coarser), None
@@ -102,17 +102,17 @@ class _Checker:
             found = difference(ours, other, tolerance, op, slack)
         return found
 
-    def _noise(self, region: Sequence[Step], name: str) -> float:
+    def _noise(self, region: Sequence[StepRecord], name: str) -> float:
         shaken: dict[Ref, Ref] = {}
         leaves = noisy(self._leaves, requantise=len(region) > 1)
         try:
             for step in region:
-                inputs = {key: shaken.get(ref, ref) for key, ref in step._inputs.items()}
+                inputs = {key: shaken.get(ref, ref) for key, ref in step.inputs.items()}
                 again = run_alone(step.node, inputs, leaves)
-                shaken |= {ref: again._outputs[key] for key, ref in step._outputs.items()}
+                shaken |= {ref: again.outputs[key] for key, ref in step.outputs.items()}
         except RunFailure:
             return 0
-        clean = region[-1]._outputs[name]
+        clean = region[-1].outputs[name]
         gap = largest_gap(clean.get(), shaken[clean].get())
         return NOISE_FACTOR * gap if np.isfinite(gap) else 0
 

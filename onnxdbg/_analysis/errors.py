@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.finding import FindingRecord
 from onnxdbg._analysis.misfits import Misfit, find_misfit
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.provenance import Index, Origin, Provenance
 from onnxdbg._analysis.reproducer import case_of_step
 from onnxdbg._analysis.tolerance import place
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import printable, quoted
 from onnxdbg._model.values import (
     declared_shape,
@@ -27,7 +27,7 @@ _INPUTS_LISTED = 6
 _LONGEST_REASON = 400
 
 
-def error_finding(runs: Runs, step: Step, failures: Sequence[RunFailure]) -> Finding:
+def error_finding(runs: Runs, step: StepRecord, failures: Sequence[RunFailure]) -> FindingRecord:
     """`failures` has one entry where the other runtime ran the node, and two where both raised."""
     node, misfit = step.node, find_misfit(step)
     raised = [failure for failure in failures if not isinstance(failure, Unsupported)] or failures
@@ -38,7 +38,7 @@ def error_finding(runs: Runs, step: Step, failures: Sequence[RunFailure]) -> Fin
     lines = [f"{node} fails{where}: {reason.rstrip('.')}.", *_input_table(step, traced)]
     others = [f for f in raised if isinstance(f, Died)] if misfit else raised[1:]
     lines += [f"In {failure.runtime}: {shortened(failure.reason)}." for failure in others]
-    if alone and not misfit and step._outputs:
+    if alone and not misfit and step.outputs:
         other = runs.judge.ours if alone == runs.judge.theirs.name else runs.judge.theirs
         lines.append(f"It runs in {other.name}, on the same inputs.")
     nodes = [node]
@@ -54,11 +54,11 @@ def error_finding(runs: Runs, step: Step, failures: Sequence[RunFailure]) -> Fin
     certain = misfit or not raised[0].runtime or len({f.runtime for f in raised}) > 1
     suspect = "model" if certain and not isinstance(raised[0], Unsupported) else None
     runtimes = [failure.runtime for failure in raised]
-    op = node._op
+    op = node.op
     # Alone, a node that overwrites another's value has nothing to overwrite.
     overwrites = any(op.graph.producers[name] is not op for name in op.outputs if name)
     case = None if overwrites else partial(case_of_step, "error", step, runs.subject, runtimes)
-    return Finding("error", "\n".join(lines), tuple(nodes), suspect, None, case)
+    return FindingRecord("error", "\n".join(lines), tuple(nodes), suspect, None, case)
 
 
 def shortened(reason: str) -> str:
@@ -66,41 +66,43 @@ def shortened(reason: str) -> str:
     return text if len(text) <= _LONGEST_REASON else f"{text[:_LONGEST_REASON]}..."
 
 
-def _trace(runs: Runs, step: Step, misfit: Misfit) -> _Traced:
+def _trace(runs: Runs, step: StepRecord, misfit: Misfit) -> _Traced:
     provenance = Provenance(runs)
     return [
-        (name, target, provenance.follow(name, step._inputs[name], target))
+        (name, target, provenance.follow(name, step.inputs[name], target))
         for name, target in misfit.parts
     ]
 
 
-def _input_table(step: Step, traced: _Traced) -> list[str]:
-    op = step.node._op
+def _input_table(step: StepRecord, traced: _Traced) -> list[str]:
+    op = step.op
     formals = op.schema.inputs if op.schema else []
     rows = []
     for position, name in enumerate(op.inputs[:_INPUTS_LISTED]):
-        if name in step.inputs:
+        if name in step.input_values:
             role = formals[min(position, len(formals) - 1)].name if formals else "input"
             rows.append((role, name, _remarks(step, name, traced)))
     lines = []
     for role, name, remarks in rows:
         role = role.ljust(max(len(row[0]) for row in rows))
-        lines.append(f"  {role}  {printable(name)}  {describe_with_content(step.inputs[name])}")
-        if step._inputs[name].constant:
+        lines.append(
+            f"  {role}  {printable(name)}  {describe_with_content(step.input_values[name])}"
+        )
+        if step.inputs[name].constant:
             lines[-1] += "  a constant"
         lines += [f"  {' ' * len(role)}    {remark}" for remark in remarks]
     return lines
 
 
-def _remarks(step: Step, name: str, traced: _Traced) -> list[str]:
+def _remarks(step: StepRecord, name: str, traced: _Traced) -> list[str]:
     own = [(t, origin) for n, t, origin in traced if n == name and origin]
-    if step._inputs[name].constant:
+    if step.inputs[name].constant:
         return []
     # Of many sizes, those that can change from run to run are the ones worth reading about.
     telling = [(target, origin) for target, origin in own if origin.dimension]
     if own and not isinstance(own[0][0], int):
         telling += [(target, origin) for target, origin in own if origin.constant]
-    value = np.asarray(step.inputs[name])
+    value = np.asarray(step.input_values[name])
     return [
         f"its axis {target} {origin}"
         if isinstance(target, int)
@@ -145,7 +147,7 @@ def _fixed_index(misfit: Misfit, traced: _Traced) -> tuple[str, list[Origin]] | 
 
 
 def _fixed_at_export(
-    step: Step, misfit: Misfit, traced: _Traced
+    step: StepRecord, misfit: Misfit, traced: _Traced
 ) -> tuple[str, list[Origin]] | None:
     """One side follows an input's dynamic dimension, and the other, a constant, does not."""
     if misfit.sides is None:
@@ -181,6 +183,6 @@ def _fixed_at_export(
     return None
 
 
-def _number_at(step: Step, name: str, target: int | Index) -> int:
-    value = np.asarray(step.inputs[name])
+def _number_at(step: StepRecord, name: str, target: int | Index) -> int:
+    value = np.asarray(step.input_values[name])
     return int(value.shape[target] if isinstance(target, int) else value[target])

@@ -1,42 +1,37 @@
 """One thing that is wrong."""
 
-import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from onnxdbg._analysis.reproducer import Case, write_reproducer
-from onnxdbg._errors import OnnxDbgError, as_path, printable
-from onnxdbg._model.node import Node
+from onnxdbg._errors import OnnxDbgError, printable
+from onnxdbg._model.node import NodeRecord
 
 Kind = Literal["error", "nonfinite", "mismatch", "optimizer", "drift"]
 
 
 @dataclass(frozen=True, repr=False)
-class Finding:
+class FindingRecord:
     """`suspect` is "model", a runtime's name, or None where the evidence does not settle it."""
 
     kind: Kind
     message: str
-    nodes: tuple[Node, ...] = ()
+    nodes: tuple[NodeRecord, ...] = ()
     suspect: str | None = None
     optimizer: str | None = None
-    _case: Callable[[], Case] | None = field(default=None, compare=False)
+    case: Callable[[], Case] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", printable(self.message))
 
-    def reproduce(self, folder: str | os.PathLike[str]) -> Path:
-        """Writes the smallest model that fails in this way, its inputs, a script and a summary.
-
-        The script is run before this returns. It exits with 1 for as long as the fault shows.
-        """
-        if self._case is None:
+    def reproduce(self, folder: Path) -> Path:
+        if self.case is None:
             raise OnnxDbgError("This finding is not of a kind that a smaller model can show.")
-        return write_reproducer(self._case(), str(self), as_path(folder))
+        return write_reproducer(self.case(), str(self), folder)
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         lines = [self.message]
         if source := next((n.source for n in self.nodes if n.source and n.source.file), None):
             lines.append(f"Source: {printable(str(source))}")
@@ -44,7 +39,7 @@ class Finding:
             lines.append(f"Suspect: {'the model' if self.suspect == 'model' else self.suspect}")
         return "\n".join(lines)
 
-    def _to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
             "message": self.message,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxdbg._analysis.tolerance import typical_size
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.values import Value, as_native, is_float, is_integer
 
 _SUMS = ("ReduceMean", "ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
@@ -15,10 +15,10 @@ _SUMS_OVER_SPACE = ("InstanceNormalization", "GroupNormalization", "GlobalAverag
 _INTERPOLATES = ("Resize", "Upsample", "GridSample", "RoiAlign")
 
 
-def size_allowance(step: Step, output: Value) -> Any:
+def size_allowance(step: StepRecord, output: Value) -> Any:
     """What each element of the output may be off by, on top of the tolerance."""
-    op = step.node._op
-    data = step.inputs.get(op.inputs[0]) if op.inputs else None
+    op = step.op
+    data = step.input_values.get(op.inputs[0]) if op.inputs else None
     if not (isinstance(output, np.ndarray) and isinstance(data, np.ndarray) and output.size):
         return 0
     interpolates = op.is_standard(*_INTERPOLATES) and op.attributes.get("mode") != "nearest"
@@ -40,8 +40,8 @@ def size_allowance(step: Step, output: Value) -> Any:
     return ulps * unit * size + ulps * unit * typical_size(output)
 
 
-def _terms(step: Step, shape: tuple[int, ...], results: int) -> float:
-    op = step.node._op
+def _terms(step: StepRecord, shape: tuple[int, ...], results: int) -> float:
+    op = step.op
     if op.is_standard(*_SUMS):
         return math.prod(shape) / results
     if op.is_standard(*_SUMS_FROM_AXIS):
@@ -49,9 +49,11 @@ def _terms(step: Step, shape: tuple[int, ...], results: int) -> float:
     return math.prod(shape[2:]) if op.is_standard(*_SUMS_OVER_SPACE) else 0
 
 
-def _transform_length(step: Step, shape: tuple[int, ...]) -> int:
-    op = step.node._op
-    given = [np.asarray(step.inputs[name]) if name else None for name in (*op.inputs, "", "", "")]
+def _transform_length(step: StepRecord, shape: tuple[int, ...]) -> int:
+    op = step.op
+    given = [
+        np.asarray(step.input_values[name]) if name else None for name in (*op.inputs, "", "", "")
+    ]
     if op.op_type == "STFT":
         window, length = given[2:4]
         return int(

@@ -67,7 +67,7 @@ def head_start(subject: Subject, inputs: Mapping[str, Ref]) -> Iterator[HeadStar
     large = len(model.graph.ops) >= _MANY_NODES or model.weight_bytes >= _MANY_WEIGHT_BYTES
     budget = min(model.store.limit // 2, model.limits.value_size)
     stop = _Stop(budget)
-    runner = subject.against._open(model, stop)
+    runner = subject.against.open(model, stop)
     affordable = model.weight_bytes + _WORKER_BYTES <= budget
     if not (large and affordable and isinstance(runner, NativeRunner)):
         yield None

@@ -16,10 +16,10 @@ from onnxdbg._analysis.subject import Subject
 from onnxdbg._analysis.tolerance import Difference, Tolerance, difference, identical
 from onnxdbg._engine.execution import run_alone
 from onnxdbg._engine.kernels import Kernels
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
 from onnxdbg._model.graph import Op
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.base import RunFailure, Unsupported
 from onnxdbg._runtimes.native import NativeRunner
@@ -37,8 +37,8 @@ class Verdict:
     differences: Mapping[str, Difference] = field(default_factory=dict)
     failure: RunFailure | None = None
     # Against a dump: the step on the dump's inputs, and the nodes since its nearest values.
-    judged: Step | None = None
-    region: tuple[Node, ...] = ()
+    judged: StepRecord | None = None
+    region: tuple[NodeRecord, ...] = ()
 
 
 RANDOM = Verdict("unchecked", "the result is random")
@@ -48,36 +48,36 @@ _SAME_CODE = Verdict("unchecked", "both sides run the same kernel")
 class Judge:
     def __init__(self, subject: Subject, interrupt: Event) -> None:
         self._tolerance = subject.tolerance
-        self.theirs = Kernels(subject.against._open(subject.model, interrupt))
-        self.ours = Kernels(subject.runtime._open(subject.model, interrupt))
+        self.theirs = Kernels(subject.against.open(subject.model, interrupt))
+        self.ours = Kernels(subject.runtime.open(subject.model, interrupt))
         natives = (k for k in (self.theirs, self.ours) if isinstance(k.runner, NativeRunner))
         # The side that has control flow and an optimiser of its own.
         self.native = next(natives, None)
 
-    def __call__(self, step: Step) -> bool:
+    def __call__(self, step: StepRecord) -> bool:
         """The condition of a "mismatch" watch."""
-        return not step._entered and self.leaf(step).state == "differ"
+        return not step.entered and self.leaf(step).state == "differ"
 
     def close(self) -> None:
         self.theirs.close()
         self.ours.close()
 
-    def runs_theirs(self, step: Step) -> bool:
+    def runs_theirs(self, step: StepRecord) -> bool:
         """Whether the second runtime's result for a leaf is of any use."""
-        op = step.node._op
-        return not (self._same_code(op) or operators.is_random(op, step._inputs))
+        op = step.op
+        return not (self._same_code(op) or operators.is_random(op, step.inputs))
 
-    def leaf(self, step: Step, known: Mapping[str, Ref] | None = None) -> Verdict:
+    def leaf(self, step: StepRecord, known: Mapping[str, Ref] | None = None) -> Verdict:
         """`known` is what the second runtime gives, where it has run the step already."""
-        op = step.node._op
+        op = step.op
         if step.runtime != self.ours.name:
             return Verdict("unchecked", f"{self.ours.name} lacks the operator")
-        if known is step._outputs:
+        if known is step.outputs:
             return Verdict("agree", "", known)
         if known is None and not self.runs_theirs(step):
-            return RANDOM if operators.is_random(op, step._inputs) else _SAME_CODE
+            return RANDOM if operators.is_random(op, step.inputs) else _SAME_CODE
         try:
-            theirs = _paired(step, known or self.theirs.run(step.node, step._inputs).refs(op))
+            theirs = _paired(step, known or self.theirs.run(step.node, step.inputs).refs(op))
         except RunFailure as failure:
             return failed(failure)
         found = self._differences(step, theirs)
@@ -85,27 +85,27 @@ class Judge:
             effects = noise_effect(step, self.ours)
             slack = {
                 name: np.maximum(_allowed(effects.get(name, 0), value), size_allowance(step, value))
-                for name, value in step.outputs.items()
+                for name, value in step.output_values.items()
             }
             found = self._differences(step, theirs, slack)
         return Verdict("differ" if found else "agree", "", theirs, found)
 
-    def container(self, step: Step) -> Verdict:
+    def container(self, step: StepRecord) -> Verdict:
         """Judges the control flow of a node whose body has been found to agree."""
-        if self.native is None or self._same_code(step.node._op):
+        if self.native is None or self._same_code(step.op):
             return _SAME_CODE
-        op = step.node._op
+        op = step.op
         try:
-            outcome = self.native.runner.run_node(op, step._inputs)
+            outcome = self.native.runner.run_node(op, step.inputs)
             theirs = _paired(step, outcome.refs(op))
             found = self._differences(step, theirs)
             if found:
                 # Rounding adds up inside a body, so take that out: same kernels on both sides.
-                replayed = run_alone(step.node, step._inputs, self.native)
-                shaken = run_alone(step.node, step._inputs, noisy(self.native))
+                replayed = run_alone(step.node, step.inputs, self.native)
+                shaken = run_alone(step.node, step.inputs, noisy(self.native))
                 slack = {
-                    name: NOISE_FACTOR * largest_gap(value, shaken.outputs[name])
-                    for name, value in replayed.outputs.items()
+                    name: NOISE_FACTOR * largest_gap(value, shaken.output_values[name])
+                    for name, value in replayed.output_values.items()
                 }
                 found = self._differences(replayed, theirs, slack)
         except RunFailure as failure:
@@ -121,17 +121,19 @@ class Judge:
         return automatic and bool(found) and all(one.in_elements for one in found.values())
 
     def _differences(
-        self, step: Step, theirs: Mapping[str, Ref], slack: Mapping[str, object] | None = None
+        self, step: StepRecord, theirs: Mapping[str, Ref], slack: Mapping[str, object] | None = None
     ) -> dict[str, Difference]:
-        op = None if step._entered else step.node._op
+        op = None if step.entered else step.op
         found = {}
-        graph = step.node._op.graph
+        graph = step.op.graph
         # An optional output that nothing reads, such as an old Dropout's mask, can do no harm.
-        used = [name for name in step.outputs if name in graph.consumers or name in graph.outputs]
-        for name in used or step.outputs:
-            ours = step.outputs[name]
+        used = [
+            name for name in step.output_values if name in graph.consumers or name in graph.outputs
+        ]
+        for name in used or step.output_values:
+            ours = step.output_values[name]
             a, b = _unordered(step, ours), _unordered(step, theirs[name].get())
-            if step._entered and _both_empty(a, b):
+            if step.entered and _both_empty(a, b):
                 continue  # a scan output of no iterations has no defined shape
             if gap := difference(a, b, self._tolerance, op, (slack or {}).get(name, 0.0)):
                 found[name] = gap
@@ -144,9 +146,9 @@ def failed(failure: RunFailure) -> Verdict:
     return Verdict("differ", f"fails in {failure.runtime}", failure=failure)
 
 
-def _paired(step: Step, others: Mapping[str, Ref]) -> dict[str, Ref]:
+def _paired(step: StepRecord, others: Mapping[str, Ref]) -> dict[str, Ref]:
     """The other side's outputs. One that is the same, bit for bit, is not kept twice."""
-    pairs = ((name, ref, others.get(name) or Ref(None)) for name, ref in step._outputs.items())
+    pairs = ((name, ref, others.get(name) or Ref(None)) for name, ref in step.outputs.items())
     return {name: ref if same(ref, other) else other for name, ref, other in pairs}
 
 
@@ -160,9 +162,9 @@ def _allowed(effect: Any, output: Value) -> Any:
     return NOISE_FACTOR * effect
 
 
-def _unordered(step: Step, value: Value) -> Value:
+def _unordered(step: StepRecord, value: Value) -> Value:
     """TopK with sorted=0 may give its results in any order."""
-    op = step.node._op
+    op = step.op
     if (
         op.is_standard("TopK")
         and op.attributes.get("sorted") == 0

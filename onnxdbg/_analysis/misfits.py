@@ -15,7 +15,7 @@ import onnx
 
 from onnxdbg._analysis.provenance import Index, first_index
 from onnxdbg._analysis.tolerance import place
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model import operators
 from onnxdbg._model.values import Array, dtype_name, is_integer
@@ -39,13 +39,13 @@ class Misfit:
 
 
 class _Operands:
-    def __init__(self, step: Step) -> None:
-        self.op = step.node._op
+    def __init__(self, step: StepRecord) -> None:
+        self.op = step.op
         self.names = self.op.inputs
-        self._values = step.inputs
+        self.values = step.input_values
 
     def __getitem__(self, position: int) -> Array:
-        value = self._values[self.names[position]]
+        value = self.values[self.names[position]]
         if not isinstance(value, np.ndarray):
             raise KeyError(position)
         return value
@@ -70,9 +70,9 @@ class _Operands:
             )
 
 
-def find_misfit(step: Step) -> Misfit | None:
-    op = step.node._op
-    if op.domain or any(name not in step.inputs for name in op.reads):
+def find_misfit(step: StepRecord) -> Misfit | None:
+    op = step.op
+    if op.domain or any(name not in step.input_values for name in op.reads):
         return None
     operands = _Operands(step)
     rules = [_checker, _types, _axis_attribute, *_RULES.get(op.op_type, ())]
@@ -98,7 +98,7 @@ def _checker(x: _Operands) -> Iterator[Misfit]:
 
 
 def _types(x: _Operands) -> Iterator[Misfit]:
-    values = [x._values[name] if name else None for name in x.names]
+    values = [x.values[name] if name else None for name in x.names]
     try:
         TypingRules(x.op).bind(x.names, values)
     except TypeError as error:

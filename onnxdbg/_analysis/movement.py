@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
 from onnxdbg._model.graph import Op
 from onnxdbg._model.values import Array, Ref, frozen
@@ -15,19 +15,19 @@ _MOVED_INPUTS = {"Concat": slice(None), "Where": slice(1, 3), "Pad": slice(0, 3,
 _MOVERS = operators.DATA_MOVEMENT - {"ConstantOfShape", "OneHot", "Shape", "Size", "TensorScatter"}
 
 
-def moved_inputs(step: Step) -> list[str]:
+def moved_inputs(step: StepRecord) -> list[str]:
     """The tensors whose elements the node copies. Empty for a node that does anything else."""
-    op = step.node._op
+    op = step.op
     names = [name for name in dict.fromkeys(_moved(op)) if name]
-    values = [*(step.inputs[name] for name in names), *step.outputs.values()]
+    values = [*(step.input_values[name] for name in names), *step.output_values.values()]
     plain = all(isinstance(value, np.ndarray) for value in values)
     return names if op.is_standard(*_MOVERS) and plain else []
 
 
-def move(step: Step, marks: Mapping[str, Array]) -> dict[str, Array]:
+def move(step: StepRecord, marks: Mapping[str, Array]) -> dict[str, Array]:
     """Runs the node with `marks` in place of its data, to see where each element goes."""
-    op = step.node._op
-    values = {**step._inputs, **{name: Ref(frozen(mark)) for name, mark in marks.items()}}
+    op = step.op
+    values = {**step.inputs, **{name: Ref(frozen(mark)) for name, mark in marks.items()}}
     outputs = ReferenceRunner({}, corrections=True).run_node(op, values).outputs
     return {name: np.asarray(mark) for name, mark in zip(op.outputs, outputs, strict=False)}
 

@@ -14,10 +14,10 @@ from onnxdbg._analysis.judge import RANDOM, Judge, Verdict, failed, same
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.kernels import Kernels
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.graph import Op
 from onnxdbg._model.inference import static_types
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.base import Interrupted, Outcome, OverLimit, RunFailure, Unsupported
@@ -51,13 +51,13 @@ class Runs:
     head_start: HeadStart | None = None
 
     @cached_property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[StepRecord]:
         return self.ours.steps
 
     @cached_property
-    def producers(self) -> dict[Ref, Step]:
+    def producers(self) -> dict[Ref, StepRecord]:
         """The step that first gave each value, which for a body's result is inside the body."""
-        return {ref: step for step in reversed(self.steps) for ref in step._outputs.values()}
+        return {ref: step for step in reversed(self.steps) for ref in step.outputs.values()}
 
     @cached_property
     def static_types(self) -> dict[str, onnx.TypeProto]:
@@ -83,7 +83,7 @@ class _Rescue:
         self.failures: dict[str, RunFailure] = {}
         self.fatal: tuple[RunFailure, ...] = ()
 
-    def run(self, node: Node, values: Mapping[str, Ref]) -> Outcome:
+    def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
         try:
             return self._ours.run(node, values)
         except OverLimit:
@@ -107,7 +107,7 @@ class _Shadow:
     """
 
     def __init__(self, runs: Runs, fallback: Kernels, leaves: _JudgedLeaves) -> None:
-        self._steps = {step.node.address: step for step in runs.steps if not step._entered}
+        self._steps = {step.node.address: step for step in runs.steps if not step.entered}
         self._theirs = runs.judge.theirs
         self._fallback = fallback
         self._leaves = leaves
@@ -116,15 +116,15 @@ class _Shadow:
     def overrides(self, op: Op) -> bool:
         return self._fallback.overrides(op)
 
-    def run(self, node: Node, values: Mapping[str, Ref]) -> Outcome:
+    def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
         step = self._steps.get(node.address)
         if step is None:
             return self._theirs.run(node, values)
         verdict, answer = self._leaves.judge(step)
-        if answer and answer.own_inputs != step._inputs and _same(values, answer.own_inputs):
+        if answer and answer.own_inputs != step.inputs and _same(values, answer.own_inputs):
             return Outcome((), self.name, 0.0, recorded=answer.own)
-        if verdict is RANDOM or _same(values, step._inputs):
-            return Outcome((), self.name, 0.0, recorded=verdict.theirs or step._outputs)
+        if verdict is RANDOM or _same(values, step.inputs):
+            return Outcome((), self.name, 0.0, recorded=verdict.theirs or step.outputs)
         able = verdict.theirs or step.runtime == self.name
         return (self._theirs if able else self._fallback).run(node, values)
 
@@ -137,9 +137,9 @@ class _JudgedLeaves:
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
         self._stage = f"Comparing with {runs.judge.theirs.name}"
-        self._verdicts: dict[Step, Verdict] = {}
+        self._verdicts: dict[StepRecord, Verdict] = {}
 
-    def judge(self, step: Step) -> tuple[Verdict, Answer | None]:
+    def judge(self, step: StepRecord) -> tuple[Verdict, Answer | None]:
         runs, answer = self._runs, None
         if step not in self._verdicts:
             runs.tick(self._stage, len(self._verdicts), len(runs.steps))
@@ -163,11 +163,11 @@ def run_ours(
     theirs = judge.theirs.runner
     lookahead = Lookahead(theirs) if isinstance(theirs, NativeRunner) else None
 
-    def send_ahead(step: Step) -> None:
-        if lookahead and not step._entered and judge.runs_theirs(step):
-            lookahead.add(step, step.node._op, step._inputs, step._outputs)
+    def send_ahead(step: StepRecord) -> None:
+        if lookahead and not step.entered and judge.runs_theirs(step):
+            lookahead.add(step, step.op, step.inputs, step.outputs)
 
-    def send_early(step: Step) -> None:
+    def send_early(step: StepRecord) -> None:
         if ours.moments[-1].steps_done <= _SENT_EARLY:
             send_ahead(step)
 
@@ -197,7 +197,7 @@ def judge_nodes(runs: Runs, kernels: Kernels) -> None:
     spoilt: dict[str, Verdict] = {}
     for step in runs.steps:
         address = step.node.address
-        if not step._entered:
+        if not step.entered:
             verdict, _ = leaves.judge(step)
         elif ours.altered:
             verdict = Verdict("unchecked", "values were replaced by a fork")
@@ -205,5 +205,5 @@ def judge_nodes(runs: Runs, kernels: Kernels) -> None:
             verdict = spoilt.pop(address) if address in spoilt else judge.container(step)
         runs.verdicts[address] = verdict
         if verdict.state == "differ" or verdict is RANDOM or verdict is _IN_BODY:
-            owner = step.node._frame_address.rsplit("/", 2)[0]
+            owner = step.node.frame.rsplit("/", 2)[0]
             spoilt[owner] = RANDOM if verdict is RANDOM else _IN_BODY

@@ -7,10 +7,10 @@ from typing import TypeGuard
 import numpy as np
 
 from onnxdbg._engine.execution import Leaves
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
 from onnxdbg._model.graph import Op
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import (
     Array,
     Ref,
@@ -60,14 +60,14 @@ def _widened(value: Value) -> Value:
     return value
 
 
-def noise_effect(step: Step, leaves: Leaves) -> dict[str, Array]:
+def noise_effect(step: StepRecord, leaves: Leaves) -> dict[str, Array]:
     """For each output, how far one ulp of noise on the node's inputs moves each element."""
-    floats = [value for value in step.inputs.values() if _is_rounded(value)]
+    floats = [value for value in step.input_values.values() if _is_rounded(value)]
     if not floats:
         return {}
     unit = max(float(float_info(value.dtype).eps) for value in floats)
     # In float64 the node's own rounding does not drown the effect, where the node allows it.
-    for inputs in (in_float64(step._inputs), step._inputs):
+    for inputs in (in_float64(step.inputs), step.inputs):
         try:
             return _effect(step.node, inputs, leaves, unit)
         except RunFailure:
@@ -75,14 +75,16 @@ def noise_effect(step: Step, leaves: Leaves) -> dict[str, Array]:
     return {}
 
 
-def _effect(node: Node, inputs: Mapping[str, Ref], leaves: Leaves, unit: float) -> dict[str, Array]:
+def _effect(
+    node: NodeRecord, inputs: Mapping[str, Ref], leaves: Leaves, unit: float
+) -> dict[str, Array]:
     random = np.random.default_rng(0)
     clean = leaves.run(node, inputs).outputs
     effects: dict[str, Array] = {}
     for _ in range(_SAMPLES):
         noisy = {name: Ref(jittered(ref.get(), random, unit)) for name, ref in inputs.items()}
         for name, a, b in zip(
-            node._op.outputs, clean, leaves.run(node, noisy).outputs, strict=False
+            node.op.outputs, clean, leaves.run(node, noisy).outputs, strict=False
         ):
             if _is_numeric(a) and _is_numeric(b) and a.shape == b.shape and name:
                 with np.errstate(all="ignore"):
@@ -100,9 +102,9 @@ class Altered:
         self.name = leaves.name
         self.overrides = leaves.overrides
 
-    def run(self, node: Node, values: Mapping[str, Ref]) -> Outcome:
+    def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
         outcome = self._leaves.run(node, values)
-        return replace(outcome, outputs=[self._alter(node._op, v) for v in outcome.outputs])
+        return replace(outcome, outputs=[self._alter(node.op, v) for v in outcome.outputs])
 
 
 def noisy(leaves: Leaves, *, requantise: bool = False) -> Altered:

@@ -14,7 +14,7 @@ from onnxdbg._analysis.provenance import Index, first_index
 from onnxdbg._analysis.tolerance import ordinary
 from onnxdbg._analysis.undefined import Undefined, casts_to_integer
 from onnxdbg._engine.execution import run_alone
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
 from onnxdbg._model.graph import Op
 from onnxdbg._model.values import Array, Ref, as_native, frozen, is_float, tensors_in
@@ -38,7 +38,7 @@ _MASK_BELOW = -1e4
 class Birth:
     """A node that made NaN or Inf out of sound values, or read it from `weight`."""
 
-    step: Step
+    step: StepRecord
     name: str
     tensor: Array
     bad: Array
@@ -47,12 +47,12 @@ class Birth:
     like_mask: bool = False
     repeats: int = 0
     # The first node that computed sound-looking numbers from it.
-    absorbed_by: Step | None = None
+    absorbed_by: StepRecord | None = None
     # The node at which the run ends because of it.
-    breaks: Step | None = None
+    breaks: StepRecord | None = None
     # The output that it reaches, and the steps that carry it there.
     output: str | None = None
-    path: list[Step] = field(default_factory=list)
+    path: list[StepRecord] = field(default_factory=list)
 
     @property
     def index(self) -> Index:
@@ -63,7 +63,7 @@ class _Trail(NamedTuple):
     """The elements of a value that one birth accounts for, and how it got there."""
 
     where: Array
-    step: Step | None = None
+    step: StepRecord | None = None
     before: _Trail | None = None
 
 
@@ -90,10 +90,10 @@ class NonFinite:
         for name, ref in runs.ours.outputs.items():
             self._mark_paths(name, self._taints.get(ref, {}))
         self._read_by_failure: list[Birth] = []
-        if runs.ours.error and (failing := runs.ours.error._step):
+        if runs.ours.error and (failing := runs.ours.error.step):
             self._read_by_failure = self._births_read_by(failing)
             self._undefined.used.update(self._undefined.read_by(failing))
-            if not isinstance(runs.ours.error._failure, Unsupported):
+            if not isinstance(runs.ours.error.failure, Unsupported):
                 for birth in self._causes(failing, fails=True):
                     birth.breaks = failing
         for birth in self._undefined.used:
@@ -112,7 +112,7 @@ class NonFinite:
         """Whether a finding of a NaN or Inf says why the run ends early."""
         return any(birth.breaks and self.does_harm(birth) for birth in self._births.values())
 
-    def follows(self, step: Step, *, fails: bool) -> bool:
+    def follows(self, step: StepRecord, *, fails: bool) -> bool:
         """Whether a finding of a NaN or Inf accounts for the step's failing, or differing."""
         causes = self._causes(step, fails)
         # Runtimes may cast it to any integer. That matters only where the integer is used.
@@ -120,16 +120,16 @@ class NonFinite:
             not fails and bool(causes) and casts_to_integer(step)
         )
 
-    def _causes(self, step: Step, fails: bool) -> list[Birth]:
+    def _causes(self, step: StepRecord, fails: bool) -> list[Birth]:
         integers = self._undefined.read_by(step)
         # A NaN among its data does not make a shape or an index wrong.
         if fails and find_misfit(step):
             return integers
-        weights = [self._births[ref] for ref in step._inputs.values() if ref in self._births]
+        weights = [self._births[ref] for ref in step.inputs.values() if ref in self._births]
         return integers + self._births_read_by(step) + ([] if fails else weights)
 
-    def _births_read_by(self, step: Step) -> list[Birth]:
-        return [b for ref in step._inputs.values() for b in self._taints.get(ref, {}) if b]
+    def _births_read_by(self, step: StepRecord) -> list[Birth]:
+        return [b for ref in step.inputs.values() for b in self._taints.get(ref, {}) if b]
 
     def _taint_of(self, ref: Ref) -> _Taint:
         """A value that no step made is an input, a weight, or a slice that a Scan took."""
@@ -140,8 +140,8 @@ class NonFinite:
             self._taints[ref] = taint if bad.size else {}
         return self._taints[ref]
 
-    def _visit(self, step: Step) -> None:
-        fresh = {name: ref for name, ref in step._outputs.items() if ref not in self._taints}
+    def _visit(self, step: StepRecord) -> None:
+        fresh = {name: ref for name, ref in step.outputs.items() if ref not in self._taints}
         if step.node.op_type == "Constant" or not fresh:
             return
         for name, ref in fresh.items():
@@ -149,10 +149,10 @@ class NonFinite:
             self._taints[ref] = self._explain(step, name, tensor) if tensor.size else {}
             self._latest = self._taints[ref] or self._latest
         op_type = step.node.op_type
-        if step._entered or op_type in _SELECTING:
+        if step.entered or op_type in _SELECTING:
             return
         if casts_to_integer(step):
-            taint = self._taints.get(step._inputs[step.node._op.inputs[0]], {})
+            taint = self._taints.get(step.inputs[step.op.inputs[0]], {})
             self._undefined.start(step, {b: trail.where for b, trail in taint.items() if b})
             return
         for birth in self._births_read_by(step):
@@ -162,13 +162,13 @@ class NonFinite:
             if not (exact or applied or any(birth in self._taints[r] for r in fresh.values())):
                 birth.absorbed_by = birth.absorbed_by or step
 
-    def _born_here(self, step: Step) -> bool:
-        return step.node._op in self._births
+    def _born_here(self, step: StepRecord) -> bool:
+        return step.op in self._births
 
-    def _explain(self, step: Step, name: str, tensor: Array) -> _Taint:
+    def _explain(self, step: StepRecord, name: str, tensor: Array) -> _Taint:
         bad, is_nan = ~np.isfinite(tensor), np.isnan(tensor)
-        inputs = {key: each for key, ref in step._inputs.items() if (each := self._taint_of(ref))}
-        if step._entered:
+        inputs = {key: each for key, ref in step.inputs.items() if (each := self._taint_of(ref))}
+        if step.entered:
             sources = self._latest | {k: v for each in inputs.values() for k, v in each.items()}
             return {source: _Trail(bad, step, trail) for source, trail in sources.items()}
         weight = self._broken_weight(step)
@@ -185,20 +185,25 @@ class NonFinite:
             return taint
         first = new & is_nan if (new & is_nan).any() else new
         born = Birth(step, name, tensor, first, weight, _is_like_mask(step, tensor, first))
-        birth = self._births.setdefault(step._inputs[weight] if weight else step.node._op, born)
+        birth = self._births.setdefault(step.inputs[weight] if weight else step.op, born)
         birth.repeats += birth.step is not step and not weight
         birth.like_mask &= born.like_mask
         earlier = taint.get(birth, _Trail(new, step))
         return taint | {birth: earlier._replace(where=earlier.where | new)}
 
     def _reach(
-        self, step: Step, name: str, output: Array, source: Birth | None, trails: dict[str, _Trail]
+        self,
+        step: StepRecord,
+        name: str,
+        output: Array,
+        source: Birth | None,
+        trails: dict[str, _Trail],
     ) -> Array:
         """The output's elements that these input elements account for."""
         everywhere = np.ones(output.shape, bool)
         given = operands(step)
         if not all(key in given for key in trails) or not isinstance(
-            step.outputs[name], np.ndarray
+            step.output_values[name], np.ndarray
         ):
             return everywhere
         marks = {key: trail.where for key, trail in trails.items()}
@@ -216,7 +221,7 @@ class NonFinite:
         reach: Array = from_nan | (np.isinf(output) & self._spread(step, name, output, marks))
         return reach
 
-    def _spread(self, step: Step, name: str, output: Array, marks: dict[str, Array]) -> Array:
+    def _spread(self, step: StepRecord, name: str, output: Array, marks: dict[str, Array]) -> Array:
         reached = np.zeros(output.shape, bool)
         if not any(mark.any() for mark in marks.values()):
             return reached
@@ -227,21 +232,21 @@ class NonFinite:
         if any(mark.all() for mark in marks.values()):
             return ~reached
         # What is still bad once every bad input element is made sound has arisen here.
-        mended = dict(step._inputs)
+        mended = dict(step.inputs)
         for key, value in operands(step).items():
-            if self._taints.get(step._inputs[key]):
+            if self._taints.get(step.inputs[key]):
                 mended[key] = Ref(frozen(np.where(np.isfinite(value), value, np.ones_like(value))))
         try:
-            again = run_alone(step.node, mended, self._runs.ours.leaves).outputs[name]
+            again = run_alone(step.node, mended, self._runs.ours.leaves).output_values[name]
         except RunFailure:
             return ~reached
         same_shape = isinstance(again, np.ndarray) and again.shape == output.shape
         return np.isfinite(np.asarray(again)) if same_shape else ~reached
 
-    def _broken_weight(self, step: Step) -> str | None:
+    def _broken_weight(self, step: StepRecord) -> str | None:
         op_type = step.node.op_type
         for name, tensor in operands(step).items():
-            ref = step._inputs[name]
+            ref = step.inputs[name]
             # A single NaN that is filled in is deliberate, like a mask.
             filled_in = tensor.size == 1 and op_type in operators.DATA_MOVEMENT
             spoilt = ref.constant and self._taints[ref] and not filled_in
@@ -260,8 +265,10 @@ class NonFinite:
                 birth.path.reverse()
 
 
-def operands(step: Step) -> dict[str, Array]:
-    tensors = {name: value for name, value in step.inputs.items() if isinstance(value, np.ndarray)}
+def operands(step: StepRecord) -> dict[str, Array]:
+    tensors = {
+        name: value for name, value in step.input_values.items() if isinstance(value, np.ndarray)
+    }
     return {name: tensor for name, tensor in tensors.items() if tensor.dtype.kind != "O"}
 
 
@@ -271,7 +278,7 @@ def _spoilt(ref: Ref) -> Array:
     return next((tensor for tensor in floats if not np.isfinite(tensor).all()), np.empty(0))
 
 
-def _is_like_mask(step: Step, output: Array, bad: Array) -> bool:
+def _is_like_mask(step: StepRecord, output: Array, bad: Array) -> bool:
     """Minus infinity from a mask's own fill value, or as the logarithm of a mask's zeros."""
     op_type = step.node.op_type
     if op_type not in operators.ELEMENTWISE or not np.all(as_native(output)[bad] < 0):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxdbg._analysis.errors import shortened
-from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.finding import FindingRecord
 from onnxdbg._analysis.misfits import find_misfit
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.nonfinite import Birth, NonFinite, operands
@@ -22,7 +22,7 @@ _PATH_SHOWN = 6
 _HAVE_POLES = ("Div", "Reciprocal", "Log", "Pow")
 
 
-def nonfinite_findings(runs: Runs, found: NonFinite) -> list[Finding]:
+def nonfinite_findings(runs: Runs, found: NonFinite) -> list[FindingRecord]:
     return [_finding(runs, birth) for birth in found.births if found.does_harm(birth)]
 
 
@@ -37,7 +37,7 @@ def nonfinite_notes(found: NonFinite) -> list[str]:
     return notes
 
 
-def _finding(runs: Runs, birth: Birth) -> Finding:
+def _finding(runs: Runs, birth: Birth) -> FindingRecord:
     step, tensor = birth.step, birth.tensor
     what, bad = "NaN" if np.isnan(tensor[birth.index]) else "Inf", int(np.count_nonzero(birth.bad))
     amount = f"{bad:,} of {counted(tensor.size, 'element')} of {quoted(birth.name)}"
@@ -59,11 +59,11 @@ def _finding(runs: Runs, birth: Birth) -> Finding:
     case = partial(case_of_step, "nonfinite", step, runs.subject)
     confirmed = birth.weight or verdict.state == "agree"
     suspect = "model" if confirmed else None
-    return Finding("nonfinite", "\n".join(lines), (step.node,), suspect, None, case)
+    return FindingRecord("nonfinite", "\n".join(lines), (step.node,), suspect, None, case)
 
 
 def _cause(birth: Birth) -> list[str]:
-    op, index, given = birth.step.node._op, birth.index, operands(birth.step)
+    op, index, given = birth.step.op, birth.index, operands(birth.step)
     element = birth.tensor[index]
     if op.op_type in operators.ELEMENTWISE:
         picked = {name: value[broadcast_index(index, value.shape)] for name, value in given.items()}
@@ -108,7 +108,7 @@ def _failure(runs: Runs, birth: Birth) -> list[str]:
     if birth.breaks is None or runs.ours.error is None:
         return []
     misfit = find_misfit(birth.breaks)
-    reason = misfit.text if misfit else shortened(runs.ours.error._failure.reason)
+    reason = misfit.text if misfit else shortened(runs.ours.error.failure.reason)
     return [f"  {birth.breaks.node} then fails: {reason}."]
 
 
@@ -127,7 +127,7 @@ def _advice(birth: Birth) -> list[str]:
 
 
 def _row_is_masked(birth: Birth) -> bool:
-    op, index = birth.step.node._op, birth.index
+    op, index = birth.step.op, birth.index
     if not op.is_standard("Softmax", "LogSoftmax"):
         return False
     scores = operands(birth.step)[op.inputs[0]]

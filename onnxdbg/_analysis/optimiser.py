@@ -7,7 +7,7 @@ from functools import partial
 import onnx
 
 from onnxdbg._analysis.annotations import blame_annotation
-from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.finding import FindingRecord
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.regions import Region
 from onnxdbg._analysis.reproducer import Case
@@ -17,7 +17,7 @@ from onnxdbg._engine.frames import Position
 from onnxdbg._errors import quoted
 from onnxdbg._model.extract import Extract, ancestors, extract
 from onnxdbg._model.graph import Op
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.base import RunFailure
 from onnxdbg._runtimes.native import NativeRunner
@@ -57,11 +57,11 @@ class Trial:
         return any(difference(a, b, tolerance) for a, b in zip(optimised, self.plain, strict=True))
 
 
-def optimiser_finding(whole: Trial, symptom: str, region: Region | None) -> Finding:
+def optimiser_finding(whole: Trial, symptom: str, region: Region | None) -> FindingRecord:
     """`whole` is known to show the fault. `region` is where it starts, if that is known."""
     runs = whole.runs
     group, part = _smallest_part(whole, region)
-    nodes, part = _into_bodies(whole, tuple(Node(op) for op in group), part)
+    nodes, part = _into_bodies(whole, tuple(NodeRecord(op) for op in group), part)
     levels = LEVELS[1 : LEVELS.index(whole.runner.optimization)]
     level = next((level for level in levels if part.shows_fault(level)), whole.runner.optimization)
     culprits = _passes_to_disable(part)
@@ -91,7 +91,7 @@ def optimiser_finding(whole: Trial, symptom: str, region: Region | None) -> Find
     case = partial(_case, part, level)
     suspect = "model" if stale else whole.runner.name
     optimizer = culprits[-1] if culprits else None
-    return Finding("optimizer", "\n".join(lines), nodes, suspect, optimizer, case)
+    return FindingRecord("optimizer", "\n".join(lines), nodes, suspect, optimizer, case)
 
 
 def _is_healthy(whole: Trial, model: onnx.ModelProto) -> bool:
@@ -120,10 +120,10 @@ def _smallest_part(whole: Trial, region: Region | None) -> tuple[Sequence[Op], T
 
 
 def _into_bodies(
-    whole: Trial, nodes: tuple[Node, ...], part: Trial
-) -> tuple[tuple[Node, ...], Trial]:
+    whole: Trial, nodes: tuple[NodeRecord, ...], part: Trial
+) -> tuple[tuple[NodeRecord, ...], Trial]:
     """Where a loop, a branch or a call is at fault, looks for the nodes inside it that are."""
-    addresses = {node.address for node in nodes if node._op.roles}
+    addresses = {node.address for node in nodes if node.op.roles}
     ends = [
         position
         for position, *_ in whole.runs.ours.moments
@@ -139,7 +139,7 @@ def _into_bodies(
         body = [op for op in end.frame.graph.ops if not op.is_standard("Constant")]
         if body and trial(body).shows_fault():
             group = smallest_group(body, lambda ops: trial(ops).shows_fault())
-            inner = tuple(Node(op, end.frame.address) for op in group)
+            inner = tuple(NodeRecord(op, end.frame.address) for op in group)
             return _into_bodies(whole, inner, trial(group))
     return nodes, part
 

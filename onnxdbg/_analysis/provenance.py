@@ -11,10 +11,10 @@ import numpy as np
 from onnxdbg._analysis.movement import move, moved_inputs
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.tolerance import place
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import quoted
 from onnxdbg._model import operators
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Array, Ref, declared_shape, number
 from onnxdbg._runtimes.base import RunFailure
 
@@ -32,7 +32,7 @@ class Origin:
     dimension: str | None = None
     size: int | None = None
     constant: bool = False
-    node: Node | None = None
+    node: NodeRecord | None = None
     derived: bool = False
     in_proportion: bool = True
     # For a Loop's counter: its trip count, where that is a constant.
@@ -67,7 +67,7 @@ class Provenance:
                 origin = self._source(name, ref, value, target, step)
                 return origin and replace(origin, derived=derived, in_proportion=in_proportion)
             try:
-                if step._entered:
+                if step.entered:
                     if (hop := _trip_count_hop(step, ref, value, target)) is None:
                         return None
                 elif isinstance(target, int):
@@ -78,13 +78,13 @@ class Provenance:
                 return None
             if hop is None:
                 return Origin(str(step.node), node=step.node, derived=derived)
-            name, target, ref = hop.name, hop.target, step._inputs[hop.name]
+            name, target, ref = hop.name, hop.target, step.inputs[hop.name]
             derived |= hop.changed
             in_proportion &= hop.in_proportion or not hop.changed
         return None
 
     def _source(
-        self, name: str, ref: Ref, value: Array, target: int | Index, step: Step | None
+        self, name: str, ref: Ref, value: Array, target: int | Index, step: StepRecord | None
     ) -> Origin | None:
         if ref.constant:
             node = step.node if step else None
@@ -110,10 +110,10 @@ class Provenance:
         """If the value counts the iterations of a Loop that the run ended in."""
         for caller, inner in pairwise(self._last.stack()):
             loop, frame = caller.node, inner.frame
-            if not (loop and loop._op.is_standard("Loop")):
+            if not (loop and loop.op.is_standard("Loop")):
                 continue
             if frame.bound.get(frame.graph.inputs[0]) is ref:
-                name, text = loop._op.inputs[0], f"the counter of {loop}"
+                name, text = loop.op.inputs[0], f"the counter of {loop}"
                 if (limit := caller.lookup(name)) is None:
                     return Origin(text, node=loop)
                 count = np.asarray(limit.get())
@@ -123,9 +123,11 @@ class Provenance:
                 return Origin(text, node=loop, trips=count.item() if fixed else None)
         return None
 
-    def _axis_hop(self, step: Step, value: Array, axis: int) -> _Hop | None:
-        op, size = step.node._op, value.shape[axis]
-        tensors = {n: v for n in op.inputs if n and isinstance(v := step.inputs[n], np.ndarray)}
+    def _axis_hop(self, step: StepRecord, value: Array, axis: int) -> _Hop | None:
+        op, size = step.op, value.shape[axis]
+        tensors = {
+            n: v for n in op.inputs if n and isinstance(v := step.input_values[n], np.ndarray)
+        }
         if op.op_type == "Transpose":
             order = op.attributes.get("perm") or range(value.ndim)[::-1]
             return _Hop(op.inputs[0], order[axis])
@@ -145,7 +147,7 @@ class Provenance:
                 return _Hop(op.inputs[1], inner)
         # Otherwise an axis of the same size, best in the same place counted from either end.
         same = [
-            (other != axis - value.ndim + t.ndim, other != axis, step._inputs[n].constant, n, other)
+            (other != axis - value.ndim + t.ndim, other != axis, step.inputs[n].constant, n, other)
             for n, t in tensors.items()
             for other in range(t.ndim)
             if t.shape[other] == size and (n == op.inputs[0] or op.op_type not in ("Slice", "Pad"))
@@ -158,25 +160,25 @@ class Provenance:
         if op.op_type in ("Reshape", "Flatten"):
             return self._merged_axis(step, size)
         alike = [
-            n for n, t in tensors.items() if t.ndim == value.ndim and not step._inputs[n].constant
+            n for n, t in tensors.items() if t.ndim == value.ndim and not step.inputs[n].constant
         ]
         if op.op_type == "Concat":
             alike.sort(key=lambda name: -tensors[name].shape[axis])
         return _Hop(alike[0], axis, changed=True) if alike else None
 
-    def _merged_axis(self, step: Step, size: int) -> _Hop | None:
+    def _merged_axis(self, step: StepRecord, size: int) -> _Hop | None:
         """An axis that several were merged into grows with the one of them that is dynamic."""
-        name = step.node._op.inputs[0]
-        for axis, factor in enumerate(np.asarray(step.inputs[name]).shape):
-            origin = self.follow(name, step._inputs[name], axis)
+        name = step.op.inputs[0]
+        for axis, factor in enumerate(np.asarray(step.input_values[name]).shape):
+            origin = self.follow(name, step.inputs[name], axis)
             if origin and origin.dimension and factor > 1 and size % factor == 0:
                 return _Hop(name, axis, changed=True, in_proportion=True)
         return None
 
-    def _element_hop(self, step: Step, name: str, value: Array, index: Index) -> _Hop | None:
-        op = step.node._op
+    def _element_hop(self, step: StepRecord, name: str, value: Array, index: Index) -> _Hop | None:
+        op = step.op
         if op.op_type == "Shape":
-            rank = np.asarray(step.inputs[op.inputs[0]]).ndim
+            rank = np.asarray(step.input_values[op.inputs[0]]).ndim
             return _Hop(op.inputs[0], range(rank)[op.attributes.get("start", 0) :][index[0]])
         if op.op_type == "Range":
             return _Hop(op.inputs[1], (), changed=True)
@@ -184,8 +186,8 @@ class Provenance:
             return _moved_from(step, moved, name, index)
         if op.op_type not in operators.ELEMENTWISE:
             return None
-        sources = [n for n in op.reads if not step._inputs[n].constant] or [op.inputs[0]]
-        operands = {name: np.asarray(step.inputs[name]) for name in sources}
+        sources = [n for n in op.reads if not step.inputs[n].constant] or [op.inputs[0]]
+        operands = {name: np.asarray(step.input_values[name]) for name in sources}
         places = {name: broadcast_index(index, each.shape) for name, each in operands.items()}
         if op.op_type in ("Add", "Sum"):
             sources.sort(key=lambda name: -abs(float(operands[name][places[name]])))
@@ -193,21 +195,21 @@ class Provenance:
         return _Hop(source, inner, changed=bool(operands[source][inner] != value[index]))
 
 
-def _trip_count_hop(step: Step, ref: Ref, value: Array, target: int | Index) -> _Hop | None:
+def _trip_count_hop(step: StepRecord, ref: Ref, value: Array, target: int | Index) -> _Hop | None:
     """A Loop's scan output has one row for each trip."""
-    op = step.node._op
-    scanned = [step._outputs.get(name) for name in op.outputs[len(op.inputs) - 2 :]]
+    op = step.op
+    scanned = [step.outputs.get(name) for name in op.outputs[len(op.inputs) - 2 :]]
     if not (op.is_standard("Loop") and op.inputs[0] and target == 0 and ref in scanned):
         return None
-    count = np.asarray(step.inputs[op.inputs[0]])
+    count = np.asarray(step.input_values[op.inputs[0]])
     return _Hop(op.inputs[0], (0,) * count.ndim) if count.item() == len(value) else None
 
 
-def _moved_from(step: Step, moved: list[str], output: str, index: Index) -> _Hop | None:
+def _moved_from(step: StepRecord, moved: list[str], output: str, index: Index) -> _Hop | None:
     """Numbers the elements of the inputs from 1, and sees which number arrives."""
     serials, total = {}, 1
     for name in moved:
-        data = np.asarray(step.inputs[name])
+        data = np.asarray(step.input_values[name])
         serials[name] = np.arange(total, total + data.size).reshape(data.shape)
         total += data.size
     arrived = move(step, serials)[output][index]

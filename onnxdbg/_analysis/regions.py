@@ -20,7 +20,7 @@ from onnxdbg._engine.execution import Leaves, run_alone
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._model.extract import ancestors
 from onnxdbg._model.graph import Op
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, element_dtype, is_small
 from onnxdbg._runtimes.base import RunFailure
 from onnxdbg._runtimes.ort import OrtRunner
@@ -61,7 +61,7 @@ class _Surveyor:
         self._watched = watched
         self._optimised = watched.values
         self._compared = runner is runs.judge.theirs.runner
-        self._steps = {step.node._op: step for step in runs.steps}
+        self._steps = {step.op: step for step in runs.steps}
 
     def survey(self) -> Survey:
         # For each value that is off, the first region that made it so.
@@ -96,7 +96,7 @@ class _Surveyor:
             return {name: self._optimised[name] for name in names}
         step = self._steps.get(op) if self._compared else None
         known = step and self._runs.verdicts[op.address].theirs
-        if step and known and all(starmap(self._reads_same, step._inputs.items())):
+        if step and known and all(starmap(self._reads_same, step.inputs.items())):
             return known
         return _run([op], self._values, self._kernels)
 
@@ -143,5 +143,5 @@ def _run(ops: Iterable[Op], values: Mapping[str, Ref], leaves: Leaves) -> dict[s
     made: dict[str, Ref] = {}
     for op in ops:
         inputs = {name: made.get(name) or values[name] for name in op.reads}
-        made |= run_alone(Node(op), inputs, leaves)._outputs
+        made |= run_alone(NodeRecord(op), inputs, leaves).outputs
     return made

@@ -17,7 +17,7 @@ import onnx
 
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._analysis.tolerance import bounds
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import OnnxDbgError, printable
 from onnxdbg._model.extract import Extract, extract
 from onnxdbg._model.graph import Op
@@ -48,18 +48,18 @@ class Case:
 
 def case_of_step(
     kind: str,
-    step: Step,
+    step: StepRecord,
     subject: Subject,
     raised_in: Sequence[str] = (),
     expected: Mapping[str, Ref] | None = None,
 ) -> Case:
     """The node alone. `expected` is the second runtime's result, for when the first is native."""
-    op = step.node._op
-    piece = extract([op], {**step._inputs, **step._outputs}.get)
+    op = step.op
+    piece = extract([op], {**step.inputs, **step.outputs}.get)
     _type_the_outputs(piece.model)
     _ask_for_no_more_than_needed(piece.model, op)
-    native_first = subject.against.name not in _NATIVE and not step._entered
-    outputs = (expected or {}) if native_first else step._outputs
+    native_first = subject.against.name not in _NATIVE and not step.entered
+    outputs = (expected or {}) if native_first else step.outputs
     values = [ref.get() for ref in outputs.values()] if kind == "mismatch" else []
     natives = [side.name for side in (subject.against, subject.runtime) if side.name in _NATIVE]
     able = [name for name in raised_in if name in _NATIVE] or [name for name in raised_in if name]
@@ -95,9 +95,9 @@ def write_reproducer(case: Case, finding: str, folder: Path) -> Path:
         "kind": case.kind,
         "runtime": case.runtime,
         "optimization": case.level,
-        "providers": native._providers,
-        "custom_op_libraries": native._libraries,
-        "timeout": native._timeout,
+        "providers": native.providers,
+        "custom_op_libraries": native.libraries,
+        "timeout": native.timeout,
         "tolerances": [_tolerance(case, value) for value in case.expected],
     }
     try:

@@ -10,7 +10,7 @@ from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.noise import NOISE_FACTOR, noisy
 from onnxdbg._analysis.tolerance import difference
 from onnxdbg._engine.execution import Execution, Leaves
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value
 
 _ULP = float(np.finfo(np.float32).eps)
@@ -25,7 +25,7 @@ class Sensitivity:
 
     gaps: Sequence[float]
     error: float
-    amplifier: Node | None
+    amplifier: NodeRecord | None
 
     def explains(self, runs: Runs, a: Sequence[Value], b: Sequence[Value]) -> bool:
         return not any(
@@ -56,18 +56,18 @@ def measure_sensitivity(runs: Runs, clean: Execution, leaves: Leaves) -> Sensiti
     return Sensitivity(gaps, max(errors), _amplifier(clean, shaken))
 
 
-def _amplifier(clean: Execution, shaken: Execution) -> Node | None:
+def _amplifier(clean: Execution, shaken: Execution) -> NodeRecord | None:
     """The node with the greatest gain in error, from its inputs to its outputs."""
     others = {step.node.address: step for step in shaken.steps}
     errors: dict[Ref, float] = {}
     best, greatest = None, 1.0
     for step in clean.steps:
         other = others.get(step.node.address)
-        if other is None or step._entered:
+        if other is None or step.entered:
             continue
-        inherited = max((errors.get(ref, 0) for ref in step._inputs.values()), default=0)
-        for name, ref in step._outputs.items():
-            errors[ref] = error = min(_sampled_error(ref.get(), other.outputs[name]), 2)
+        inherited = max((errors.get(ref, 0) for ref in step.inputs.values()), default=0)
+        for name, ref in step.outputs.items():
+            errors[ref] = error = min(_sampled_error(ref.get(), other.output_values[name]), 2)
             if error > _NOTICEABLE and (gain := error / max(inherited, _ULP)) > greatest:
                 best, greatest = step.node, gain
     return best

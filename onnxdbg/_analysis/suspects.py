@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.finding import FindingRecord
 from onnxdbg._analysis.judge import Verdict
 from onnxdbg._analysis.node_by_node import Runs
 from onnxdbg._analysis.noise import in_float64
 from onnxdbg._analysis.tolerance import difference
 from onnxdbg._engine.execution import expansion
 from onnxdbg._engine.kernels import Kernels, run_function
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.values import Ref, Value, is_float
 from onnxdbg._runtimes import openvino
 from onnxdbg._runtimes.base import RunFailure
@@ -24,18 +24,20 @@ from onnxdbg._runtimes.reference import ReferenceRunner
 _Witness = tuple[str, Kernels | None, Callable[[], Sequence[Value]]]
 
 
-def with_suspect(runs: Runs, finding: Finding, step: Step, verdict: Verdict) -> Finding:
+def with_suspect(
+    runs: Runs, finding: FindingRecord, step: StepRecord, verdict: Verdict
+) -> FindingRecord:
     """For a node that differs, or that raises in just one runtime."""
     ours, theirs = runs.judge.ours, runs.judge.theirs
-    if finding.suspect or step._entered or ours.name == theirs.name or verdict.judged:
+    if finding.suspect or step.entered or ours.name == theirs.name or verdict.judged:
         return finding
-    results = {ours: step._outputs, theirs: verdict.theirs}
+    results = {ours: step.outputs, theirs: verdict.theirs}
     if step.runtime != ours.name:
-        results = {ours: {}, theirs: step._outputs}
+        results = {ours: {}, theirs: step.outputs}
     heard, accused = [], set()
     for description, partial_to, hear in _witnesses(runs, step):
         try:
-            testimony = dict(zip(step.node._op.outputs, hear(), strict=False))
+            testimony = dict(zip(step.op.outputs, hear(), strict=False))
         except RunFailure:
             continue
         backed = [side for side, made in results.items() if _backs(runs, step, testimony, made)]
@@ -50,8 +52,8 @@ def with_suspect(runs: Runs, finding: Finding, step: Step, verdict: Verdict) -> 
     return replace(finding, message=f"{finding.message}\n{conclusion}", suspect=suspect)
 
 
-def _witnesses(runs: Runs, step: Step) -> Iterator[_Witness]:
-    node, values, op = step.node, step._inputs, step.node._op
+def _witnesses(runs: Runs, step: StepRecord) -> Iterator[_Witness]:
+    node, values, op = step.node, step.inputs, step.op
     sides = runs.judge.ours, runs.judge.theirs
     wide = in_float64(values)
     if any(wide[name].get() is not ref.get() for name, ref in values.items()):
@@ -72,21 +74,25 @@ def _witnesses(runs: Runs, step: Step) -> Iterator[_Witness]:
         yield "OpenVINO", runs.judge.native, partial(_ask_openvino, runs, step)
 
 
-def _ask_openvino(runs: Runs, step: Step) -> Sequence[Value]:
-    with closing(openvino.OpenVino()._open(runs.subject.model, runs.interrupt)) as runner:
-        return runner.run_node(step.node._op, step._inputs).outputs
+def _ask_openvino(runs: Runs, step: StepRecord) -> Sequence[Value]:
+    with closing(openvino.OpenVino().open(runs.subject.model, runs.interrupt)) as runner:
+        return runner.run_node(step.op, step.inputs).outputs
 
 
-def _outputs(side: Kernels, step: Step, values: Mapping[str, Ref]) -> Callable[[], Sequence[Value]]:
+def _outputs(
+    side: Kernels, step: StepRecord, values: Mapping[str, Ref]
+) -> Callable[[], Sequence[Value]]:
     return lambda: side.run(step.node, values).outputs
 
 
-def _backs(runs: Runs, step: Step, testimony: Mapping[str, Value], made: Mapping[str, Ref]) -> bool:
+def _backs(
+    runs: Runs, step: StepRecord, testimony: Mapping[str, Value], made: Mapping[str, Ref]
+) -> bool:
     agreed = (_agrees(runs, step, testimony.get(name), ref.get()) for name, ref in made.items())
     return bool(made) and all(agreed)
 
 
-def _agrees(runs: Runs, step: Step, testimony: Value, result: Value) -> bool:
+def _agrees(runs: Runs, step: StepRecord, testimony: Value, result: Value) -> bool:
     if (
         isinstance(testimony, np.ndarray)
         and isinstance(result, np.ndarray)
@@ -94,4 +100,4 @@ def _agrees(runs: Runs, step: Step, testimony: Value, result: Value) -> bool:
     ):
         with np.errstate(all="ignore"):
             testimony = testimony.astype(result.dtype)
-    return difference(result, testimony, runs.subject.tolerance, step.node._op) is None
+    return difference(result, testimony, runs.subject.tolerance, step.op) is None

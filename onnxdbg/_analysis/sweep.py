@@ -75,7 +75,7 @@ def _row(subject: Subject, number: int, sample: Any) -> _Row:
         raise  # it is about the model or a runtime, so every sample would fail alike
     except Exception as error:
         return _failed(error)
-    errors = [row.own.error for row in report._rows if row.theirs is not None]
+    errors = [row.own.error for row in report.rows if row.theirs is not None]
     row: _Row = {
         "verdict": "ok" if report.ok else "unchecked",
         "worst_error": max(errors, default=None),

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from onnxdbg._analysis.movement import move, moved_inputs
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
 from onnxdbg._model.graph import FUNCTION, Op
 from onnxdbg._model.values import Array, Ref, is_float, is_integer
@@ -14,9 +14,9 @@ from onnxdbg._model.values import Array, Ref, is_float, is_integer
 Cause = TypeVar("Cause", bound=Hashable)
 
 
-def casts_to_integer(step: Step) -> bool:
-    results = (value for value in step.outputs.values() if isinstance(value, np.ndarray))
-    return step.node._op.is_standard("Cast", "CastLike") and any(
+def casts_to_integer(step: StepRecord) -> bool:
+    results = (value for value in step.output_values.values() if isinstance(value, np.ndarray))
+    return step.op.is_standard("Cast", "CastLike") and any(
         is_integer(result.dtype) for result in results
     )
 
@@ -25,43 +25,45 @@ class Undefined(Generic[Cause]):
     """A cause is `used` once its integers matter, which a Where or an index can prevent."""
 
     def __init__(self) -> None:
-        self.casts: dict[Cause, Step] = {}
+        self.casts: dict[Cause, StepRecord] = {}
         self.used: set[Cause] = set()
         self._marks: dict[Ref, dict[Cause, Array]] = {}
 
-    def start(self, cast: Step, marks: Mapping[Cause, Array]) -> None:
+    def start(self, cast: StepRecord, marks: Mapping[Cause, Array]) -> None:
         for cause, mark in marks.items():
             self.casts.setdefault(cause, cast)
-            self._mark(cast, cause, {cast.node._op.outputs[0]: mark})
+            self._mark(cast, cause, {cast.node.op.outputs[0]: mark})
 
     def causes_in(self, ref: Ref) -> list[Cause]:
         return list(self._marks.get(ref, ()))
 
-    def read_by(self, step: Step) -> list[Cause]:
-        return [cause for ref in step._inputs.values() for cause in self.causes_in(ref)]
+    def read_by(self, step: StepRecord) -> list[Cause]:
+        return [cause for ref in step.inputs.values() for cause in self.causes_in(ref)]
 
-    def visit(self, step: Step) -> None:
-        op = step.node._op
+    def visit(self, step: StepRecord) -> None:
+        op = step.op
         if not self._marks or op.is_standard("Shape", "Size"):
             return
-        for name, ref in step._outputs.items():
+        for name, ref in step.outputs.items():
             self.used.update(self.causes_in(ref) if _leaves_sight(op, name) else [])
         for cause in dict.fromkeys(self.read_by(step)):
-            refs = {name: step._inputs[name] for name in op.inputs if name}
+            refs = {name: step.inputs[name] for name in op.inputs if name}
             marks = {
                 n: self._marks[r][cause] for n, r in refs.items() if cause in self.causes_in(r)
             }
-            if step._entered:
+            if step.entered:
                 # What a body captures, or a function is passed, has been followed inside it.
                 self.used.update([cause] if marks and op.function is None else [])
             elif marks:
                 self._mark(step, cause, self._carry(step, cause, marks))
 
-    def _carry(self, step: Step, cause: Cause, marks: dict[str, Array]) -> dict[str, Array]:
-        op, moved = step.node._op, moved_inputs(step)
-        results = {n: v for n, v in step.outputs.items() if isinstance(v, np.ndarray)}
+    def _carry(self, step: StepRecord, cause: Cause, marks: dict[str, Array]) -> dict[str, Array]:
+        op, moved = step.op, moved_inputs(step)
+        results = {n: v for n, v in step.output_values.items() if isinstance(v, np.ndarray)}
         if all(name in moved for name in marks):
-            blank = {name: np.zeros_like(np.asarray(step.inputs[name]), np.uint8) for name in moved}
+            blank = {
+                name: np.zeros_like(np.asarray(step.input_values[name]), np.uint8) for name in moved
+            }
             arrived = move(step, blank | {n: mark.astype(np.uint8) for n, mark in marks.items()})
             return {name: mark.astype(bool) for name, mark in arrived.items()}
         if op.is_standard(*operators.ELEMENTWISE, "CastLike"):
@@ -73,11 +75,11 @@ class Undefined(Generic[Cause]):
         # Only an integer can go on to break a later node, as an index or a size.
         return {n: np.ones(v.shape, bool) for n, v in results.items() if not is_float(v.dtype)}
 
-    def _mark(self, step: Step, cause: Cause, marks: Mapping[str, Array]) -> None:
+    def _mark(self, step: StepRecord, cause: Cause, marks: Mapping[str, Array]) -> None:
         for name, mark in marks.items():
-            if name in step._outputs and mark.any():
-                self._marks.setdefault(step._outputs[name], {})[cause] = np.asarray(mark)
-                if _leaves_sight(step.node._op, name):
+            if name in step.outputs and mark.any():
+                self._marks.setdefault(step.outputs[name], {})[cause] = np.asarray(mark)
+                if _leaves_sight(step.op, name):
                     self.used.add(cause)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from onnxdbg._analysis.annotations import blame_annotation
-from onnxdbg._analysis.finding import Finding, Kind
+from onnxdbg._analysis.finding import FindingRecord, Kind
 from onnxdbg._analysis.head_start import Untouched
 from onnxdbg._analysis.metrics import distance
 from onnxdbg._analysis.node_by_node import Runs
@@ -24,7 +24,7 @@ from onnxdbg._engine.kernels import Kernels
 from onnxdbg._errors import quoted
 from onnxdbg._model.extract import Extract
 from onnxdbg._model.graph import Op
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Value, element_dtype
 from onnxdbg._runtimes.base import RunFailure, Unsupported
 from onnxdbg._runtimes.native import NativeRunner
@@ -38,7 +38,7 @@ _REGIONS_AGREE = " Every rewritten region agrees on identical inputs."
 class WholeModel:
     """`refusal` says why the runtime lacks what it takes to run the model."""
 
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[FindingRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     refusal: Unsupported | None = None
     # Two levels of one runtime share their kernels, and can be compared only as whole models.
@@ -67,7 +67,7 @@ def check_whole_model(runs: Runs) -> WholeModel:
 
 def _fails_alone(runs: Runs, stepped: Execution, *, bodies: bool = False) -> bool:
     """Whether a leaf, or a node with a body, fails. Then so does the whole, for a known cause."""
-    steps = (step for step in runs.steps if step._entered == bodies)
+    steps = (step for step in runs.steps if step.entered == bodies)
     failures = (runs.verdicts[step.node.address].failure for step in steps)
     return bool(stepped.error or runs.ours.error) or any(
         failure and failure.runtime == stepped.leaves.name and not isinstance(failure, Unsupported)
@@ -173,7 +173,7 @@ class _Check:
         message = f"Watching changes the result of {self._name}: the output {symptom}."
         if self._blame_annotation("mismatch", message, self._differs_from_nodes):
             return
-        values = (ref.get() for step in runs.steps for ref in step._outputs.values())
+        values = (ref.get() for step in runs.steps for ref in step.outputs.values())
         if any(element_dtype(value) == np.float16 for value in values):
             self._note(f"{message} On the CPU it computes chains of float16 nodes in float32.")
         elif any(verdict.state == "differ" for verdict in runs.verdicts.values()):
@@ -218,16 +218,16 @@ class _Check:
             )
             nodes = (stale.node,) if stale.node else ()
             case = partial(self._case, kind, self._smallest(fails) or computing_ops(self._runs))
-            self._result.findings.append(Finding(kind, text, nodes, "model", None, case))
+            self._result.findings.append(FindingRecord(kind, text, nodes, "model", None, case))
         return stale is not None
 
     def _locate(self, kind: Kind, message: str, fails: Callable[[Trial], bool]) -> None:
         group = self._smallest(fails)
-        nodes = tuple(Node(op) for op in group)
+        nodes = tuple(NodeRecord(op) for op in group)
         if nodes:
             message += f"\nThese nodes alone show it: {', '.join(map(str, nodes[:6]))}."
         case = partial(self._case, kind, group) if group else None
-        self._result.findings.append(Finding(kind, message, nodes, None, None, case))
+        self._result.findings.append(FindingRecord(kind, message, nodes, None, None, case))
 
     def _smallest(self, fails: Callable[[Trial], bool]) -> Sequence[Op]:
         def part_fails(ops: Sequence[Op]) -> bool:

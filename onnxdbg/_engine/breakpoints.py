@@ -7,16 +7,14 @@ from typing import TypeAlias
 
 from onnxdbg._engine.execution import Moment, coming_step
 from onnxdbg._engine.selection import Selector
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import OnnxDbgError
 from onnxdbg._runtimes.base import Interrupted
 
-Predicate: TypeAlias = Callable[[Step], object]
+Predicate: TypeAlias = Callable[[StepRecord], object]
 
 
-class Breakpoint:
-    """A breakpoint or a watch. Set `enabled` to switch it, or `remove()` it."""
-
+class BreakpointRecord:
     def __init__(
         self,
         text: str,
@@ -27,43 +25,24 @@ class Breakpoint:
         iteration: int | None = None,
         hit: int | None = None,
     ) -> None:
-        self._text = text
-        self._selector = selector
-        self._predicate = predicate
-        self._is_watch = is_watch
+        self.text = text
+        self.selector = selector
+        self.predicate = predicate
+        self.is_watch = is_watch
+        self.enabled = True
         self._iteration = iteration
         self._hit = hit
-        self._enabled = True
-        self._siblings: list[Breakpoint] = []
-        self._on_change: Callable[[], None] = lambda: None
-        self._forget_hits()
-
-    @property
-    def enabled(self) -> bool:
-        return self._enabled
-
-    @enabled.setter
-    def enabled(self, value: bool) -> None:
-        self._enabled = bool(value)
-        self._on_change()
-
-    def remove(self) -> None:
-        if self in self._siblings:
-            self._siblings.remove(self)
-            self._on_change()
-
-    def __str__(self) -> str:
-        return self._text
+        self.forget_hits()
 
     def __repr__(self) -> str:
-        kind = "Watch" if self._is_watch else "Breakpoint"
-        return f"<{kind} {self}{'' if self._enabled else ', disabled'}>"
+        kind = "Watch" if self.is_watch else "Breakpoint"
+        return f"<{kind} {self.text}{'' if self.enabled else ', disabled'}>"
 
-    def _forget_hits(self) -> None:
+    def forget_hits(self) -> None:
         self._hits: dict[int, None] = {}
         self._counted_up_to = 0
 
-    def _stops_at(self, moments: list[Moment], index: int) -> bool:
+    def stops_at(self, moments: list[Moment], index: int) -> bool:
         if self._hit is None:
             return self._matches(moments[index])
         # Hits are counted from the start of the run, so going back and forth changes nothing.
@@ -76,19 +55,19 @@ class Breakpoint:
     def _matches(self, moment: Moment) -> bool:
         position = moment.position
         node = position.node
-        if self._is_watch:
+        if self.is_watch:
             node = moment.step.node if moment.step else None
-        if node is None or not self._selector(node):
+        if node is None or not self.selector(node):
             return False
         if self._iteration is not None:
             loops = [p.frame.iteration for p in position.stack() if p.frame.iteration is not None]
             if loops[-1:] != [self._iteration]:
                 return False
-        step = moment.step if self._is_watch else coming_step(position)
-        if self._predicate is None or step is None:
+        step = moment.step if self.is_watch else coming_step(position)
+        if self.predicate is None or step is None:
             return True
         try:
-            return bool(self._predicate(step))
+            return bool(self.predicate(step))
         except (OnnxDbgError, Interrupted):
             raise
         except Exception as error:

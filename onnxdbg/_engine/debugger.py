@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from threading import Event
 from typing import Literal, TypeAlias
 
-from onnxdbg._engine.breakpoints import Breakpoint
+from onnxdbg._engine.breakpoints import BreakpointRecord
 from onnxdbg._engine.execution import Execution, Leaves, coming_step, expansion
 from onnxdbg._engine.frames import Position
 from onnxdbg._engine.selection import Selector
-from onnxdbg._engine.step import NodeError
+from onnxdbg._engine.step import ErrorRecord
 from onnxdbg._errors import OnnxDbgError, quoted
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress, silent
 from onnxdbg._runtimes.base import Interrupted
@@ -23,12 +23,10 @@ Reason: TypeAlias = Literal["start", "step", "breakpoint", "watch", "error", "pa
 
 
 @dataclass(frozen=True, repr=False)
-class Stop:
-    """Why and where a session rests: before `node`, or just after it for a watch."""
-
+class StopRecord:
     reason: Reason
-    node: Node | None = None
-    error: NodeError | None = None
+    node: NodeRecord | None = None
+    error: ErrorRecord | None = None
 
     def __repr__(self) -> str:
         if self.error is not None:
@@ -49,18 +47,21 @@ class Debugger:
     def __init__(self, execution: Execution, interrupt: Event) -> None:
         self.execution = execution
         self.interrupt = interrupt
-        self.breakpoints: list[Breakpoint] = []
+        self.breakpoints: list[BreakpointRecord] = []
         self.progress: Progress = silent
         self.on_change: Callable[[], None] = lambda: None
         # One assignment changes both, so an interrupt cannot part them.
-        self._rest: tuple[int, Stop] = (0, Stop("start", execution.moments[0].position.node))
+        self._rest: tuple[int, StopRecord] = (
+            0,
+            StopRecord("start", execution.moments[0].position.node),
+        )
 
     @property
     def cursor(self) -> int:
         return self._rest[0]
 
     @property
-    def stop(self) -> Stop:
+    def stop(self) -> StopRecord:
         return self._rest[1]
 
     @property
@@ -78,14 +79,21 @@ class Debugger:
         """Stops the command that another thread is running, at the next node."""
         self.interrupt.set()
 
-    def add(self, breakpoint: Breakpoint) -> Breakpoint:
-        breakpoint._siblings = self.breakpoints
-        breakpoint._on_change = lambda: self.on_change()
+    def add(self, breakpoint: BreakpointRecord) -> BreakpointRecord:
         self.breakpoints.append(breakpoint)
         self.on_change()
         return breakpoint
 
-    def step(self, expand: bool = False) -> Stop:
+    def enable(self, breakpoint: BreakpointRecord, enabled: bool) -> None:
+        breakpoint.enabled = enabled
+        self.on_change()
+
+    def remove(self, breakpoint: BreakpointRecord) -> None:
+        if breakpoint in self.breakpoints:
+            self.breakpoints.remove(breakpoint)
+            self.on_change()
+
+    def step(self, expand: bool = False) -> StopRecord:
         moments, depth = self.execution.moments, self.position.frame.depth
         following = moments[self.cursor + 1].position if self.cursor + 1 < len(moments) else None
         enters = following is not None and following.frame.depth > depth
@@ -94,27 +102,27 @@ class Debugger:
         if following is not None and not enters and expand and self._can_expand():
             self.execution = self.execution.with_expansion(self.cursor)
             for breakpoint in self.breakpoints:
-                breakpoint._forget_hits()
+                breakpoint.forget_hits()
         return self._forward(lambda index: True, expand=expand)
 
-    def next(self) -> Stop:
+    def next(self) -> StopRecord:
         depth = self.position.frame.depth
         return self._forward(lambda index: self._depth_at(index) <= depth)
 
-    def finish(self) -> Stop:
+    def finish(self) -> StopRecord:
         depth = self.position.frame.depth
         return self._forward(lambda index: self._depth_at(index) < depth)
 
-    def resume(self) -> Stop:
+    def resume(self) -> StopRecord:
         return self._forward(None)
 
-    def back(self) -> Stop:
+    def back(self) -> StopRecord:
         return self._backward(once=True)
 
-    def resume_back(self) -> Stop:
+    def resume_back(self) -> StopRecord:
         return self._backward(once=False)
 
-    def goto(self, selector: Selector, text: str) -> Stop:
+    def goto(self, selector: Selector, text: str) -> StopRecord:
         """Rests before the first execution of a node, past any breakpoint on the way."""
 
         def arrived(index: int) -> bool:
@@ -127,7 +135,7 @@ class Debugger:
             raise OnnxDbgError(f"The run never reaches {quoted(text)} on these inputs.")
         return self.stop
 
-    def travel(self, steps_done: int) -> Stop:
+    def travel(self, steps_done: int) -> StopRecord:
         """Rests before the step of this number in the trace."""
 
         def arrived(index: int) -> bool:
@@ -139,12 +147,12 @@ class Debugger:
     def fork(self, changes: Mapping[str, Ref], leaves: Leaves, interrupt: Event) -> Debugger:
         other = Debugger(self.execution.branch(self.cursor, leaves, changes), interrupt)
         stop = self.stop
-        other._rest = (self.cursor, Stop("step", stop.node) if stop.error else stop)
+        other._rest = (self.cursor, StopRecord("step", stop.node) if stop.error else stop)
         for breakpoint in self.breakpoints:
-            other.add(copy.copy(breakpoint))._forget_hits()
+            other.add(copy.copy(breakpoint)).forget_hits()
         return other
 
-    def _forward(self, arrived: Callable[[int], bool] | None, expand: bool = False) -> Stop:
+    def _forward(self, arrived: Callable[[int], bool] | None, expand: bool = False) -> StopRecord:
         index, reason = self.cursor, self.stop.reason
         # These two stops did not announce the node that comes next.
         look_here = reason == "watch" or (reason == "start" and arrived is None)
@@ -167,7 +175,7 @@ class Debugger:
         except (KeyboardInterrupt, Interrupted):
             return self._paused()
 
-    def _backward(self, once: bool) -> Stop:
+    def _backward(self, once: bool) -> StopRecord:
         try:
             if not once and self.stop.reason != "watch" and self._stops_at(self.cursor, watch=True):
                 return self._rest_at(self.cursor, "watch")
@@ -184,7 +192,7 @@ class Debugger:
             return self._paused()
         return self._rest_at(0, "start")
 
-    def _seek(self, arrived: Callable[[int], bool]) -> Stop:
+    def _seek(self, arrived: Callable[[int], bool]) -> StopRecord:
         index, recorded = 0, len(self.execution.moments)
         try:
             while self._has_moment(index):
@@ -203,9 +211,9 @@ class Debugger:
 
     def _stops_at(self, index: int, watch: bool) -> bool:
         return any(
-            point._stops_at(self.execution.moments, index)
+            point.stops_at(self.execution.moments, index)
             for point in tuple(self.breakpoints)
-            if point._enabled and point._is_watch == watch
+            if point.enabled and point.is_watch == watch
         )
 
     def _pass(self, index: int) -> None:
@@ -215,18 +223,18 @@ class Debugger:
             raise Interrupted
         self.progress("Running", self.position.stack()[0].index, len(self.execution.graph.ops))
 
-    def _paused(self) -> Stop:
+    def _paused(self) -> StopRecord:
         return self.stop if self.stop.reason == "watch" else self._rest_at(self.cursor, "paused")
 
-    def _rest_at(self, index: int, reason: Reason) -> Stop:
+    def _rest_at(self, index: int, reason: Reason) -> StopRecord:
         moment = self.execution.moments[index]
         node = moment.step.node if reason == "watch" and moment.step else moment.position.node
-        self._rest = (index, Stop(reason, node))
+        self._rest = (index, StopRecord(reason, node))
         return self.stop
 
-    def _rest_at_tip(self) -> Stop:
+    def _rest_at_tip(self) -> StopRecord:
         error = self.execution.error
-        stop = Stop("end") if error is None else Stop("error", error.node, error)
+        stop = StopRecord("end") if error is None else StopRecord("error", error.node, error)
         self._rest = (len(self.execution.moments) - 1, stop)
         return stop
 
@@ -238,6 +246,6 @@ class Debugger:
 
     def _can_expand(self) -> bool:
         step = coming_step(self.position)
-        if step is None or step.node._op.roles or self.stop.reason == "watch":
+        if step is None or step.op.roles or self.stop.reason == "watch":
             return False
-        return expansion(step.node._op, step._inputs) is not None
+        return expansion(step.op, step.inputs) is not None

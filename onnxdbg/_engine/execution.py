@@ -9,10 +9,10 @@ from typing import NamedTuple, Protocol
 
 from onnxdbg._engine import control
 from onnxdbg._engine.frames import Entry, Frame, Position
-from onnxdbg._engine.step import NodeError, Step
+from onnxdbg._engine.step import ErrorRecord, StepRecord
 from onnxdbg._errors import OnnxDbgError, quoted, suggestion
 from onnxdbg._model.graph import Graph, Op
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress, silent
 from onnxdbg._runtimes.base import Interrupted, Outcome, OverLimit, RunFailure
@@ -30,16 +30,30 @@ class Leaves(Protocol):
 
     def overrides(self, op: Op) -> bool: ...
 
-    def run(self, node: Node, values: Mapping[str, Ref]) -> Outcome: ...
+    def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome: ...
 
 
 class Moment(NamedTuple):
     """A state of the run. `step` is the one that ended just before it, if any."""
 
     position: Position
-    step: Step | None = None
+    step: StepRecord | None = None
     steps_done: int = 0
     seconds: float = 0.0
+
+
+class _StepIndex:
+    """Remembers which moments end a step, for a reader that asks again as the run grows."""
+
+    def __init__(self) -> None:
+        self._known: list[int] = []
+        self._lock = Lock()
+
+    def steps_in(self, moments: list[Moment]) -> list[StepRecord]:
+        with self._lock:
+            fresh = range(self._known[-1] + 1 if self._known else 0, len(moments))
+            self._known.extend([index for index in fresh if moments[index].step])
+            return [step for index in self._known if (step := moments[index].step)]
 
 
 class Execution:
@@ -50,11 +64,10 @@ class Execution:
         self.leaves = leaves
         self.limits = graph.model.limits
         self.moments = [Moment(Position(Frame(graph, inputs), 0))]
-        self.error: NodeError | None = None
+        self.error: ErrorRecord | None = None
         # The values that forks replaced on the way, each with the address of where that was.
         self.changes: tuple[tuple[str, Mapping[str, Ref]], ...] = ()
-        self._step_moments: list[int] = []
-        self._indexing = Lock()
+        self.step_index = _StepIndex()
 
     @property
     def inputs(self) -> Mapping[str, Ref]:
@@ -67,7 +80,7 @@ class Execution:
 
     @property
     def is_over_limit(self) -> bool:
-        return self.error is not None and isinstance(self.error._failure, OverLimit)
+        return self.error is not None and isinstance(self.error.failure, OverLimit)
 
     @property
     def main(self) -> Position:
@@ -81,12 +94,8 @@ class Execution:
         return {name: ref for name in self.graph.outputs if (ref := main.own(name))}
 
     @property
-    def steps(self) -> list[Step]:
-        with self._indexing:
-            known = self._step_moments
-            fresh = range(known[-1] + 1 if known else 0, len(self.moments))
-            known.extend([index for index in fresh if self.moments[index].step])
-            return [step for index in known if (step := self.moments[index].step)]
+    def steps(self) -> list[StepRecord]:
+        return self.step_index.steps_in(self.moments)
 
     def branch(
         self, at: int, leaves: Leaves, changes: Mapping[str, Ref] | None = None
@@ -97,7 +106,7 @@ class Execution:
         branched = moment._replace(position=moment.position.branched(changes or {}))
         other.moments = [*self.moments[:at], branched]
         other.leaves, other.error = leaves, None
-        other._step_moments, other._indexing = [], Lock()
+        other.step_index = _StepIndex()
         only_inputs = at == 0 and all(name in self.graph.inputs for name in changes or ())
         if changes and not only_inputs:
             other.changes += ((moment.position.address, changes),)
@@ -152,7 +161,7 @@ class Execution:
         interrupt: Event | None = None,
         progress: Progress = silent,
         stage: str = "",
-        on_step: Callable[[Step], object] | None = None,
+        on_step: Callable[[StepRecord], object] | None = None,
     ) -> None:
         """Advances to the end, or to an error."""
         while self.advance():
@@ -181,20 +190,22 @@ class Execution:
                 following = self._follow(now, frame.caller, next_up, frame.seconds_at_call)
         except RunFailure as failure:
             culprit = now.position if node else now.position.frame.caller
-            self.error = NodeError(coming_step(culprit) if culprit else None, failure)
+            self.error = ErrorRecord(coming_step(culprit) if culprit else None, failure)
             return False
         self.moments.append(following)
         return True
 
-    def _start(self, now: Moment, node: Node, expand: bool) -> Moment:
-        op, position = node._op, now.position
+    def _start(self, now: Moment, node: NodeRecord, expand: bool) -> Moment:
+        op, position = node.op, now.position
         values = _gather(position, op)
         if control.has_control(op) and not self.leaves.overrides(op):
             return self._follow(now, position, _controlled(control.begin, op, values), now.seconds)
         if expand and (function := expansion(op, values)):
             return self._follow(now, position, control.call(op, function, values), now.seconds)
         outcome = self.leaves.run(node, values)
-        step = Step(node, values, outcome.refs(op), outcome.runtime, outcome.seconds, outcome.log)
+        step = StepRecord(
+            node, values, outcome.refs(op), outcome.runtime, outcome.seconds, outcome.log
+        )
         return _after(now, position, step, now.seconds + outcome.seconds)
 
     def _follow(
@@ -207,12 +218,12 @@ class Execution:
             self._require_within_limits(caller, next_up)
             frame = _frame_for(next_up, caller, node, seconds_at_call)
             return Moment(Position(frame, 0), None, now.steps_done, now.seconds)
-        names = node._op.outputs
+        names = node.op.outputs
         if any(names[len(next_up) :]):
             raise RunFailure("", f"its body gives {len(next_up)} of {len(names)} outputs")
         outputs = {name: ref for name, ref in zip(names, next_up, strict=False) if name}
-        inputs, seconds = _gather(caller, node._op), now.seconds - seconds_at_call
-        step = Step(node, inputs, outputs, self.leaves.name, seconds, _entered=True)
+        inputs, seconds = _gather(caller, node.op), now.seconds - seconds_at_call
+        step = StepRecord(node, inputs, outputs, self.leaves.name, seconds, entered=True)
         return _after(now, caller, step, now.seconds)
 
     def _require_within_limits(self, caller: Position, entry: Entry) -> None:
@@ -233,38 +244,38 @@ class Execution:
             raise OverLimit("", cause + limits.passed("steps"))
 
 
-def run_alone(node: Node, values: Mapping[str, Ref], leaves: Leaves) -> Step:
+def run_alone(node: NodeRecord, values: Mapping[str, Ref], leaves: Leaves) -> StepRecord:
     """Runs one node, with all of its body, on these values. Raises what stops it."""
-    op = node._op
+    op = node.op
     run = Execution(op.graph, values, leaves)
-    frame = Frame(op.graph, values, address=node._frame_address, computed=dict(values))
+    frame = Frame(op.graph, values, address=node.frame, computed=dict(values))
     run.moments = [Moment(Position(frame, op.index))]
     while run.advance():
         last = run.moments[-1]
         if last.position.frame is frame and last.step is not None:
             return last.step
     assert run.error is not None
-    raise run.error._failure
+    raise run.error.failure
 
 
-def coming_step(position: Position) -> Step | None:
+def coming_step(position: Position) -> StepRecord | None:
     """The node at `position` with those of its inputs that exist, and no outputs yet."""
     node = position.node
     if node is None:
         return None
-    return Step(node, {name: ref for name in node._op.reads if (ref := position.lookup(name))})
+    return StepRecord(node, {name: ref for name in node.op.reads if (ref := position.lookup(name))})
 
 
 def expansion(op: Op, values: Mapping[str, Ref]) -> Graph | None:
     return op.expansion([values[name].get() if name else None for name in op.inputs])
 
 
-def _after(now: Moment, position: Position, step: Step, seconds: float) -> Moment:
-    position.frame.computed.update(step._outputs)
+def _after(now: Moment, position: Position, step: StepRecord, seconds: float) -> Moment:
+    position.frame.computed.update(step.outputs)
     return Moment(Position(position.frame, position.index + 1), step, now.steps_done + 1, seconds)
 
 
-def _frame_for(entry: Entry, caller: Position, node: Node, seconds_at_call: float) -> Frame:
+def _frame_for(entry: Entry, caller: Position, node: NodeRecord, seconds_at_call: float) -> Frame:
     graph = entry.graph
     bound = {name: ref for name, ref in zip(graph.inputs, entry.arguments, strict=False) if ref}
     iteration = "" if entry.iteration is None else f"[{entry.iteration}]"
@@ -284,7 +295,7 @@ def _gather(position: Position, op: Op) -> dict[str, Ref]:
     graph = op.graph
     for name in op.outputs:
         if name and (first := graph.producers[name]) is not op:
-            maker = Node(first, position.frame.address)
+            maker = NodeRecord(first, position.frame.address)
             raise RunFailure("", f"it writes {quoted(name)}, which {maker} has already written")
         if name in position.frame.bound or name in graph.initializers:
             raise RunFailure("", f"it writes {quoted(name)}, which is already an input or a weight")
@@ -316,7 +327,7 @@ def _results(position: Position) -> list[Ref]:
 def _missing(position: Position, name: str, verb: str) -> RunFailure:
     for scope in position.scopes():
         if (producer := scope.frame.graph.producers.get(name)) is not None:
-            maker = Node(producer, scope.frame.address)
+            maker = NodeRecord(producer, scope.frame.address)
             return Unsorted(
                 "",
                 f"{verb} {quoted(name)}, which {maker} makes only later. The nodes must be sorted "

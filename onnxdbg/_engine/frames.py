@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from onnxdbg._model.graph import FUNCTION, Graph
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 
 
@@ -63,9 +63,9 @@ class Position(NamedTuple):
     index: int  # type: ignore[assignment]
 
     @property
-    def node(self) -> Node | None:
+    def node(self) -> NodeRecord | None:
         ops = self.frame.graph.ops
-        return Node(ops[self.index], self.frame.address) if self.index < len(ops) else None
+        return NodeRecord(ops[self.index], self.frame.address) if self.index < len(ops) else None
 
     @property
     def address(self) -> str:
@@ -106,6 +106,15 @@ class Position(NamedTuple):
         for scope in reversed(list(self.scopes())):
             values |= scope.own_values()
         return values
+
+    def captured(self) -> dict[str, Ref]:
+        """What the frame reads from the scopes around it."""
+        graph, caller = self.frame.graph, self.frame.caller
+        if caller is None or graph.role == FUNCTION:
+            return {}
+        reads = (*(name for op in graph.ops for name in op.reads), *graph.outputs)
+        own = {*graph.inputs, *graph.initializers, *graph.producers}
+        return {name: ref for name in reads if name not in own and (ref := caller.lookup(name))}
 
     def branched(self, changes: Mapping[str, Ref]) -> Position:
         """The same place in new frames, which can go on differently. Values stay shared."""

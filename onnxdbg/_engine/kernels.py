@@ -8,9 +8,16 @@ from threading import Event
 from onnxdbg._engine.execution import Execution, expansion
 from onnxdbg._engine.oversize import SizeGuard, check_results
 from onnxdbg._model.graph import Graph, Model, Op
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
-from onnxdbg._runtimes.base import Outcome, OverLimit, RunFailure, Runner, Runtime, Unsupported
+from onnxdbg._runtimes.base import (
+    Outcome,
+    OverLimit,
+    RunFailure,
+    Runner,
+    RuntimeRecord,
+    Unsupported,
+)
 from onnxdbg._runtimes.older_onnx import function_is_wrong_too
 from onnxdbg._runtimes.ort import OnnxRuntime
 from onnxdbg._runtimes.reference import ReferenceRunner
@@ -25,12 +32,14 @@ class Kernels:
         self._sizes = SizeGuard()
 
     @classmethod
-    def open(cls, model: Model, runtime: Runtime, against: Runtime, interrupt: Event) -> Kernels:
-        runner = runtime._open(model, interrupt)
+    def open(
+        cls, model: Model, runtime: RuntimeRecord, against: RuntimeRecord, interrupt: Event
+    ) -> Kernels:
+        runner = runtime.open(model, interrupt)
         if not isinstance(runner, ReferenceRunner):
             return cls(runner)
         native = against if isinstance(against, OnnxRuntime) else OnnxRuntime()
-        return cls(runner, native._open(model, interrupt))
+        return cls(runner, native.open(model, interrupt))
 
     @property
     def name(self) -> str:
@@ -39,10 +48,10 @@ class Kernels:
     def overrides(self, op: Op) -> bool:
         return self.runner.overrides(op)
 
-    def run(self, node: Node, values: Mapping[str, Ref]) -> Outcome:
-        self._sizes.check(node._op, values)
-        outcome = self._run_or_fall_back(node._op, values)
-        check_results(node._op, outcome.outputs)
+    def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
+        self._sizes.check(node.op, values)
+        outcome = self._run_or_fall_back(node.op, values)
+        check_results(node.op, outcome.outputs)
         return outcome
 
     def _run_or_fall_back(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
@@ -80,7 +89,7 @@ def run_function(op: Op, function: Graph, values: Mapping[str, Ref], kernels: Ke
     run = Execution(function, {formal: values[name] for formal, name in pairs if name}, kernels)
     run.run()
     if run.error is not None:
-        failure = run.error._failure
+        failure = run.error.failure
         inner = f"{run.error.node.op_type} in its function body: " if run.error.node else ""
         kind = type(failure) if isinstance(failure, Unsupported | OverLimit) else RunFailure
         raise kind(kernels.name, inner + failure.reason) from failure.__cause__

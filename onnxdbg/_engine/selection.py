@@ -12,14 +12,14 @@ from onnxdbg._errors import OnnxDbgError, quoted, suggestion
 from onnxdbg._model import protos
 from onnxdbg._model.address import AddressPattern, is_address
 from onnxdbg._model.graph import Model
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.source import call_stack, module_path
 
-Selector: TypeAlias = Callable[[Node], bool]
+Selector: TypeAlias = Callable[[NodeRecord], bool]
 _ProtoTest: TypeAlias = Callable[[onnx.NodeProto], bool]
 
 
-def select(model: Model, where: str | Node | None, op_type: str | None = None) -> Selector:
+def select(model: Model, where: str | None, op_type: str | None = None) -> Selector:
     """Raises when nothing in the model matches, since such a breakpoint is always a mistake."""
     nodes = list(protos.all_nodes(model.proto))
     if op_type is not None:
@@ -27,8 +27,6 @@ def select(model: Model, where: str | Node | None, op_type: str | None = None) -
         if op_type not in types:
             hint = suggestion(str(op_type), types)
             raise OnnxDbgError(f"The model has no {quoted(str(op_type))} node.{hint}")
-    if isinstance(where, Node):
-        where = where.address
     if where is None:
         return lambda node: op_type in (None, node.op_type)
     if not isinstance(where, str) or not where:
@@ -47,7 +45,7 @@ def select(model: Model, where: str | Node | None, op_type: str | None = None) -
             hint = suggestion(where, [*names, *(node.op_type for node in nodes)])
             raise OnnxDbgError(f"No node or value matches {quoted(where)}.{hint}")
         matching = list(filter(test, nodes))
-        placed = lambda node: test(node._op.proto)  # noqa: E731
+        placed = lambda node: test(node.op.proto)  # noqa: E731
     if op_type is not None and matching and not any(node.op_type == op_type for node in matching):
         raise OnnxDbgError(f"No {op_type} node matches {quoted(where)}.")
     return lambda node: op_type in (None, node.op_type) and placed(node)

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from onnxdbg._errors import printable
-from onnxdbg._model.node import Node
+from onnxdbg._model.graph import Op
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value, describe
 from onnxdbg._runtimes.base import LogMessage, RunFailure
 
@@ -34,39 +35,43 @@ class Values(Mapping[str, Value]):
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Step:
+class StepRecord:
     """One execution of a node. A node with a body comes after the steps of that body."""
 
-    node: Node
-    _inputs: Mapping[str, Ref]
-    _outputs: Mapping[str, Ref] = field(default_factory=dict)
+    node: NodeRecord
+    inputs: Mapping[str, Ref]
+    outputs: Mapping[str, Ref] = field(default_factory=dict)
     runtime: str = ""
     seconds: float = 0.0
     log: tuple[LogMessage, ...] = ()
     # Whether the engine ran a body for it, in place of a kernel.
-    _entered: bool = False
+    entered: bool = False
 
     @property
-    def inputs(self) -> Mapping[str, Value]:
-        return Values(self._inputs)
+    def op(self) -> Op:
+        return self.node.op
 
     @property
-    def outputs(self) -> Mapping[str, Value]:
-        return Values(self._outputs)
+    def input_values(self) -> Mapping[str, Value]:
+        return Values(self.inputs)
 
-    def __repr__(self) -> str:
-        return f"<Step {self.node}: {self.inputs} -> {self.outputs}>"
+    @property
+    def output_values(self) -> Mapping[str, Value]:
+        return Values(self.outputs)
 
 
-class NodeError(Exception):
-    """Why a run cannot go on. `__cause__` is what the operator raised, where it raised."""
+@dataclass(frozen=True, eq=False)
+class ErrorRecord:
+    """Why a run cannot go on. `step` has the failing node's inputs, and no outputs."""
 
-    def __init__(self, step: Step | None, failure: RunFailure) -> None:
-        where = f" in {failure.runtime}" if failure.runtime not in ("", "reference") else ""
-        subject = step.node if step else "The model"
-        super().__init__(printable(f"{subject} fails{where}: {failure.reason}"))
-        self.__cause__ = failure.__cause__
-        self.node = step.node if step else None
-        self.log = failure.log
-        self._step = step
-        self._failure = failure
+    step: StepRecord | None
+    failure: RunFailure
+
+    @property
+    def node(self) -> NodeRecord | None:
+        return self.step.node if self.step else None
+
+    def __str__(self) -> str:
+        runtime = self.failure.runtime
+        where = f" in {runtime}" if runtime not in ("", "reference") else ""
+        return printable(f"{self.node or 'The model'} fails{where}: {self.failure.reason}")

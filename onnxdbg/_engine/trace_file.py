@@ -24,12 +24,12 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnxdbg._engine.execution import Execution
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import OnnxDbgError, as_path
 from onnxdbg._model.graph import Model, Op
 from onnxdbg._model.limits import parse_limits
 from onnxdbg._model.loading import attach_external_data
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import EmptySequence, Ref, Value, numpy_dtype, onnx_dtype
 from onnxdbg._model.weights import external_bytes
 from onnxdbg._runtimes.base import LogMessage, Outcome, RunFailure
@@ -87,8 +87,8 @@ class _Writer:
             "error": error
             and {
                 "address": error.node and error.node.address,
-                "runtime": error._failure.runtime,
-                "reason": error._failure.reason,
+                "runtime": error.failure.runtime,
+                "reason": error.failure.reason,
             },
         }
         self._archive.writestr("model.onnx", self._model(run.graph.model).SerializeToString())
@@ -105,12 +105,12 @@ class _Writer:
                 tensor.external_data.add(key="location", value=f"weights/{number}")
         return proto
 
-    def _step(self, step: Step) -> dict[str, Any]:
+    def _step(self, step: StepRecord) -> dict[str, Any]:
         return {
             "address": step.node.address,
             "runtime": step.runtime,
             "seconds": step.seconds,
-            "outputs": self._values(step._outputs),
+            "outputs": self._values(step.outputs),
             "log": [{"text": m, "tensors": list(map(self._value, m.tensors))} for m in step.log],
         }
 
@@ -134,14 +134,14 @@ class _Writer:
         return {"shape": value.shape, "type": onnx_dtype(value.dtype), "entry": entry}
 
 
-def _is_leaf(step: Step) -> bool:
+def _is_leaf(step: StepRecord) -> bool:
     """A node that was expanded is kept as a leaf, since its function may change with onnx."""
-    owner = step.node._op.graph.owner
+    owner = step.op.graph.owner
     while owner is not None:
         if not owner.roles:
             return False
         owner = owner.graph.owner
-    return not (step._entered and step.node._op.roles)
+    return not (step.entered and step.op.roles)
 
 
 def is_trace_file(path: Path) -> bool:
@@ -199,7 +199,7 @@ class _Reader:
     def overrides(self, op: Op) -> bool:
         return op.address in self._leaves
 
-    def run(self, node: Node, values: Mapping[str, Ref]) -> Outcome:
+    def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
         step, error = self._steps.get(node.address), self._index["error"]
         if step is None:
             if error and f"{error['address']}/".startswith(f"{node.address}/"):

@@ -1,4 +1,4 @@
-"""A node as people see it."""
+"""A node in one particular iteration or call."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,47 +11,42 @@ from onnxdbg._model.source import Source, source_of
 _LONGEST_ADDRESS_PARTS = 15
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class Node:
-    """A node of the model, in one particular iteration or call."""
-
-    _op: Op
-    _frame_address: str = ""
+@dataclass(frozen=True, slots=True)
+class NodeRecord:
+    op: Op
+    # The address of the body that it runs in, such as `#4/body[7]/`.
+    frame: str = ""
 
     @property
     def name(self) -> str:
-        return self._op.name
+        return self.op.name
 
     @property
     def op_type(self) -> str:
-        return self._op.op_type
+        return self.op.op_type
 
     @property
     def domain(self) -> str:
-        return self._op.domain
+        return self.op.domain
 
     @property
     def address(self) -> str:
-        """`#4/body[7]/#2` is node 2 of the body of node 4, in iteration 7."""
-        return f"{self._frame_address}#{self._op.number}"
+        return f"{self.frame}#{self.op.number}"
 
     @property
     def attributes(self) -> Mapping[str, Any]:
-        return self._op.attributes
+        return self.op.attributes
 
     @property
     def source(self) -> Source | None:
-        return source_of(self._op.proto)
+        return source_of(self.op.proto)
 
     def __str__(self) -> str:
         op_type = printable(self.op_type)
         if not self.name:
             return f"{op_type} {_abridged(self.address)}"
-        place = f" at {_abridged(self.address)}" if self._frame_address else ""
+        place = f" at {_abridged(self.address)}" if self.frame else ""
         return f"{op_type} {quoted(self.name)}{place}"
-
-    def __repr__(self) -> str:
-        return f"<Node {self}>"
 
 
 def _abridged(address: str) -> str:

@@ -28,9 +28,9 @@ class Store:
         # The blocks in memory, by the id of their array, the one used longest ago first.
         self._resident: OrderedDict[int, weakref.ref[_Block]] = OrderedDict()
         self._file: IO[bytes] | None = None
-        self._lock = RLock()
+        self.lock = RLock()
         # Elements of sequences by their id, so that a growing one does not add each anew.
-        self._tensors: weakref.WeakValueDictionary[int, _StoredRef] = weakref.WeakValueDictionary()
+        self.tensors: weakref.WeakValueDictionary[int, _StoredRef] = weakref.WeakValueDictionary()
         self._readers: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
     @property
@@ -45,11 +45,11 @@ class Store:
         owner = _owner(value) if isinstance(value, np.ndarray) else None
         if owner is None or not isinstance(value, np.ndarray):
             return Ref(value, constant=constant)
-        with self._lock:
+        with self.lock:
             known = self._resident.get(id(owner))
             block = (known and known()) or _Block(self, owner)
             ref = _StoredRef(block, value, constant)
-            self._use(block)
+            self.use(block)
         return ref
 
     def join(self, reader: object) -> None:
@@ -58,21 +58,21 @@ class Store:
 
     def leave(self, reader: object) -> None:
         """Frees the disk, unless another reader is left."""
-        with self._lock:
+        with self.lock:
             self._readers.pop(id(reader), None)
             if self._file is not None and not self._readers:
                 self._file.close()
 
     def _element(self, value: Value) -> Ref:
-        known = self._tensors.get(id(value))
-        if known is not None and known._handed_out() is value:
+        known = self.tensors.get(id(value))
+        if known is not None and known.handed_out() is value:
             return known
         ref = self.keep(value)
         if isinstance(ref, _StoredRef):
-            self._tensors[id(value)] = ref
+            self.tensors[id(value)] = ref
         return ref
 
-    def _use(self, block: _Block) -> Array:
+    def use(self, block: _Block) -> Array:
         """Brings the block into memory, and makes room for it."""
         owner = block.owner = self._read(block) if block.owner is None else block.owner
         if id(owner) not in self._resident:
@@ -107,7 +107,7 @@ class Store:
                     "To go on now keeps them in memory."
                 ) from error
             block.offset = offset
-        self._release(block)
+        self.release(block)
 
     def _read(self, block: _Block) -> Array:
         assert self._file is not None
@@ -120,13 +120,13 @@ class Store:
         self._file.seek(block.offset)
         return np.fromfile(self._file, np.uint8, block.size)
 
-    def _release(self, block: _Block) -> None:
-        with self._lock:
+    def release(self, block: _Block) -> None:
+        with self.lock:
             if self._resident.pop(id(block.owner), None) is not None:
                 self.held -= block.size
             block.owner = None
             for ref in block.views:
-                ref._value = None
+                ref.forget()
 
 
 class _Block:
@@ -140,32 +140,35 @@ class _Block:
         self.views: weakref.WeakSet[_StoredRef] = weakref.WeakSet()
 
     def __del__(self) -> None:
-        self.store._release(self)
+        self.store.release(self)
 
 
 class _StoredRef(Ref):
-    __slots__ = ("__weakref__", "_block", "_handed_out", "_layout")
+    __slots__ = ("__weakref__", "_block", "_layout", "handed_out")
 
     def __init__(self, block: _Block, value: Array, constant: bool) -> None:
         super().__init__(value, constant=constant)
         assert block.owner is not None
         self._block = block
         # A kernel may hold the array while it is moved to disk, and then put it in a sequence.
-        self._handed_out = weakref.ref(value)
+        self.handed_out = weakref.ref(value)
         start = value.ctypes.data - block.owner.ctypes.data
         self._layout: tuple[Any, ...] = (value.shape, value.dtype, start, value.strides)
         block.views.add(self)
 
+    def forget(self) -> None:
+        self._value = None
+
     def get(self) -> Value:
         store = self._block.store
-        with store._lock:
-            owner = store._use(self._block)
+        with store.lock:
+            owner = store.use(self._block)
             if self._value is None:
                 shape, dtype, start, strides = self._layout
                 self._value = np.ndarray(shape, dtype, owner, start, strides)
                 self._value.flags.writeable = False
-                self._handed_out = weakref.ref(self._value)
-                store._tensors[id(self._value)] = self
+                self.handed_out = weakref.ref(self._value)
+                store.tensors[id(self._value)] = self
             return self._value
 
 

@@ -26,17 +26,17 @@ class Ref:
 
     __slots__ = ("_load", "_value", "constant")
 
-    def __init__(self, value: Value, *, constant: bool = False) -> None:
+    def __init__(
+        self, value: Value, *, constant: bool = False, load: Callable[[], Value] | None = None
+    ) -> None:
         self._value = value
-        self._load: Callable[[], Value] | None = None
+        self._load = load
         self.constant = constant
 
     @classmethod
     def lazy(cls, load: Callable[[], Value], constant: bool = False) -> "Ref":
         """A value that is read when it is first needed."""
-        ref = cls(None, constant=constant)
-        ref._load = load
-        return ref
+        return cls(None, constant=constant, load=load)
 
     def get(self) -> Value:
         if (load := self._load) is not None:

@@ -69,13 +69,13 @@ class Outcome:
         return self.recorded or {name: keep(value, constant) for name, value in pairs if name}
 
 
-class Runtime(ABC):
-    """A runtime and its options. Make one with `onnxdbg.runtime`."""
+class RuntimeRecord(ABC):
+    """A runtime and its options."""
 
     name: str
 
     @abstractmethod
-    def _open(self, model: Model, interrupt: Event) -> Runner: ...
+    def open(self, model: Model, interrupt: Event) -> Runner: ...
 
 
 class Runner(ABC):

@@ -10,13 +10,13 @@ import numpy as np
 
 from onnxdbg._errors import OnnxDbgError, as_path, listed
 from onnxdbg._model.graph import Graph, Model, Op
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.value_files import read_named, read_npy, read_pb
 from onnxdbg._model.values import Ref, frozen
-from onnxdbg._runtimes.base import Outcome, Runner, Runtime, Unsupported
+from onnxdbg._runtimes.base import Outcome, Runner, RuntimeRecord, Unsupported
 
 
-class Dump(Runtime):
+class Dump(RuntimeRecord):
     """`by_name` is for the main graph. Only a trace also knows values inside bodies."""
 
     name = "dump"
@@ -27,19 +27,19 @@ class Dump(Runtime):
         by_address: Mapping[tuple[str, str], Ref] | None = None,
         notes: tuple[str, ...] = (),
     ) -> None:
-        self._by_name = by_name
+        self.by_name = by_name
         self._by_address = by_address or {}
-        self._notes = notes
+        self.notes = notes
 
-    def _value(self, node: Node, name: str) -> Ref | None:
-        if node._frame_address:
+    def value(self, node: NodeRecord, name: str) -> Ref | None:
+        if node.frame:
             return self._by_address.get((node.address, name))
-        return self._by_name.get(name)
+        return self.by_name.get(name)
 
-    def _open(self, model: Model, interrupt: Event) -> Runner:
+    def open(self, model: Model, interrupt: Event) -> Runner:
         return _NoRunner()
 
-    def _fitted_to(self, graph: Graph) -> "Dump":
+    def fitted_to(self, graph: Graph) -> "Dump":
         """Under the graph's own names. Tools replace what a file name cannot hold."""
         names = [*graph.inputs, *graph.producers]
         spellings: dict[str, list[str]] = {}
@@ -47,18 +47,18 @@ class Dump(Runtime):
             spellings.setdefault(_plain(name), []).append(name)
         guessed = {
             meant[0]: ref
-            for key, ref in self._by_name.items()
+            for key, ref in self.by_name.items()
             if len(meant := spellings.get(_plain(key), [])) == 1
         }
-        fitted = guessed | {name: self._by_name[name] for name in names if name in self._by_name}
+        fitted = guessed | {name: self.by_name[name] for name in names if name in self.by_name}
         if not any(name in graph.producers for name in fitted):
             raise OnnxDbgError(
                 f"No value of the dump is one that the model computes. The dump has "
-                f"{listed(self._by_name, 4) or 'none'}; the model has {listed(graph.producers, 4)}."
+                f"{listed(self.by_name, 4) or 'none'}; the model has {listed(graph.producers, 4)}."
             )
-        notes = self._notes
+        notes = self.notes
         used = set(fitted.values())
-        unused = [key for key, ref in self._by_name.items() if ref not in used]
+        unused = [key for key, ref in self.by_name.items() if ref not in used]
         if strangers := [key for key in unused if key not in graph.initializers]:
             notes += (f"The model has no value for these of the dump: {listed(strangers, 4)}.",)
         return Dump(fitted, self._by_address, notes)

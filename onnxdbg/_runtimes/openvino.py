@@ -13,7 +13,7 @@ import onnx
 from onnxdbg._errors import OnnxDbgError, listed
 from onnxdbg._model.graph import Model, Op
 from onnxdbg._model.loading import self_contained
-from onnxdbg._runtimes.base import RunFailure, Runtime, Unsupported
+from onnxdbg._runtimes.base import RunFailure, RuntimeRecord, Unsupported
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.one_node import OneNodeModel
 
@@ -25,7 +25,7 @@ def is_installed() -> bool:
     return find_spec("openvino") is not None
 
 
-class OpenVino(Runtime):
+class OpenVino(RuntimeRecord):
     name = "openvino"
 
     def __init__(self, *, precision: str = "float32", timeout: float = 300) -> None:
@@ -33,13 +33,13 @@ class OpenVino(Runtime):
             raise OnnxDbgError("OpenVINO is not installed. Install onnxdbg's extra `openvino`.")
         if precision not in _PRECISIONS:
             raise OnnxDbgError(f"precision is one of {listed(_PRECISIONS)}, not {precision!r}.")
-        self._precision = precision
-        self._timeout = timeout
+        self.precision = precision
+        self.timeout = timeout
 
     def __repr__(self) -> str:
-        return f"runtime('openvino', precision={self._precision!r})"
+        return f"runtime('openvino', precision={self.precision!r})"
 
-    def _open(self, model: Model, interrupt: Event) -> "OpenVinoRunner":
+    def open(self, model: Model, interrupt: Event) -> "OpenVinoRunner":
         return OpenVinoRunner(self, model, interrupt)
 
 
@@ -47,22 +47,22 @@ class OpenVinoRunner(NativeRunner):
     name = "openvino"
 
     def __init__(self, options: OpenVino, model: Model, interrupt: Event) -> None:
-        super().__init__(model, sys.executable, options._timeout, interrupt)
-        self._precision = _PRECISIONS[options._precision]
+        super().__init__(model, sys.executable, options.timeout, interrupt)
+        self.precision = _PRECISIONS[options.precision]
 
     def kernel_id(self, op: Op) -> Hashable:
-        return (self.name, self._precision)
+        return (self.name, self.precision)
 
     def _node_spec(self, wrapped: OneNodeModel) -> dict[str, Any]:
         model = wrapped.serialised(onnx.numpy_helper.from_array)
-        return {"model": model, "precision": self._precision}
+        return {"model": model, "precision": self.precision}
 
     def _model_spec(
         self, model: onnx.ModelProto | Path | None, optimization: str | None
     ) -> dict[str, Any]:
         source = model or self._model.file or self_contained(self._model)
         given = str(source) if isinstance(source, Path) else source.SerializeToString()
-        return {"model": given, "precision": self._precision}
+        return {"model": given, "precision": self.precision}
 
     def _request(self, request: dict[str, Any]) -> dict[str, Any]:
         reply = self.idle_worker().request(request)

@@ -12,7 +12,7 @@ import onnx
 from onnxdbg._errors import OnnxDbgError, as_path, listed, quoted, suggestion
 from onnxdbg._model.graph import Model, Op
 from onnxdbg._model.values import Array, Ref, Value, onnx_dtype
-from onnxdbg._runtimes.base import Runtime
+from onnxdbg._runtimes.base import RuntimeRecord
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.one_node import OneNodeModel
 from onnxdbg._runtimes.ort_messages import failure_from, passes_in_log
@@ -24,7 +24,7 @@ _FOLDER = "session.model_external_initializers_file_folder_path"
 Provider = str | tuple[str, Mapping[str, Any]]
 
 
-class OnnxRuntime(Runtime):
+class OnnxRuntime(RuntimeRecord):
     name = "onnxruntime"
 
     def __init__(
@@ -42,20 +42,20 @@ class OnnxRuntime(Runtime):
             raise OnnxDbgError(f"timeout is a positive number of seconds, not {timeout!r}.")
         if isinstance(providers, str) or isinstance(custom_op_libraries, str | os.PathLike):
             raise OnnxDbgError("providers and custom_op_libraries each take a list.")
-        self._providers = list(providers or ["CPUExecutionProvider"])
-        self._optimization = optimization
-        self._python = os.fspath(as_path(python)) if python else sys.executable
-        self._libraries = [str(as_path(path).absolute()) for path in custom_op_libraries]
-        self._timeout = timeout
-        for library in self._libraries:
+        self.providers = list(providers or ["CPUExecutionProvider"])
+        self.optimization = optimization
+        self.python = os.fspath(as_path(python)) if python else sys.executable
+        self.libraries = [str(as_path(path).absolute()) for path in custom_op_libraries]
+        self.timeout = timeout
+        for library in self.libraries:
             if not Path(library).is_file():
                 raise OnnxDbgError(f"The custom operator library {library} does not exist.")
 
     def __repr__(self) -> str:
-        options = f"providers={self._providers}, optimization={self._optimization!r}"
+        options = f"providers={self.providers}, optimization={self.optimization!r}"
         return f"runtime('onnxruntime', {options})"
 
-    def _open(self, model: Model, interrupt: Event) -> "OrtRunner":
+    def open(self, model: Model, interrupt: Event) -> "OrtRunner":
         return OrtRunner(self, model, interrupt)
 
 
@@ -63,18 +63,18 @@ class OrtRunner(NativeRunner):
     name = "onnxruntime"
 
     def __init__(self, options: OnnxRuntime, model: Model, interrupt: Event) -> None:
-        super().__init__(model, options._python, options._timeout, interrupt)
-        self.optimization = options._optimization
+        super().__init__(model, options.python, options.timeout, interrupt)
+        self.optimization = options.optimization
         self._options = options
 
     @property
     def label(self) -> str:
-        first = self._options._providers[0]
+        first = self._options.providers[0]
         provider = (first if isinstance(first, str) else first[0]).removesuffix("ExecutionProvider")
         return f"{super().label} ({provider})"
 
     def kernel_id(self, op: Op) -> Hashable:
-        return (self.name, self._python, repr(self._options._providers))
+        return (self.name, self._python, repr(self._options.providers))
 
     def save_optimised(self, path: Path, inputs: Mapping[str, Ref]) -> list[Value]:
         """As `run_model`, and writes the graph that really runs, with its weights beside it.
@@ -117,8 +117,8 @@ class OrtRunner(NativeRunner):
         return {
             "model": model,
             "optimization": optimization,
-            "providers": self._options._providers,
-            "libraries": self._options._libraries,
+            "providers": self._options.providers,
+            "libraries": self._options.libraries,
             **extra,
         }
 
@@ -135,12 +135,12 @@ class OrtRunner(NativeRunner):
         return reply
 
     def _require_providers(self, usable: Sequence[str]) -> None:
-        for provider in self._options._providers:
+        for provider in self._options.providers:
             name = provider if isinstance(provider, str) else provider[0]
             if name not in usable:
                 raise OnnxDbgError(
                     f"The provider {quoted(name)} is not available to onnxruntime in "
-                    f"{self._options._python}.{suggestion(name, usable)}"
+                    f"{self._options.python}.{suggestion(name, usable)}"
                 )
 
 

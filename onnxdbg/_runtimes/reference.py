@@ -21,7 +21,7 @@ from onnxdbg._runtimes.base import (
     Outcome,
     RunFailure,
     Runner,
-    Runtime,
+    RuntimeRecord,
     Unsupported,
     settle_outputs,
 )
@@ -41,7 +41,7 @@ with contextlib.suppress(ImportError):  # onnx 1.19 lacks this domain
     _LOADERS["ai.onnx.preview"] = aionnx_preview.load_op
 
 
-class Reference(Runtime):
+class Reference(RuntimeRecord):
     name = "reference"
 
     def __init__(self, *, new_ops: Iterable[type[OpRun]] = (), corrections: bool = True) -> None:
@@ -58,11 +58,11 @@ class Reference(Runtime):
         names = ", ".join(name for _, name in self._new_ops)
         return f"runtime('reference', new_ops=[{names}], corrections={self._corrections})"
 
-    def _with_operators(self, new_ops: Iterable[type[OpRun]]) -> Reference:
+    def with_operators(self, new_ops: Iterable[type[OpRun]]) -> Reference:
         every = [*self._new_ops.values(), *new_ops]
         return Reference(new_ops=every, corrections=self._corrections)
 
-    def _open(self, model: Model, interrupt: Event) -> Runner:
+    def open(self, model: Model, interrupt: Event) -> Runner:
         return ReferenceRunner(self._new_ops, self._corrections)
 
 

@@ -3,8 +3,10 @@
 from typing import Any
 
 from onnxdbg import _display
-from onnxdbg._analysis.report import Report
-from onnxdbg._session import Session
+from onnxdbg._analysis.report import ReportRecord
+from onnxdbg._api.session import Session
+from onnxdbg._api.view import unwrap
+from onnxdbg._driver import Driver
 from onnxdbg._ui import summary
 
 
@@ -16,16 +18,16 @@ def register_magic(shell: Any) -> None:
 
 @_display.mimebundle.register
 def _show_session(session: Session) -> dict[str, Any]:
-    return _with_widget(session, summary.session_html(session))
+    return _with_widget(unwrap(session), summary.session_html(unwrap(session)))
 
 
 @_display.mimebundle.register
-def _browse_report(report: Report) -> dict[str, Any]:
+def _browse_report(report: ReportRecord) -> dict[str, Any]:
     return _with_widget(report, summary.report_html(report))
 
 
-def _with_widget(subject: Session | Report, html: str) -> dict[str, Any]:
-    static = {"text/plain": repr(subject), "text/html": html}
+def _with_widget(subject: Driver | ReportRecord, html: str) -> dict[str, Any]:
+    static = {"text/plain": str(subject), "text/html": html}
     if not can_show_widgets():
         return static
     from onnxdbg._ui.workbench.widget import widget_mimebundle
@@ -34,13 +36,13 @@ def _with_widget(subject: Session | Report, html: str) -> dict[str, Any]:
 
 
 @_display.html_page.register
-def _report_page(report: Report) -> str:
+def _report_page(report: ReportRecord) -> str:
     from onnxdbg._ui.workbench.page import report_page
 
     return report_page(report)
 
 
-_display.html_summary.register(Report, summary.report_html)
+_display.html_summary.register(ReportRecord, summary.report_html)
 
 
 def can_show_widgets() -> bool:

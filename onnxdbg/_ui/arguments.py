@@ -5,8 +5,8 @@ from typing import Any
 
 from onnxdbg._analysis.conditions import CONDITIONS
 from onnxdbg._analysis.tolerance import Tolerance
+from onnxdbg._api.session import Session
 from onnxdbg._runtimes.registry import RUNTIMES
-from onnxdbg._session import Session
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:

@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from onnxdbg import _api
-from onnxdbg._analysis.two_models import compare_models
+from onnxdbg._api import functions
+from onnxdbg._api.two_models import compare_models
 from onnxdbg._errors import OnnxDbgError, as_path
 from onnxdbg._ui import arguments
 from onnxdbg._ui.console import Console
@@ -98,14 +98,14 @@ def _open_lab(args: argparse.Namespace, jupyter_args: list[str]) -> int:
 
 
 def _debug(args: argparse.Namespace) -> int:
-    with _api.debug(args.model, args.inputs, **arguments.run_options(args)) as session:
+    with functions.debug(args.model, args.inputs, **arguments.run_options(args)) as session:
         arguments.run_to_first_stop(session, args)
         Console(session).interact()
     return 0
 
 
 def _record(args: argparse.Namespace) -> int:
-    trace = _api.record(args.model, args.inputs, **arguments.run_options(args))
+    trace = functions.record(args.model, args.inputs, **arguments.run_options(args))
     trace.save(args.output)
     print(trace)
     return 0 if trace.error is None else 1
@@ -116,7 +116,7 @@ def _report(args: argparse.Namespace) -> int:
     if args.command == "compare-models":
         report = compare_models(args.model, args.candidate, args.inputs, mask=args.mask, **options)
     else:
-        analyse = _api.compare if args.command == "compare" else _api.diagnose
+        analyse = functions.compare if args.command == "compare" else functions.diagnose
         report = analyse(args.model, args.inputs, **options)
     print(json.dumps(report.to_dict(), indent=2) if args.json else report, flush=True)
     if args.html:

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from onnxdbg._analysis.conditions import CONDITIONS
-from onnxdbg._engine.breakpoints import Breakpoint
-from onnxdbg._engine.debugger import Stop
+from onnxdbg._api.session import Breakpoint, Session, Stop
+from onnxdbg._api.view import unwrap
 from onnxdbg._engine.execution import coming_step
 from onnxdbg._errors import OnnxDbgError, printable, quoted, suggestion
 from onnxdbg._model import protos
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Value, as_native, describe, describe_with_content, is_float
-from onnxdbg._session import Session
 
 _ALIASES = {
     "s": "step",
@@ -163,9 +162,11 @@ class Console(cmd.Cmd):
 
     def do_list(self, argument: str) -> None:
         """l(ist): show the nodes around the current one."""
-        frame, index = self.session._debugger.position
+        frame, index = unwrap(self.session).debugger.position
         for op in frame.graph.ops[max(index - _LISTED_AROUND, 0) : index + _LISTED_AROUND + 1]:
-            marker = "->" if Node(op, frame.address) == self.session.stop.node else "  "
+            marker = (
+                "->" if NodeRecord(op, frame.address) == unwrap(self.session.stop).node else "  "
+            )
             call = f"{', '.join(op.outputs)} = {op.op_type}({', '.join(op.inputs)})"
             self._say(f"{marker} #{op.index} {op.name}: {call}")
 
@@ -177,7 +178,7 @@ class Console(cmd.Cmd):
         self._say(f"{node.op_type} {node.name} {node.address} {node.source or ''}".rstrip())
         for name, value in node.attributes.items():
             shown = describe_with_content(value) if isinstance(value, np.ndarray) else repr(value)
-            self._say(f"  {name} = {'a graph' if name in node._op.roles else shown}")
+            self._say(f"  {name} = {'a graph' if name in unwrap(node).op.roles else shown}")
 
     def do_fork(self, argument: str) -> None:
         """fork NAME=VALUE: go on in a copy with a number or a list in place of a value.
@@ -226,7 +227,7 @@ class Console(cmd.Cmd):
         text, line = request[:2]
         word = line.split()[0]
         sources: dict[str, Callable[[], Iterable[str]]] = {
-            **dict.fromkeys(("print", "fork"), self.session._debugger.visible),
+            **dict.fromkeys(("print", "fork"), unwrap(self.session).debugger.visible),
             **dict.fromkeys(("break", "goto"), self._places),
             "watch": lambda: (*CONDITIONS, *self._places()),
             "step": lambda: ["expand"],
@@ -235,7 +236,7 @@ class Console(cmd.Cmd):
         return sorted({name for name in names if name.startswith(text) and name.isprintable()})
 
     def _places(self) -> list[str]:
-        nodes = protos.all_nodes(self.session._model.proto)
+        nodes = protos.all_nodes(unwrap(self.session).model.proto)
         return [name for node in nodes for name in (node.name, node.op_type, *node.output) if name]
 
     def _breakpoint(self, number: str) -> Breakpoint:
@@ -250,11 +251,11 @@ class Console(cmd.Cmd):
 
     def _show(self, stop: Stop) -> None:
         self._say(repr(stop))
-        debugger = self.session._debugger
+        debugger = unwrap(self.session).debugger
         if stop.reason == "watch" and (done := debugger.execution.moments[debugger.cursor].step):
-            self._table(done.outputs)
-        elif step := stop.error._step if stop.error else coming_step(debugger.position):
-            self._table(step.inputs)
+            self._table(done.output_values)
+        elif step := unwrap(stop.error).step if stop.error else coming_step(debugger.position):
+            self._table(step.input_values)
 
     def _table(self, values: Mapping[str, Value]) -> None:
         for name, value in values.items():

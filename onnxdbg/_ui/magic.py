@@ -11,8 +11,9 @@ from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
 from onnxdbg import _display
-from onnxdbg._analysis.report import Report
-from onnxdbg._api import debug
+from onnxdbg._api.functions import debug
+from onnxdbg._api.report import Report
+from onnxdbg._api.view import unwrap
 from onnxdbg._errors import OnnxDbgError, as_path, quoted, suggestion
 from onnxdbg._runtimes.registry import RUNTIMES
 from onnxdbg._ui import arguments, can_show_widgets
@@ -91,7 +92,7 @@ class OnnxMagics(Magics):
         if isinstance(model, Report):
             if inputs is not None or args.breaks or args.watch or args.variable:
                 raise OnnxDbgError("A report is finished. It takes no inputs, stops or variable.")
-            display(_display.mimebundle(model), raw=True)
+            display(_display.mimebundle(unwrap(model)), raw=True)
             return
         session = debug(model, inputs, **options)
         arguments.run_to_first_stop(session, args)

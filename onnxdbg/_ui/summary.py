@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from html import escape
 
-from onnxdbg._analysis.report import Report, Row
+from onnxdbg._analysis.report import ReportRecord, Row
+from onnxdbg._driver import Driver
 from onnxdbg._model.values import describe
-from onnxdbg._session import Session
 
 _FINDINGS_SHOWN = 20
 _ROWS_SHOWN = 8
@@ -13,14 +13,14 @@ _GOOD, _BAD = "var(--jp-success-color1, #2e7d32)", "var(--jp-error-color1, #c628
 _MUTED = "color:var(--jp-ui-font-color2, #666)"
 
 
-def session_html(session: Session) -> str:
-    head = f"<b>{escape(session._model.name)}</b>: {escape(str(session.stop))}"
-    report = report_html(session._report) if session._report else _notes(session._notes)
+def session_html(session: Driver) -> str:
+    head = f"<b>{escape(session.model.name)}</b>: {escape(str(session.debugger.stop))}"
+    report = report_html(session.report) if session.report else _notes(session.notes)
     hint = f'<div style="{_MUTED}">Run the cell to open the debugger.</div>'
     return f'<div class="onnxdbg-summary"><div>{head}</div>{report}{hint}</div>'
 
 
-def report_html(report: Report) -> str:
+def report_html(report: ReportRecord) -> str:
     colour = _GOOD if report.ok else _BAD
     findings = "".join(
         f'<li><b>{finding.kind}</b><pre style="white-space:pre-wrap;margin:.2em 0 .8em">'
@@ -31,11 +31,11 @@ def report_html(report: Report) -> str:
         findings += f"<li>{hidden} more are in <code>report.findings</code>.</li>"
     return (
         f'<div class="onnxdbg-summary" style="border-left:4px solid {colour};padding:.3em .9em">'
-        f'<b style="color:{colour}">{report._headline}</b> in {escape(report._model.name)}'
-        f'<div style="{_MUTED}">{escape(report._tally)}</div>'
+        f'<b style="color:{colour}">{report.headline}</b> in {escape(report.model.name)}'
+        f'<div style="{_MUTED}">{escape(report.tally)}</div>'
         + (f'<ol aria-label="Findings">{findings}</ol>' if findings else "")
         + _notes(report.notes)
-        + _largest_errors(report._rows)
+        + _largest_errors(report.rows)
         + "</div>"
     )
 

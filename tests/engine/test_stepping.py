@@ -6,6 +6,7 @@ from onnx.reference.op_run import OpRun
 
 import onnxdbg
 from onnxdbg import OnnxDbgError
+from onnxdbg._api.view import unwrap
 from tests.support import case, floats, parse
 
 X = {"x": floats(1, -2, 3)}
@@ -150,7 +151,7 @@ def test_pause_stops_a_run_on_another_thread():
     thread = threading.Thread(target=session.resume)
     thread.start()
     entered.wait()
-    session._debugger.pause()
+    unwrap(session).debugger.pause()
     release.set()
     thread.join()
 

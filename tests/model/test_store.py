@@ -12,6 +12,7 @@ import pytest
 
 import onnxdbg
 from onnxdbg import OnnxDbgError
+from onnxdbg._api.view import unwrap
 from onnxdbg._model.limits import parse_memory_limit
 from tests.support import normal, parse
 
@@ -37,14 +38,14 @@ def test_values_beyond_the_limit_stay_readable(limit):
     for name in "rtsabchy":
         np.testing.assert_array_equal(tight.value(name), free.value(name), strict=True)
         assert not tight.value(name).flags.writeable
-    assert tight._run.graph.model.store.held <= max(limit, TENSOR_BYTES)
+    assert unwrap(tight).execution.graph.model.store.held <= max(limit, TENSOR_BYTES)
     assert onnxdbg.diagnose(VIEWS, inputs, memory_limit=limit).ok
 
 
 def test_views_are_counted_once():
     session = onnxdbg.debug(VIEWS)
     session.goto("a")
-    assert session._model.store.held == TENSOR_BYTES
+    assert unwrap(session).model.store.held == TENSOR_BYTES
 
 
 def test_sequences_and_stacked_outputs_move_to_disk_too():
@@ -81,7 +82,7 @@ def test_each_element_of_a_growing_sequence_is_written_once():
     trace = onnxdbg.record(model, memory_limit=50_000)
 
     assert len(trace.outputs["all"]) == 40
-    assert trace._run.graph.model.store._file.seek(0, 2) <= 40 * 4096 * 4
+    assert unwrap(trace).execution.graph.model.store._file.seek(0, 2) <= 40 * 4096 * 4
 
 
 def spilled_session(x):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import onnxdbg
 from onnxdbg import OnnxDbgError
+from onnxdbg._api.view import unwrap
 from onnxdbg._model.address import AddressPattern, is_address
 from tests.properties.seeded import seeded
 from tests.support import case, parse
@@ -77,14 +78,16 @@ def test_goto_reaches_every_printed_address_in_any_order(block, random):
 @given(BLOCKS)
 def test_an_address_parses_back_to_its_node_and_without_iterations_to_every_execution(block):
     nodes = [step.node for step in onnxdbg.record(nested_model(block), [np.float32(2)])]
-    graph = nodes[-1]._op.graph
+    graph = unwrap(nodes[-1]).op.graph
     for node in nodes[:20]:
-        exact, loose = AddressPattern(node.address), AddressPattern(node._op.address)
+        exact, loose = AddressPattern(node.address), AddressPattern(unwrap(node).op.address)
 
         assert is_address(node.address)
-        assert exact.resolve(graph) is loose.resolve(graph) is node._op
+        assert exact.resolve(graph) is loose.resolve(graph) is unwrap(node).op
         assert [other for other in nodes if exact.matches(other.address)] == [node]
-        assert all(loose.matches(other.address) == (other._op is node._op) for other in nodes)
+        assert all(
+            loose.matches(other.address) == (unwrap(other).op is unwrap(node).op) for other in nodes
+        )
 
 
 NUMBERS = st.sampled_from(["0", "1", "3", "03", "9", "-1", "", "٣", "9" * 5000])

@@ -11,6 +11,7 @@ import pytest
 
 import onnxdbg
 from onnxdbg import OnnxDbgError
+from onnxdbg._api.view import unwrap
 from tests.support import case, floats, needs_newer, normal, parse
 
 # Over a hundred seconds of work in one node, which nothing but the end of its process can stop.
@@ -56,7 +57,7 @@ def test_pause_ends_a_hung_kernel_and_the_session_goes_on():
         thread = threading.Thread(target=session.resume)
         thread.start()
         while thread.is_alive():
-            session._debugger.pause()
+            unwrap(session).debugger.pause()
             thread.join(0.05)
 
         assert (session.stop.reason, session.stop.node.name) == ("paused", "slow")

@@ -9,6 +9,7 @@ import pytest
 
 import onnxdbg
 from onnxdbg._analysis.two_models.cost import multiply_adds
+from onnxdbg._api.view import unwrap
 from onnxdbg._ui.workbench.backend import Backend
 from tests.support import case, normal, parse
 from tests.workbench.models import CHAIN_INPUTS, chain, endless_loop
@@ -19,7 +20,7 @@ class Browser:
         self.session = session
         self._inbox = Queue()
         self._ids = itertools.count()
-        self.backend = Backend(session, self._receive)
+        self.backend = Backend(unwrap(session), self._receive)
 
     def _receive(self, message, buffers):
         self._inbox.put(json.loads(json.dumps(message, allow_nan=False)))
@@ -74,7 +75,7 @@ def test_questions_are_answered_during_a_run_and_pause_drops_what_waits(connect)
     assert browser.ask("state")["stop"]["reason"] == "paused"
     browser.ask("step")
     assert browser.session.stop.reason == "step"
-    assert browser.session._progress is None
+    assert unwrap(browser.session).progress is None
 
 
 @pytest.mark.parametrize(
@@ -148,4 +149,4 @@ def test_multiply_adds(node, a, b, expected):
 
     (step,) = onnxdbg.record(model, {"a": normal(*a), "b": normal(*b)})
 
-    assert multiply_adds(step) == expected
+    assert multiply_adds(unwrap(step)) == expected

@@ -15,7 +15,7 @@ from onnxdbg._analysis.two_models.quantised import (
     is_quantised,
 )
 from onnxdbg._analysis.two_models.regions import Comparison, Region
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.values import float_info, is_float, tensors_in
 
 _ADVISED = 5
@@ -24,7 +24,7 @@ QUANTISER_OPTION, FLOAT16_OPTION = "nodes_to_exclude", "node_block_list"
 
 def involves_quantisation(both: Comparison, region: Region) -> bool:
     flow = both.candidate
-    constants = [r for step in region.steps for r in step._inputs.values() if r not in flow.varying]
+    constants = [r for step in region.steps for r in step.inputs.values() if r not in flow.varying]
     steps = [*region.steps, *flow.behind(constants, flow.varying.__contains__)]
     return any(map(is_quantised, steps)) or bool(grid_of(flow, region.value))
 
@@ -54,17 +54,17 @@ def to_keep_in_float(both: Comparison, effect: Effect) -> tuple[str, list[str]]:
     return option, list(dict.fromkeys([*(s.node.name for s in originals if s.node.name), *names]))
 
 
-def _around(baseline: Flow, region: Region) -> list[Step]:
+def _around(baseline: Flow, region: Region) -> list[StepRecord]:
     """A value stays in float only if the nodes on both sides of it do."""
     values = [region.partner, *(ref for step in region.originals for ref in baseline.sources(step))]
     makers = [baseline.producer[ref] for ref in reversed(values) if ref in baseline.producer]
     return [*makers, *baseline.consumers.get(region.partner, ())]
 
 
-def _until_it_fits(baseline: Flow, region: Region) -> list[Step]:
+def _until_it_fits(baseline: Flow, region: Region) -> list[StepRecord]:
     """A value beyond the range of float16 must stay in float until a node brings it back."""
     largest = float(float_info(region.precision).max) if region.precision else math.inf
-    found: dict[Step, None] = {}
+    found: dict[StepRecord, None] = {}
     pending = [region.partner]
     while pending:
         ref = pending.pop()
@@ -72,7 +72,7 @@ def _until_it_fits(baseline: Flow, region: Region) -> list[Step]:
         if any(np.any(np.isfinite(sizes) & (sizes > largest)) for sizes in floats):
             readers = [step for step in baseline.consumers.get(ref, ()) if step not in found]
             found |= dict.fromkeys(readers)
-            pending += [made for step in readers for made in step._outputs.values()]
+            pending += [made for step in readers for made in step.outputs.values()]
     return [step for step in baseline.steps if step in found]
 
 

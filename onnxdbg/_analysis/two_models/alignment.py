@@ -20,7 +20,7 @@ from onnxdbg._analysis.two_models.quantised import (
     is_quantised,
     real_value,
 )
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.values import Ref, is_float
 from onnxdbg._progress import Progress
 
@@ -53,7 +53,7 @@ def descendants(flow: Flow) -> dict[Ref, int]:
     below = {ref: 1 << number for ref, number in flow.varying.items()}
     for step in reversed(flow.steps):
         made = 0
-        for ref in step._outputs.values():
+        for ref in step.outputs.values():
             made |= below.get(ref, 0)
         for ref in flow.sources(step):
             below[ref] |= made
@@ -98,7 +98,7 @@ class _Side:
         return {key: refs.pop() for key, refs in readers.items() if len(refs) == 1}
 
 
-def _fingerprint(flow: Flow, step: Step) -> object:
+def _fingerprint(flow: Flow, step: StepRecord) -> object:
     """Tells the weight of a product from others, however it is laid out. None if it has none."""
     kind, ref = family(step.node.op_type), input_at(step, 1)
     if kind not in ("MatMul", "Conv") or ref is None or ref in flow.varying:
@@ -146,12 +146,12 @@ class _Aligner:
         for done, step in enumerate(flow.steps):
             progress("Aligning", done, len(flow.steps))
             self._corrected.advance(step)
-            for ref in step._outputs.values():
+            for ref in step.outputs.values():
                 if ref in flow.varying and ref not in self._nearest:
                     self._visit(ref, step)
         return self._pairs | dict(self._ends)
 
-    def _visit(self, ref: Ref, step: Step | None) -> None:
+    def _visit(self, ref: Ref, step: StepRecord | None) -> None:
         sources = self._ours.flow.sources(step) if step else []
         nearest = frozenset[Ref]().union(*(self._nearest[source] for source in sources))
         self._nearest[ref] = nearest
@@ -183,7 +183,7 @@ class _Aligner:
             if self._pairs.get(earlier) is partner and (certain or unlike < self._unlike[earlier]):
                 del self._pairs[earlier]
 
-    def _partner(self, ref: Ref, step: Step, measure: Callable[[Ref], float]) -> Ref | None:
+    def _partner(self, ref: Ref, step: StepRecord, measure: Callable[[Ref], float]) -> Ref | None:
         ours, theirs, nearest = self._ours, self._theirs, self._nearest[ref]
         origins = {self._pairs[source] for source in nearest if source in self._pairs}
         inherited = max((self._unlike[source] for source in nearest), default=0.0)
@@ -242,7 +242,7 @@ class _Aligner:
             bits &= self._below.get(origin, -1)
         return (self._in_order[number] for number in islice(_set_bits(bits), _NEAREST))
 
-    def _folded_into_weights(self, ref: Ref, step: Step, partner: Ref) -> Ref | None:
+    def _folded_into_weights(self, ref: Ref, step: StepRecord, partner: Ref) -> Ref | None:
         """A product may have taken in the normalisation or bias that followed it.
 
         The numbers show that too, but not where the product is also wrong.
@@ -252,17 +252,17 @@ class _Aligner:
         if family(step.node.op_type) not in ("MatMul", "Conv") or len(readers) != 1:
             return None
         follower = readers[0].node.op_type
-        gained_bias = not is_quantised(step) and len(step._inputs) > len(original._inputs)
+        gained_bias = not is_quantised(step) and len(step.inputs) > len(original.inputs)
         foldable = follower == "BatchNormalization" or (follower == "Add" and gained_bias)
         if not foldable or len(theirs.sources(readers[0])) > 1 or follower in self._next(ref):
             return None
-        return next(iter(readers[0]._outputs.values()))
+        return next(iter(readers[0].outputs.values()))
 
     def _next(self, ref: Ref) -> Iterator[str]:
         """The operators that read the candidate's value, seen through casts and quantisers."""
         for step in self._ours.flow.consumers.get(ref, ()):
             if step.node.op_type in _CARRIERS:
-                for made in step._outputs.values():
+                for made in step.outputs.values():
                     yield from self._next(made)
             else:
                 yield family(step.node.op_type)
@@ -270,7 +270,7 @@ class _Aligner:
     def _folded_activation(self, ref: Ref, partner: Ref) -> Ref | None:
         """A quantiser whose range starts at 0 does the work of the Relu or Clip that followed."""
         readers = self._theirs.flow.consumers.get(partner, ())
-        if len(readers) != 1 or not readers[0].node._op.is_standard("Relu", "Clip"):
+        if len(readers) != 1 or not readers[0].node.op.is_standard("Relu", "Clip"):
             return None
         flow = self._ours.flow
         if any(
@@ -282,10 +282,10 @@ class _Aligner:
         # A range is rounded to whole steps, so it may reach a little beyond the limits.
         slack = float(np.ptp(values)) / 100 if values.size else 0.0
         within = np.all(values >= low - slack) and np.all(values <= high + slack)
-        return next(iter(readers[0]._outputs.values())) if within else None
+        return next(iter(readers[0].outputs.values())) if within else None
 
 
-def _limits(activation: Step) -> tuple[float, float]:
+def _limits(activation: StepRecord) -> tuple[float, float]:
     if activation.node.op_type == "Relu":
         return 0.0, np.inf
     low, high = (

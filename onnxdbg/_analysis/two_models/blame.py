@@ -76,7 +76,7 @@ class Blame:
         for region, changed in self.changed.items():
             shared = frozenset(change.ours for change in changed if not change.rounded)
             lead = leading_step(region)
-            place = _written_at(lead.node._op) if lead else region
+            place = _written_at(lead.node.op) if lead else region
             causes.setdefault(shared or place, []).append(region)
         return list(causes.values())
 

@@ -12,7 +12,7 @@ from onnxdbg._analysis.two_models.gauge import Gauge, lowest_precision
 from onnxdbg._analysis.two_models.likeness import CLOSE
 from onnxdbg._analysis.two_models.quantised import grid_of, is_quantised, real_value
 from onnxdbg._analysis.two_models.regions import Comparison, Region
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import quoted
 from onnxdbg._model.values import Array, Ref, describe_with_content, dtype_name, is_float
 
@@ -25,7 +25,7 @@ class Changed:
     """`reader` is in the candidate. `rounded` says that the change is that of quantisation."""
 
     ours: Ref
-    reader: Step
+    reader: StepRecord
     text: str
     rounded: bool = False
 
@@ -83,9 +83,9 @@ def _laid_over(value: Array, other: Array) -> tuple[float, Array] | None:
     return found
 
 
-def _constants(flow: Flow, steps: Sequence[Step]) -> Iterator[tuple[Ref, Step, Array]]:
+def _constants(flow: Flow, steps: Sequence[StepRecord]) -> Iterator[tuple[Ref, StepRecord, Array]]:
     for step in steps:
-        for ref in step._inputs.values():
+        for ref in step.inputs.values():
             if ref in flow.varying or not isinstance(value := real_value(flow, ref), np.ndarray):
                 continue
             # A quantised node's other constants are scales and zero points.
@@ -97,7 +97,7 @@ def _storage(flow: Flow, ref: Ref) -> str:
     """The type in which a quantised constant is kept."""
     maker = flow.producer.get(ref)
     if maker is not None and maker.node.op_type == "DequantizeLinear":
-        ref = next(iter(maker._inputs.values()))
+        ref = next(iter(maker.inputs.values()))
     elif grid_of(flow, ref) is None:
         return ""
     return dtype_name(np.asarray(ref.get()).dtype)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import printable
 from onnxdbg._model import protos
 from onnxdbg._model.graph import Model
@@ -14,15 +14,17 @@ from onnxdbg._model.graph import Model
 _OPERATORS_LISTED = 10
 
 
-def multiply_adds(step: Step) -> int:
+def multiply_adds(step: StepRecord) -> int:
     """Counted for matrix products, convolutions, attention and recurrent layers, else 0."""
-    op = step.node._op
+    op = step.op
     kind = op.op_type
 
     def shape(position: int) -> tuple[int, ...]:
-        return getattr(step.inputs.get("".join(op.inputs[position : position + 1])), "shape", ())
+        return getattr(
+            step.input_values.get("".join(op.inputs[position : position + 1])), "shape", ()
+        )
 
-    results: int = getattr(next(iter(step.outputs.values()), None), "size", 0)
+    results: int = getattr(next(iter(step.output_values.values()), None), "size", 0)
     if "MatMul" in kind or "Gemm" in kind:
         return results * math.prod(
             shape(0)[-2:-1] if op.attributes.get("transA") else shape(0)[-1:]
@@ -42,11 +44,11 @@ def multiply_adds(step: Step) -> int:
     return 0
 
 
-def cost_notes(models: Sequence[Model], runs: Sequence[Sequence[Step]]) -> list[str]:
+def cost_notes(models: Sequence[Model], runs: Sequence[Sequence[StepRecord]]) -> list[str]:
     """What changed from the first model and its run to the second."""
     before, after = (Counter(n.op_type for n in protos.all_nodes(m.proto)) for m in models)
     parameters = [sum(math.prod(t.dims) for t in _tensors(model.proto)) for model in models]
-    work = [sum(multiply_adds(step) for step in steps if not step._entered) for steps in runs]
+    work = [sum(multiply_adds(step) for step in steps if not step.entered) for steps in runs]
     totals = {"Nodes": [before.total(), after.total()], "parameters": parameters}
     figures = (totals | {"multiply-adds": work}).items()
     notes = ["; ".join(f"{what} {_change(*pair)}" for what, pair in figures) + "."]

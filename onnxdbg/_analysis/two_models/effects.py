@@ -128,7 +128,7 @@ def _rerun(
                 flow.rerun(step, changes)
             except RunFailure:
                 results[number] = None
-            for ref in trial.keys() & step._outputs.values():
+            for ref in trial.keys() & step.outputs.values():
                 changes[ref] = _planted(both, flow, trial[ref], changes.get(ref, ref))
             for ref in spent:
                 changes.pop(ref, None)

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxdbg._analysis.tolerance import identical
 from onnxdbg._engine.execution import Execution, run_alone
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
 from onnxdbg._model.values import Ref, is_integer
 
@@ -27,41 +27,41 @@ class Flow:
         self.inputs = dict(execution.inputs)
         self.outputs = execution.outputs
         self.unreached = len(execution.graph.ops) - execution.main.index
-        self.steps: list[Step] = []
-        self.producer: dict[Ref, Step] = {}
-        self.consumers: dict[Ref, list[Step]] = {}
+        self.steps: list[StepRecord] = []
+        self.producer: dict[Ref, StepRecord] = {}
+        self.consumers: dict[Ref, list[StepRecord]] = {}
         self.names: dict[Ref, list[str]] = {ref: [name] for name, ref in self.inputs.items()}
         # In the order in which they were made.
         self.varying: dict[Ref, int] = {ref: n for n, ref in enumerate(self.inputs.values())}
         self.every_step = execution.steps
         self._data = _data_values(self.every_step, self.inputs.values())
         self._sized = set(self.inputs.values())
-        closed = {s.node.address for s in self.every_step if s._entered and not self._opens(s)}
+        closed = {s.node.address for s in self.every_step if s.entered and not self._opens(s)}
         for step in self.every_step:
             path = step.node.address.split("/")
             if not any("/".join(path[:depth]) in closed for depth in range(1, len(path), 2)):
-                self._add(step, opened=step._entered and step.node.address not in closed)
+                self._add(step, opened=step.entered and step.node.address not in closed)
         self._position = {step: number for number, step in enumerate(self.steps)}
-        self.random = {s for s in self.steps if operators.is_random(s.node._op, s._inputs)}
+        self.random = {s for s in self.steps if operators.is_random(s.op, s.inputs)}
 
-    def _opens(self, step: Step) -> bool:
-        op = step.node._op
+    def _opens(self, step: StepRecord) -> bool:
+        op = step.op
         if not op.is_standard("If"):
             return op.function is not None
-        condition = step._inputs[op.inputs[0]]
+        condition = step.inputs[op.inputs[0]]
         return condition not in self._data or condition in self.inputs.values()
 
-    def _add(self, step: Step, opened: bool) -> None:
-        for name, ref in (*step._inputs.items(), *step._outputs.items()):
+    def _add(self, step: StepRecord, opened: bool) -> None:
+        for name, ref in (*step.inputs.items(), *step.outputs.items()):
             if name not in (known := self.names.setdefault(ref, [])):
                 known.append(name)
         if opened:
             return
         self.steps.append(step)
-        for ref in step._inputs.values():
+        for ref in step.inputs.values():
             self.consumers.setdefault(ref, []).append(step)
-        sized = not self._sized.isdisjoint(step._inputs.values())
-        for ref in step._outputs.values():
+        sized = not self._sized.isdisjoint(step.inputs.values())
+        for ref in step.outputs.values():
             if ref in self.consumers:  # a loop without trips hands its inputs on
                 continue
             self.producer[ref] = step
@@ -73,51 +73,51 @@ class Flow:
     def name(self, ref: Ref) -> str:
         return self.names.get(ref, [""])[0]
 
-    def sources(self, step: Step) -> list[Ref]:
-        return [ref for ref in step._inputs.values() if ref in self.varying]
+    def sources(self, step: StepRecord) -> list[Ref]:
+        return [ref for ref in step.inputs.values() if ref in self.varying]
 
-    def last_read_by(self, step: Step) -> list[Ref]:
+    def last_read_by(self, step: StepRecord) -> list[Ref]:
         """The values that neither a later step nor the caller of the model reads."""
-        spent = (ref for ref in step._inputs.values() if self.consumers[ref][-1] is step)
+        spent = (ref for ref in step.inputs.values() if self.consumers[ref][-1] is step)
         return [ref for ref in spent if ref not in self.outputs.values()]
 
-    def behind(self, last: Iterable[Ref], stop: Callable[[Ref], bool]) -> list[Step]:
+    def behind(self, last: Iterable[Ref], stop: Callable[[Ref], bool]) -> list[StepRecord]:
         """The steps that make these values from those at which `stop` holds, in order."""
         found = {self.producer[ref] for ref in last if ref in self.producer}
         pending = list(found)
         while pending:
-            for ref in pending.pop()._inputs.values():
+            for ref in pending.pop().inputs.values():
                 step = self.producer.get(ref)
                 if step is not None and step not in found and not stop(ref):
                     found.add(step)
                     pending.append(step)
         return sorted(found, key=self._position.__getitem__)
 
-    def rerun(self, step: Step, changes: Changes) -> None:
+    def rerun(self, step: StepRecord, changes: Changes) -> None:
         """Adds to `changes` what they change of the step's outputs. Raises what stops it."""
-        if step in self.random or changes.keys().isdisjoint(step._inputs.values()):
+        if step in self.random or changes.keys().isdisjoint(step.inputs.values()):
             return
-        inputs = {name: changes.get(ref, ref) for name, ref in step._inputs.items()}
-        for name, ref in run_alone(step.node, inputs, self.leaves)._outputs.items():
-            recorded = step._outputs[name]
+        inputs = {name: changes.get(ref, ref) for name, ref in step.inputs.items()}
+        for name, ref in run_alone(step.node, inputs, self.leaves).outputs.items():
+            recorded = step.outputs[name]
             if recorded not in changes and not identical(ref.get(), recorded.get()):
                 changes[recorded] = ref
 
 
-def input_at(step: Step, position: int) -> Ref | None:
-    names = step.node._op.inputs
-    return step._inputs.get(names[position]) if position < len(names) else None
+def input_at(step: StepRecord, position: int) -> Ref | None:
+    names = step.op.inputs
+    return step.inputs.get(names[position]) if position < len(names) else None
 
 
-def _data_values(steps: Sequence[Step], inputs: Iterable[Ref]) -> set[Ref]:
+def _data_values(steps: Sequence[StepRecord], inputs: Iterable[Ref]) -> set[Ref]:
     """The values that depend on the inputs' elements, or on chance."""
     data = set(inputs)
     for step in steps:
-        op = step.node._op
+        op = step.op
         if op.is_standard("Shape", "Size", "Constant"):
             continue
-        if op.op_type in operators.RANDOM_OPS or not data.isdisjoint(step._inputs.values()):
-            data.update(ref for ref in step._outputs.values() if not ref.constant)
+        if op.op_type in operators.RANDOM_OPS or not data.isdisjoint(step.inputs.values()):
+            data.update(ref for ref in step.outputs.values() if not ref.constant)
     return data
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxdbg._analysis.two_models.flow import Changes, Flow
 from onnxdbg._analysis.two_models.quantised import real_value, stored_as
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.values import Array, Ref, Value, is_float
 from onnxdbg._runtimes.base import RunFailure
 
@@ -56,12 +56,12 @@ class Corrected:
         self._flow = flow
         self._runs: tuple[Changes, Changes] = {}, {}
 
-    def advance(self, step: Step) -> None:
+    def advance(self, step: StepRecord) -> None:
         ahead, behind = self._runs
         with suppress(RunFailure):
             self._flow.rerun(step, ahead)
-        if all(ahead.get(ref) is behind.get(ref) for ref in step._inputs.values()):
-            behind |= {ref: ahead[ref] for ref in step._outputs.values() if ref in ahead}
+        if all(ahead.get(ref) is behind.get(ref) for ref in step.inputs.values()):
+            behind |= {ref: ahead[ref] for ref in step.outputs.values() if ref in ahead}
         else:
             with suppress(RunFailure):
                 self._flow.rerun(step, behind)

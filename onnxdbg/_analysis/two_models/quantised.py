@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from onnxdbg._analysis.two_models.flow import Flow, input_at
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
 from onnxdbg._model.values import Array, Ref, Value, element_dtype, frozen, is_float, is_integer
 
@@ -38,12 +38,12 @@ class Grid:
         return self.real(np.array(limits.min)), self.real(np.array(limits.max))
 
 
-def works_on_grids(step: Step) -> bool:
+def works_on_grids(step: StepRecord) -> bool:
     op_type = step.node.op_type
     return op_type in QUANTISERS or op_type == "QGemm" or op_type.startswith("QLinear")
 
 
-def is_quantised(step: Step) -> bool:
+def is_quantised(step: StepRecord) -> bool:
     marks = ("Integer", "Quantize", "NBits", "Bnb4", "QAttention")
     return works_on_grids(step) or any(mark in step.node.op_type for mark in marks)
 
@@ -55,15 +55,15 @@ def grid_of(flow: Flow, ref: Ref) -> Grid | None:
         return None
     maker = flow.producer.get(ref)
     if maker is not None and maker.node.op_type == "DynamicQuantizeLinear":
-        stored, *parameters = maker._outputs.values()
+        stored, *parameters = maker.outputs.values()
         if ref is stored and len(parameters) == 2:
             scale, zero = (np.asarray(one.get(), np.float32) for one in parameters)
             return Grid(scale, zero, value.dtype)
     if maker is not None and works_on_grids(maker):
-        position = _RESULT_SCALE.get(maker.node.op_type, len(maker.node._op.inputs) - 2)
+        position = _RESULT_SCALE.get(maker.node.op_type, len(maker.op.inputs) - 2)
         return _grid(maker, position, value)
     for reader in filter(works_on_grids, flow.consumers.get(ref, ())):
-        places = range(len(reader.node._op.inputs))
+        places = range(len(reader.node.op.inputs))
         position = next(place for place in places if input_at(reader, place) is ref)
         before = input_at(reader, position - 1) if position else None
         is_zero_point = before is not None and is_float(element_dtype(before.get()))
@@ -80,7 +80,7 @@ def grid_of(flow: Flow, ref: Ref) -> Grid | None:
     return None
 
 
-def _grid(step: Step, position: int, value: Array) -> Grid | None:
+def _grid(step: StepRecord, position: int, value: Array) -> Grid | None:
     scale_ref, zero_ref = input_at(step, position), input_at(step, position + 1)
     scale = np.asarray(scale_ref.get() if scale_ref else 0)
     if not is_float(scale.dtype):
@@ -143,7 +143,7 @@ def is_internal(flow: Flow, ref: Ref) -> bool:
     ]
 
 
-def accumulator_of(flow: Flow, ref: Ref) -> Step | None:
+def accumulator_of(flow: Flow, ref: Ref) -> StepRecord | None:
     """The integer product whose sums these are, before they are scaled."""
     maker = flow.producer.get(ref)
     if maker is None or maker.node.op_type in ACCUMULATING:

@@ -16,7 +16,7 @@ from onnxdbg._analysis.two_models.alignment import Pairs, descendants
 from onnxdbg._analysis.two_models.flow import Changes, Flow
 from onnxdbg._analysis.two_models.gauge import Gauge, Precision, lowest_precision
 from onnxdbg._analysis.two_models.quantised import real_value, stored_as
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.base import RunFailure
@@ -55,8 +55,8 @@ class Region:
 
     value: Ref
     partner: Ref
-    steps: Sequence[Step]
-    originals: Sequence[Step]
+    steps: Sequence[StepRecord]
+    originals: Sequence[StepRecord]
     sources: Sequence[Ref]
     precision: Precision
     accumulated: float
@@ -155,7 +155,7 @@ class _Cutter:
             return ref in self._pairs and ref not in without
 
         steps = candidate.behind([value], lambda r: is_cut(r) or r not in candidate.varying)
-        read = dict.fromkeys(ref for step in steps for ref in step._inputs.values())
+        read = dict.fromkeys(ref for step in steps for ref in step.inputs.values())
         sources = [ref for ref in read if is_cut(ref)]
         given = {self._pairs[source]: source for source in sources}
         between = 0
@@ -172,7 +172,7 @@ class _Cutter:
             return True
 
         originals = [] if partner in given else baseline.behind([partner], is_given)
-        made = [ref for step in (*steps, *originals) for ref in step._outputs.values()]
+        made = [ref for step in (*steps, *originals) for ref in step.outputs.values()]
         precision = lowest_precision([*made, *read])
         accumulated = gauge.error(real_value(candidate, value), real_value(baseline, partner))
         region = Region(value, partner, steps, originals, sources, precision, accumulated, given)
@@ -191,7 +191,7 @@ class _Cutter:
             return real_value(candidate, ref, altered.get(ref))
 
         changes: Changes = {}
-        read = {ref for step in region.originals for ref in step._inputs.values()}
+        read = {ref for step in region.originals for ref in step.inputs.values()}
         for original in read.intersection(region.given):
             stored = stored_as(baseline, original, current(region.given[original]))
             if not identical(stored, original.get()):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.finding import FindingRecord
 from onnxdbg._analysis.noise import NOISE_FACTOR
 from onnxdbg._analysis.two_models.effects import output_values
 from onnxdbg._analysis.two_models.flow import Changes, Flow
@@ -19,7 +19,7 @@ _ALIKE = 2
 
 
 class Remarks(NamedTuple):
-    findings: list[Finding]
+    findings: list[FindingRecord]
     notes: list[str]
 
 
@@ -38,7 +38,7 @@ def check_untouched(both: Comparison, theirs: Runner, ours: Runner) -> Remarks:
             f"Each node of the candidate runs, but {ours.name} fails on the whole model: "
             f"{failure.reason}\nRun diagnose on the candidate for the cause."
         )
-        return Remarks([Finding("error", message)], [])
+        return Remarks([FindingRecord("error", message)], [])
     if both.baseline.random or both.candidate.random:
         return Remarks([], [])
     gauge = both.gauge
@@ -60,7 +60,7 @@ def check_untouched(both: Comparison, theirs: Runner, ours: Runner) -> Remarks:
     )
     if fused > NOISE_FACTOR * max(apart, noise, gauge.rounding(precision)):
         message = f"{told}\nRun diagnose on the candidate for the rewrite that does this."
-        return Remarks([Finding("optimizer", message)], [])
+        return Remarks([FindingRecord("optimizer", message)], [])
     return Remarks([], [f"{told} Fused nodes round otherwise, and a CPU widens float16 chains."])
 
 

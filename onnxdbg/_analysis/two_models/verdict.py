@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from onnxdbg._analysis import metrics
-from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.finding import FindingRecord
 from onnxdbg._analysis.judge import State
-from onnxdbg._analysis.report import Report, Row
+from onnxdbg._analysis.report import ReportRecord, Row
 from onnxdbg._analysis.two_models.advice import advice
 from onnxdbg._analysis.two_models.blame import Blame
 from onnxdbg._analysis.two_models.flow import Flow
@@ -16,7 +16,7 @@ from onnxdbg._analysis.two_models.gauge import Gauge
 from onnxdbg._analysis.two_models.quantised import real_value
 from onnxdbg._analysis.two_models.regions import Comparison, Region
 from onnxdbg._analysis.two_models.wording import by, drift_finding
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress
@@ -48,7 +48,9 @@ class Verdict:
         self._both, self._regions = both, regions
         self._blame = Blame(both, regions, progress)
 
-    def report(self, errors: Sequence[Finding], notes: Sequence[str], costs: list[str]) -> Report:
+    def report(
+        self, errors: Sequence[FindingRecord], notes: Sequence[str], costs: list[str]
+    ) -> ReportRecord:
         both, blame = self._both, self._blame
         findings = [
             drift_finding(both, effect, blame.changed.get(effect.regions[0], ()), blame.total)
@@ -69,32 +71,34 @@ class Verdict:
         # Shown beside the baseline's values, quantised ones must be real numbers too.
         shown = {(row.step_number, row.name): row.ours for row in rows}
         steps = [
-            replace(step, _outputs={n: shown.get((number, n), r) for n, r in step._outputs.items()})
+            replace(step, outputs={n: shown.get((number, n), r) for n, r in step.outputs.items()})
             for number, step in enumerate(both.candidate.every_step)
         ]
         # Every node may differ a little, and the outputs still be within the tolerance.
         checked = any(not region.unchecked for region in self._regions)
-        return Report(model, SIDES, [*errors, *findings], every_note, counts, rows, steps, checked)
+        return ReportRecord(
+            model, SIDES, [*errors, *findings], every_note, counts, rows, steps, checked
+        )
 
     def _output_notes(self) -> Iterator[str]:
         for name, error in sorted(self._blame.errors.items(), key=lambda item: -item[1])[:_LISTED]:
             yield f"The output {quoted(name)} {f'differs {by(error)}' if error else 'is the same'}."
 
-    def _states(self) -> dict[Step, State]:
+    def _states(self) -> dict[StepRecord, State]:
         flow = self._both.candidate
-        states: dict[Step, State] = dict.fromkeys(flow.steps, "unchecked")
+        states: dict[StepRecord, State] = dict.fromkeys(flow.steps, "unchecked")
         for state in ("agree", "differ"):
             states |= {s: r.state for r in self._regions if r.state == state for s in r.steps}
         # Nodes that make constants and shapes are checked through the regions that read them.
         for step in reversed(flow.steps):
-            made = step._outputs.values()
+            made = step.outputs.values()
             if states[step] == "unchecked" and not any(ref in flow.varying for ref in made):
                 read_by = {states[reader] for ref in made for reader in flow.consumers.get(ref, ())}
                 if read_by - {"unchecked"}:
                     states[step] = "agree" if "agree" in read_by else "differ"
         return states
 
-    def _coverage(self, states: dict[Step, State]) -> Iterator[str]:
+    def _coverage(self, states: dict[StepRecord, State]) -> Iterator[str]:
         ours, theirs = self._both.candidate, self._both.baseline
         computed = [ref for ref in theirs.varying if ref in theirs.producer]
         partners = {region.partner for region in self._regions}
@@ -114,7 +118,7 @@ class Verdict:
         for reason, count in unchecked.items():
             yield f"Unchecked, as {reason}: {counted(count, 'node')}."
 
-    def _rows(self, states: dict[Step, State]) -> Iterator[Row]:
+    def _rows(self, states: dict[StepRecord, State]) -> Iterator[Row]:
         ours, theirs, gauge = self._both.candidate, self._both.baseline, self._both.gauge
         ending = {region.value: region for region in self._regions}
         within = {s: r for r in sorted(self._regions, key=lambda r: r.state) for s in r.steps}
@@ -123,7 +127,7 @@ class Verdict:
         for number, step in enumerate(ours.every_step):
             if step not in states:
                 continue
-            for name, ref in step._outputs.items():
+            for name, ref in step.outputs.items():
                 row = partial(_UnpaddedRow, step.node, number, name, gauge=gauge)
                 if (region := ending.get(ref)) is not None:
                     reason = f"against {quoted(theirs.name(region.partner))}"

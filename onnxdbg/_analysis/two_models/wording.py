@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.finding import FindingRecord
 from onnxdbg._analysis.two_models.advice import involves_quantisation, to_keep_in_float
 from onnxdbg._analysis.two_models.alignment import family
 from onnxdbg._analysis.two_models.constants import Changed, percent
@@ -14,7 +14,7 @@ from onnxdbg._analysis.two_models.quantised import (
     grid_of,
 )
 from onnxdbg._analysis.two_models.regions import Comparison, Region
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, printable, quoted
 from onnxdbg._model import operators
 from onnxdbg._model.values import float_info, is_float
@@ -26,11 +26,11 @@ def by(error: float) -> str:
     return f"by {percent(error)}" if math.isfinite(error) else "in shape or by NaN or Inf"
 
 
-def leading_step(region: Region, changed: Sequence[Changed] = ()) -> Step | None:
+def leading_step(region: Region, changed: Sequence[Changed] = ()) -> StepRecord | None:
     """The node that a person would name: not the casts and scales around it."""
     readers = [change.reader for change in changed if not change.rounded]
 
-    def weight(step: Step) -> tuple[bool, ...]:
+    def weight(step: StepRecord) -> tuple[bool, ...]:
         op_type = step.node.op_type
         plain = op_type in operators.DATA_MOVEMENT or op_type == "Cast"
         heavy = family(op_type) in ("MatMul", "Conv")
@@ -41,7 +41,7 @@ def leading_step(region: Region, changed: Sequence[Changed] = ()) -> Step | None
 
 def drift_finding(
     both: Comparison, effect: Effect, changed: Sequence[Changed], total: float
-) -> Finding:
+) -> FindingRecord:
     region, *others = effect.regions
     lead = leading_step(region, changed)
     name = quoted(both.candidate.name(region.value))
@@ -71,16 +71,16 @@ def drift_finding(
         lines.append(f"To keep it in float: {option}={names!r}")
     steps = [lead, *map(leading_step, others), *region.steps]
     nodes = tuple(dict.fromkeys(step.node for step in steps if step))
-    return Finding("drift", "\n  ".join(lines), nodes)
+    return FindingRecord("drift", "\n  ".join(lines), nodes)
 
 
-def _outline(steps: Sequence[Step]) -> str:
+def _outline(steps: Sequence[StepRecord]) -> str:
     rest = len(steps) - _NODES_LISTED
     shown = ", ".join(str(step.node) for step in steps[:_NODES_LISTED])
     return f"{shown} and {rest} more" if rest > 0 else shown
 
 
-def _causes(both: Comparison, region: Region, lead: Step | None) -> Iterator[str]:
+def _causes(both: Comparison, region: Region, lead: StepRecord | None) -> Iterator[str]:
     ours, expected = region.unspoilt.ours, region.unspoilt.theirs
     if not (isinstance(ours, np.ndarray) and isinstance(expected, np.ndarray)):
         return
@@ -90,7 +90,7 @@ def _causes(both: Comparison, region: Region, lead: Step | None) -> Iterator[str
         return
     wanted = np.asarray(both.gauge.unpadded(expected)).astype(np.float64)
     quantisers = [s for s in region.steps if s.node.op_type == "QuantizeLinear"]
-    stored = [region.value, *(ref for s in quantisers for ref in s._outputs.values())]
+    stored = [region.value, *(ref for s in quantisers for ref in s.outputs.values())]
     grid = next(filter(None, (grid_of(both.candidate, ref) for ref in stored)), None)
     if grid is not None and grid.scale.size == 1:
         low, high, step = (float(array.ravel()[0]) for array in (*grid.span, grid.scale))
@@ -106,7 +106,7 @@ def _causes(both: Comparison, region: Region, lead: Step | None) -> Iterator[str
             yield f"It overflows {region.precision.name}: {peak:.3g} is beyond {largest:g}."
 
 
-def _changed_attributes(ours: Step, theirs: Step) -> Iterator[str]:
+def _changed_attributes(ours: StepRecord, theirs: StepRecord) -> Iterator[str]:
     if ours.node.op_type != theirs.node.op_type or ours.node.op_type == "Cast":
         return
     for key in {**theirs.node.attributes, **ours.node.attributes}:

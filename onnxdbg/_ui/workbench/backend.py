@@ -11,9 +11,9 @@ from functools import partial
 from threading import Event, Lock, Timer, current_thread
 from typing import Any
 
-from onnxdbg._analysis.report import Report
+from onnxdbg._analysis.report import ReportRecord
+from onnxdbg._driver import Driver
 from onnxdbg._errors import OnnxDbgError, quoted
-from onnxdbg._session import Session
 from onnxdbg._ui.workbench import assets
 from onnxdbg._ui.workbench.commands import Commands
 from onnxdbg._ui.workbench.queries import Binary, Queries
@@ -29,8 +29,8 @@ NO_SESSION: Mapping[str, Any] = {
 }
 
 
-def report_state(report: Report) -> dict[str, Any]:
-    return {"model": report._model.name, "report": 1, "recorded": len(report._steps)}
+def report_state(report: ReportRecord) -> dict[str, Any]:
+    return {"model": report.model.name, "report": 1, "recorded": len(report.steps)}
 
 
 class _Version:
@@ -52,13 +52,13 @@ class Backend:
     Commands run in order on one thread. Questions are answered on another, also during a run.
     """
 
-    def __init__(self, subject: Session | Report | None, send: Send) -> None:
+    def __init__(self, subject: Driver | ReportRecord | None, send: Send) -> None:
         self._send = send
         self._runner = ThreadPoolExecutor(1, _RUNNER)
         self._reader = ThreadPoolExecutor(1, "onnxdbg-queries")
-        self._commands = Commands(subject, self._changed) if isinstance(subject, Session) else None
+        self._commands = Commands(subject, self._changed) if isinstance(subject, Driver) else None
         # A report is finished: it can be looked at, and takes no commands.
-        self._finished = Queries(subject) if isinstance(subject, Report) else None
+        self._finished = Queries(subject) if isinstance(subject, ReportRecord) else None
         self._busy: str | None = None
         # Shared by the commands that are waiting or running, and set by Pause.
         self._paused = Event()
@@ -134,15 +134,15 @@ class Backend:
         announcement = Timer(_SECONDS_BETWEEN_PROGRESS, self._push_state)
         announcement.start()
         self._progress_sent = time.monotonic()
-        own_progress = session._progress if session else None
+        own_progress = session.progress if session else None
         try:
             if session is not None:
-                session._progress = partial(self._progress, session, paused)
+                session.progress = partial(self._progress, session, paused)
             return call()
         finally:
             if session is not None and self._commands is not None:
                 # A fork has taken over the callback, and must not keep it either.
-                session._progress = self._commands.session._progress = own_progress
+                session.progress = self._commands.session.progress = own_progress
             announcement.cancel()
             self._busy = None
             self._send_state()
@@ -152,12 +152,12 @@ class Backend:
         paused, self._paused = self._paused, Event()
         paused.set()
         if self._commands is not None:
-            self._commands.session._debugger.pause()
+            self._commands.session.debugger.pause()
 
-    def _progress(self, session: Session, paused: Event, stage: str, done: int, total: int) -> None:
+    def _progress(self, session: Driver, paused: Event, stage: str, done: int, total: int) -> None:
         if paused.is_set():
             # A command that was only just starting has cleared the session's own flag.
-            session._debugger.pause()
+            session.debugger.pause()
         if (now := time.monotonic()) - self._progress_sent >= _SECONDS_BETWEEN_PROGRESS:
             self._progress_sent = now
             progress = {"stage": stage, "done": done, "total": total}
@@ -190,7 +190,7 @@ class Backend:
             return state
         session = commands.session
         versions = {
-            "epoch": self._epoch.of(session._debugger.execution),
-            "report": self._report.of(session._report),
+            "epoch": self._epoch.of(session.debugger.execution),
+            "report": self._report.of(session.report),
         }
         return state | versions | commands.state()

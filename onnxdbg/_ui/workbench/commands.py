@@ -8,14 +8,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from onnxdbg._engine.breakpoints import Breakpoint
+from onnxdbg._driver import Driver
+from onnxdbg._engine.breakpoints import BreakpointRecord
+from onnxdbg._engine.debugger import Debugger
 from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._model import protos
 from onnxdbg._model.graph import Graph
 from onnxdbg._model.inputs import conform_to
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Array, Value, dtype_name
-from onnxdbg._session import Session
 from onnxdbg._ui.workbench.figures import place, shapes_of, spot, step_figures
 from onnxdbg._ui.workbench.outline import graph_key
 from onnxdbg._ui.workbench.queries import Queries, Source
@@ -38,26 +39,26 @@ class Commands:
     # They take effect at once, also during a run.
     QUICK = ("toggle_breakpoint", "add_breakpoint", "enable_breakpoint", "remove_breakpoint")
 
-    def __init__(self, session: Session, on_change: Callable[[], object]) -> None:
+    def __init__(self, session: Driver, on_change: Callable[[], object]) -> None:
         self._on_change = on_change
         self.first = session
         self._sessions = [session]
         self._edits: list[str] = []
-        self._unsubscribe = session._subscribe(on_change)
-        self._spots: dict[Breakpoint, tuple[int, list[dict[str, Any]]]] = {}
+        self._unsubscribe = session.subscribe(on_change)
+        self._spots: dict[BreakpointRecord, tuple[int, list[dict[str, Any]]]] = {}
         self.queries = Queries(session)
 
     @property
-    def session(self) -> Session:
+    def session(self) -> Driver:
         return self._sessions[-1]
 
     def state(self) -> dict[str, Any]:
         session = self.session
-        stop, trace = session.stop, session.trace
-        stack = [(frame.name, frame._position.frame, frame.node) for frame in session.stack]
-        self.queries.learn_graphs([frame.graph for _, frame, _ in stack])
+        stop, trace = session.debugger.stop, session.debugger.execution.steps
+        stack = [(position.frame, node) for position, node in session.stack]
+        self.queries.learn_graphs([frame.graph for frame, _ in stack])
         return {
-            "model": session._model.name,
+            "model": session.model.name,
             "stop": {
                 "reason": stop.reason,
                 "node": stop.node and place(stop.node),
@@ -65,27 +66,27 @@ class Commands:
             },
             "stack": [
                 {
-                    "label": label,
+                    "label": frame.name,
                     "graph": graph_key(frame.graph),
                     "node": node and place(node),
                     "shapes": shapes_of(frame.bound),
                 }
-                for label, frame, node in stack
+                for frame, node in stack
             ],
             "breakpoints": [
                 {
                     "id": id(point),
-                    "text": str(point),
-                    "watch": point._is_watch,
+                    "text": point.text,
+                    "watch": point.is_watch,
                     "enabled": point.enabled,
                     "spots": self._spots_of(point),
                 }
-                for point in session.breakpoints
+                for point in session.debugger.breakpoints
             ],
-            "done": session._debugger.steps_done,
+            "done": session.debugger.steps_done,
             "recorded": len(trace),
             "newest": step_figures(trace[-1]) if trace else None,
-            "notes": session._notes,
+            "notes": session.notes,
             "edits": list(self._edits),
         }
 
@@ -96,32 +97,31 @@ class Commands:
             fork.close()
 
     def step(self) -> None:
-        self.session.step()
+        self.session.move(Debugger.step)
 
     def expand(self) -> None:
-        self.session.step(expand=True)
+        self.session.move(Debugger.step, True)
 
     def next(self) -> None:
-        self.session.next()
+        self.session.move(Debugger.next)
 
     def finish(self) -> None:
-        self.session.finish()
+        self.session.move(Debugger.finish)
 
     def resume(self) -> None:
-        self.session.resume()
+        self.session.move(Debugger.resume)
 
     def back(self) -> None:
-        self.session.back()
+        self.session.move(Debugger.back)
 
     def resume_back(self) -> None:
-        self.session.resume_back()
+        self.session.move(Debugger.resume_back)
 
     def goto(self, address: str) -> None:
         self.session.goto(address)
 
     def travel(self, step: int) -> None:
-        with self.session._command():
-            self.session._debugger.travel(step)
+        self.session.move(Debugger.travel, step)
 
     def compare(self) -> None:
         self.session.compare()
@@ -132,7 +132,7 @@ class Commands:
     def reproduce(self, finding: int) -> str:
         """Writes to a new folder beside the notebook, and returns its name."""
         report = self.queries.required_index().report
-        stem = re.sub(r"[^\w-]+", "_", self.session._model.name.partition(".")[0])[:40]
+        stem = re.sub(r"[^\w-]+", "_", self.session.model.name.partition(".")[0])[:40]
         folders = (Path(f"{stem}-reproducer-{number}") for number in itertools.count(1))
         folder = next(folder for folder in folders if not folder.exists())
         report.findings[finding].reproduce(folder)
@@ -142,9 +142,9 @@ class Commands:
         name = source["name"]
         if not self.queries.in_scope(source):
             raise OnnxDbgError(f"{quoted(name)} is not in scope where the session rests.")
-        value = _edited(self.session[name], source["path"], tuple(point), scope, text)
+        value = _edited(self.session.value(name), source["path"], tuple(point), scope, text)
         fork = self.session.fork({name: value})
-        fork._subscribe(self._on_change)
+        fork.subscribe(self._on_change)
         where = {"element": str(list(point)), "all": "", "nonfinite": "'s NaN and Inf"}[scope]
         self._edits.append(f"{name}{''.join(f'[{i}]' for i in source['path'])}{where} = {text}")
         self._sessions.append(fork)
@@ -159,11 +159,15 @@ class Commands:
 
     def toggle_breakpoint(self, graph: str, index: int) -> None:
         op = self.queries.graph(graph).ops[index]
-        here = [point for point in self.session.breakpoints if self._spots_of(point) == [spot(op)]]
+        here = [
+            point
+            for point in self.session.debugger.breakpoints
+            if self._spots_of(point) == [spot(op)]
+        ]
         for point in here:
-            point.remove()
+            self.session.debugger.remove(point)
         if not here:
-            names = [node.name for node in protos.all_nodes(self.session._model.proto)]
+            names = [node.name for node in protos.all_nodes(self.session.model.proto)]
             by_name = op.name and names.count(op.name) == 1 and "/function" not in graph
             self.session.break_at(op.name if by_name else op.address)
 
@@ -177,29 +181,29 @@ class Commands:
 
     def enable_breakpoint(self, number: int, enabled: bool) -> None:
         for point in self._numbered(number):
-            point.enabled = enabled
+            self.session.debugger.enable(point, enabled)
 
     def remove_breakpoint(self, number: int) -> None:
         for point in self._numbered(number):
-            point.remove()
+            self.session.debugger.remove(point)
 
-    def _numbered(self, number: int) -> list[Breakpoint]:
-        return [point for point in self.session.breakpoints if id(point) == number]
+    def _numbered(self, number: int) -> list[BreakpointRecord]:
+        return [point for point in self.session.debugger.breakpoints if id(point) == number]
 
-    def _spots_of(self, point: Breakpoint) -> list[dict[str, Any]]:
+    def _spots_of(self, point: BreakpointRecord) -> list[dict[str, Any]]:
         graphs = self.queries.known_graphs
         if self._spots.get(point, (0,))[0] != len(graphs):
             self._spots[point] = len(graphs), _spots(point, graphs.values())
         return self._spots[point][1]
 
 
-def _spots(point: Breakpoint, graphs: Iterable[Graph]) -> list[dict[str, Any]]:
+def _spots(point: BreakpointRecord, graphs: Iterable[Graph]) -> list[dict[str, Any]]:
     """The nodes that get a dot: none for a watch, or for a condition that is tried everywhere."""
-    nodes = [Node(op, op.address.rpartition("#")[0]) for graph in graphs for op in graph.ops]
-    chosen = [] if point._is_watch else [node for node in nodes if point._selector(node)]
-    if point._predicate is not None and len(chosen) == len(nodes):
+    nodes = [NodeRecord(op, op.address.rpartition("#")[0]) for graph in graphs for op in graph.ops]
+    chosen = [] if point.is_watch else [node for node in nodes if point.selector(node)]
+    if point.predicate is not None and len(chosen) == len(nodes):
         return []
-    return [spot(node._op) for node in chosen]
+    return [spot(node.op) for node in chosen]
 
 
 def _edited(

@@ -27,7 +27,7 @@ def value_line(name: str, ref: Ref | None, role: str = "", declared: str = "") -
 
 def node_details(seen: Sighting, *, live: bool) -> dict[str, Any]:
     """A saved report says nothing of the elements of weights, which may be private."""
-    op = seen.node._op
+    op = seen.node.op
 
     def line(name: str, role: str = "") -> dict[str, Any]:
         annotation = op.graph.annotations.get(name)
@@ -69,11 +69,11 @@ def documentation(domain: str, op: str, opset: int) -> str:
 
 def _facts(seen: Sighting) -> list[tuple[str, str]]:
     facts = []
-    if seen.node._frame_address:
+    if seen.node.frame:
         facts.append(("execution", seen.node.address))
     if seen.step is not None:
         facts.append(("time", f"{seen.step.seconds * 1000:.3g} ms in {seen.step.runtime}"))
-    rows = [row for name in seen.node._op.outputs if (row := seen.comparison(name))]
+    rows = [row for name in seen.node.op.outputs if (row := seen.comparison(name))]
     if row := worst_row(rows):
         facts.append(("verdict", f"{row.verdict}: {row.reason}" if row.reason else row.verdict))
         figures = {
@@ -87,7 +87,7 @@ def _facts(seen: Sighting) -> list[tuple[str, str]]:
 
 
 def _expandable(seen: Sighting) -> bool:
-    op, position = seen.node._op, seen.position
+    op, position = seen.node.op, seen.position
     if position is None or position.index != op.index or op.roles:
         return False
     inputs = {name: ref for name in op.reads if (ref := position.lookup(name))}
@@ -98,7 +98,7 @@ def _source(seen: Sighting) -> dict[str, Any] | None:
     source = seen.node.source
     if source is None:
         return None
-    return {"place": str(source), "code": _code_at(seen.node._op, source.file, source.line)}
+    return {"place": str(source), "code": _code_at(seen.node.op, source.file, source.line)}
 
 
 def _code_at(op: Op, file: str | None, line: int | None) -> str | None:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from onnxdbg._analysis.finding import Finding
+from onnxdbg._analysis.finding import FindingRecord
 from onnxdbg._analysis.report import Row
 from onnxdbg._analysis.two_models.cost import multiply_adds
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.graph import Op
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, describe, tensors_in
 from onnxdbg._ui.workbench.lookup import ReportIndex, worst_row
 from onnxdbg._ui.workbench.outline import graph_key
@@ -23,13 +23,13 @@ def spot(op: Op) -> dict[str, Any]:
     return {"graph": graph_key(op.graph), "index": op.index}
 
 
-def place(node: Node) -> dict[str, Any]:
-    return spot(node._op) | {"address": node.address, "name": node.name, "op": node.op_type}
+def place(node: NodeRecord) -> dict[str, Any]:
+    return spot(node.op) | {"address": node.address, "name": node.name, "op": node.op_type}
 
 
-def step_figures(step: Step) -> dict[str, Any]:
+def step_figures(step: StepRecord) -> dict[str, Any]:
     """A node with a body has no costs of its own: the browser adds up those of the body."""
-    tensors = [tensor for value in step.outputs.values() for tensor in tensors_in(value)]
+    tensors = [tensor for value in step.output_values.values() for tensor in tensors_in(value)]
     peak, nonfinite = 0.0, False
     for array in (real(tensor) for tensor in tensors if tensor.size and is_numeric(tensor)):
         low, high = float(array.min()), float(array.max())
@@ -37,14 +37,14 @@ def step_figures(step: Step) -> dict[str, Any]:
             nonfinite = True
             low, high = 0, float(np.abs(array[np.isfinite(array)]).max(initial=0))
         peak = max(peak, -low, high)
-    return spot(step.node._op) | {
+    return spot(step.op) | {
         "address": step.node.address,
-        "seconds": 0 if step._entered else step.seconds,
-        "bytes": 0 if step._entered else sum(tensor.nbytes for tensor in tensors),
-        "macs": 0 if step._entered else multiply_adds(step),
+        "seconds": 0 if step.entered else step.seconds,
+        "bytes": 0 if step.entered else sum(tensor.nbytes for tensor in tensors),
+        "macs": 0 if step.entered else multiply_adds(step),
         "peak": peak,
         "nonfinite": nonfinite,
-        "shapes": shapes_of(step._outputs),
+        "shapes": shapes_of(step.outputs),
     }
 
 
@@ -53,10 +53,10 @@ def report_figures(index: ReportIndex) -> dict[str, Any]:
     return index.report.to_dict() | {"findings": findings, "checked": len(index.by_step)}
 
 
-def _finding(finding: Finding, rows_at: Mapping[str, Sequence[Row]]) -> dict[str, Any]:
+def _finding(finding: FindingRecord, rows_at: Mapping[str, Sequence[Row]]) -> dict[str, Any]:
     rows = rows_at.get(finding.nodes[0].address, ()) if finding.nodes else ()
     worst = worst_row(rows)
-    return finding._to_dict() | {
+    return finding.to_dict() | {
         "nodes": [place(node) for node in finding.nodes],
         "value": worst and worst.name,
     }
@@ -64,7 +64,7 @@ def _finding(finding: Finding, rows_at: Mapping[str, Sequence[Row]]) -> dict[str
 
 def check_figures(rows: Sequence[Row]) -> dict[str, Any]:
     verdicts = {row.verdict for row in rows}
-    return spot(rows[0].node._op) | {
+    return spot(rows[0].node.op) | {
         "address": rows[0].node.address,
         "verdict": next(word for word in ("differ", "unchecked", "agree") if word in verdicts),
         "own": _largest([row.own.error for row in rows]),

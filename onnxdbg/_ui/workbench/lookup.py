@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from onnxdbg._analysis.metrics import largest_gap
-from onnxdbg._analysis.report import Report, Row
+from onnxdbg._analysis.report import ReportRecord, Row
 from onnxdbg._engine.frames import Position
-from onnxdbg._engine.step import Step
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.graph import FUNCTION, Graph, Op
-from onnxdbg._model.node import Node
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 
 
@@ -20,43 +20,47 @@ def worst_row(rows: Sequence[Row]) -> Row | None:
 
 
 class ReportIndex:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: ReportRecord) -> None:
         self.report = report
-        self.steps = set(report._steps)
-        self.by_value = {(row.node._frame_address, row.name): row for row in report._rows}
+        self.steps = set(report.steps)
+        self.by_value = {(row.node.frame, row.name): row for row in report.rows}
         self.by_step: dict[str, list[Row]] = {}
-        for row in report._rows:
+        for row in report.rows:
             self.by_step.setdefault(row.node.address, []).append(row)
         # Of a node's executions, the one with a finding matters most, and else the last.
-        nodes = [row.node for row in report._rows]
+        nodes = [row.node for row in report.rows]
         nodes += [node for finding in reversed(report.findings) for node in finding.nodes]
-        self.frames = {node._op.address: node._frame_address for node in nodes}
+        self.frames = {node.op.address: node.frame for node in nodes}
 
 
 @dataclass(frozen=True)
 class Sighting:
     """One execution of a node, as far as it is known."""
 
-    node: Node
+    node: NodeRecord
     position: Position | None
-    step: Step | None
+    step: StepRecord | None
     index: ReportIndex | None
 
     @classmethod
     def of(
-        cls, op: Op, stack: Sequence[Position], steps: Sequence[Step], index: ReportIndex | None
+        cls,
+        op: Op,
+        stack: Sequence[Position],
+        steps: Sequence[StepRecord],
+        index: ReportIndex | None,
     ) -> Sighting:
         """The execution in a frame that is under way, else the latest, else the report's."""
         position = next((p for p in reversed(stack) if p.frame.graph is op.graph), None)
-        earlier = (step for step in reversed(steps) if step.node._op is op)
+        earlier = (step for step in reversed(steps) if step.op is op)
         step = next(earlier, None) if position is None or op.index < position.index else None
         if position is not None:
             frame = position.frame.address
         elif step is not None:
-            frame = step.node._frame_address
+            frame = step.node.frame
         else:
             frame = index.frames.get(op.address, "") if index else ""
-        return cls(Node(op, frame), position, step, index)
+        return cls(NodeRecord(op, frame), position, step, index)
 
     @cached_property
     def logged(self) -> dict[str, Ref]:
@@ -68,7 +72,7 @@ class Sighting:
         graph, _ = self._home(name)
         step, row = self.step, self._row(name)
         return (
-            (step and (step._outputs.get(name) or step._inputs.get(name)))
+            (step and (step.outputs.get(name) or step.inputs.get(name)))
             or (self.position and self.position.lookup(name))
             or (row and (row.straight or row.ours))
             or graph.initializers.get(name)
@@ -87,7 +91,7 @@ class Sighting:
 
     def _home(self, name: str) -> tuple[Graph, str]:
         """The graph that defines a name, and the address of its frame."""
-        graph, frame = self.node._op.graph, self.node._frame_address
+        graph, frame = self.node.op.graph, self.node.frame
         while graph.owner is not None and graph.role != FUNCTION:
             if name in graph.producers or name in graph.inputs or name in graph.initializers:
                 break

@@ -6,7 +6,7 @@ import json
 from html import escape
 from typing import Any
 
-from onnxdbg._analysis.report import Report
+from onnxdbg._analysis.report import ReportRecord
 from onnxdbg._ui.workbench import assets
 from onnxdbg._ui.workbench.backend import NO_SESSION, report_state
 from onnxdbg._ui.workbench.outline import graph_key
@@ -38,11 +38,11 @@ _PAGE = """<!doctype html>
 """
 
 
-def report_page(report: Report) -> str:
+def report_page(report: ReportRecord) -> str:
     replies = json.dumps(_Recorder(report).replies(), separators=(",", ":"))
     return _PAGE.format(
         policy=_POLICY,
-        title=escape(f"{report._headline} in {report._model.name}"),
+        title=escape(f"{report.headline} in {report.model.name}"),
         text=escape(str(report)),
         replies=_base64(gzip.compress(replies.encode(), compresslevel=6, mtime=0)),
         script=(assets.FOLDER / "page.js").read_text(encoding="utf-8"),
@@ -53,7 +53,7 @@ def report_page(report: Report) -> str:
 class _Recorder:
     """Asks what the browser would ask."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: ReportRecord) -> None:
         self._report = report
         self._queries = Queries(report)
         self._replies: list[dict[str, Any]] = []
@@ -63,13 +63,13 @@ class _Recorder:
         self._keep("state", {}, {**NO_SESSION, "kernel": False, **report_state(report)})
         for name in assets.SCRIPTS:
             self._keep("asset", {"name": name}, Binary(None, [assets.script(name)]))
-        self._keep_whole("steps", len(report._steps))
+        self._keep_whole("steps", len(report.steps))
         self._keep_whole("checks", self._ask("report")["checked"])
 
-        named = {graph_key(n._op.graph): n._op.graph for f in report.findings for n in f.nodes}
+        named = {graph_key(n.op.graph): n.op.graph for f in report.findings for n in f.nodes}
         self._queries.learn_graphs(list(named.values()))
         with_tensors = {
-            node._op
+            node.op
             for finding in report.findings[:_FINDINGS_WITH_TENSORS]
             for node in finding.nodes[:_NODES_A_FINDING]
         }

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from onnxdbg._analysis.report import Report, Row
+from onnxdbg._analysis.report import ReportRecord, Row
+from onnxdbg._driver import Driver
 from onnxdbg._engine.frames import Position
 from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._model.graph import Graph, Model
 from onnxdbg._model.values import Ref, Value, describe
-from onnxdbg._session import Session
 from onnxdbg._ui.workbench import details, figures, tensors
 from onnxdbg._ui.workbench.lookup import ReportIndex, Sighting
 from onnxdbg._ui.workbench.outline import find_graph, graph_key, outline
@@ -46,9 +46,9 @@ class Queries:
         *("values", "summary", "tile", "cells"),
     )
 
-    def __init__(self, subject: Session | Report) -> None:
+    def __init__(self, subject: Driver | ReportRecord) -> None:
         self.subject = subject
-        self.model: Model = subject._model
+        self.model: Model = subject.model
         self._index: ReportIndex | None = None
         self._outlines: dict[tuple[Graph, bool], dict[str, Any]] = {}
         self.known_graphs = {graph_key(graph): graph for graph in _graphs_of(self.model)}
@@ -63,7 +63,11 @@ class Queries:
         return self._outlines[key]
 
     def steps(self, start: int) -> list[dict[str, Any]]:
-        steps = self.subject.trace if isinstance(self.subject, Session) else self.subject._steps
+        steps = (
+            self.subject.debugger.execution.steps
+            if isinstance(self.subject, Driver)
+            else self.subject.steps
+        )
         return _page(map(figures.step_figures, steps[start:]))
 
     def report(self) -> dict[str, Any]:
@@ -121,19 +125,19 @@ class Queries:
         return index
 
     def _stack(self) -> list[Position]:
-        return self.subject._debugger.position.stack() if isinstance(self.subject, Session) else []
+        return self.subject.debugger.position.stack() if isinstance(self.subject, Driver) else []
 
     def _report_index(self) -> ReportIndex | None:
-        report = self.subject._report if isinstance(self.subject, Session) else self.subject
+        report = self.subject.report if isinstance(self.subject, Driver) else self.subject
         if report is not (self._index and self._index.report):
             self._index = ReportIndex(report) if report else None
         return self._index
 
     def _sighting(self, graph: str, index: int) -> Sighting:
         op = self.graph(graph).ops[index]
-        if isinstance(self.subject, Report):
-            return Sighting.of(op, (), self.subject._steps, self._report_index())
-        steps = self.subject.trace[: self.subject._debugger.steps_done]
+        if isinstance(self.subject, ReportRecord):
+            return Sighting.of(op, (), self.subject.steps, self._report_index())
+        steps = self.subject.debugger.execution.steps[: self.subject.debugger.steps_done]
         return Sighting.of(op, self._stack(), steps, self._report_index())
 
     def _find(self, source: Source) -> tuple[Ref, Row | None]:
@@ -153,8 +157,8 @@ class Queries:
         """By runtime. Once compared, they are what each made of identical inputs."""
         subject = self.subject
         index = self._report_index()
-        first = subject._kernels.name if isinstance(subject, Session) else subject._runtimes[0]
-        second = index.report._runtimes[1] if index else ""
+        first = subject.kernels.name if isinstance(subject, Driver) else subject.runtimes[0]
+        second = index.report.runtimes[1] if index else ""
         labels = (first, f"{second} (second)" if second == first else second)
         own, row = self._find(source)
         return {

@@ -6,7 +6,8 @@ from typing import Any
 
 import comm
 
-from onnxdbg._api import debug
+from onnxdbg._api.functions import debug
+from onnxdbg._api.view import unwrap
 from onnxdbg._model.values import declared_shape
 from onnxdbg._ui.workbench.backend import Backend, Send
 from onnxdbg._ui.workbench.commands import Commands
@@ -42,17 +43,17 @@ class TabBackend(Backend):
         """Inputs that do not fit leave the old session in place."""
         try:
             if file is None:
-                session = debug(self._path, dims=dims)
+                session = unwrap(debug(self._path, dims=dims))
             else:
-                session = debug(self._path, self._path.parent / file)
+                session = unwrap(debug(self._path, self._path.parent / file))
         except Exception as error:
             self._error = str(error)
             return
         old, self._commands = self._commands, Commands(session, self._changed)
         self._opened += 1
         self._file, self._error = file, None
-        given = session._debugger.execution.inputs
-        graph = session._model.graph
+        given = session.debugger.execution.inputs
+        graph = session.model.graph
         self._dims = {
             dim: size
             for name, ref in given.items()

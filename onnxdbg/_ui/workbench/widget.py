@@ -5,8 +5,8 @@ from typing import Any
 import anywidget
 from IPython.core.getipython import get_ipython
 
-from onnxdbg._analysis.report import Report
-from onnxdbg._session import Session
+from onnxdbg._analysis.report import ReportRecord
+from onnxdbg._driver import Driver
 from onnxdbg._ui.workbench import assets
 from onnxdbg._ui.workbench.backend import Backend
 
@@ -20,7 +20,7 @@ class Workbench(anywidget.AnyWidget):
 
     _esm = (assets.FOLDER / "widget.js").read_text(encoding="utf-8")
 
-    def __init__(self, subject: Session | Report) -> None:
+    def __init__(self, subject: Driver | ReportRecord) -> None:
         super().__init__()
         self._backend: Backend | None = Backend(subject, self.send)
         self.on_msg(self._receive)
@@ -36,7 +36,7 @@ class Workbench(anywidget.AnyWidget):
             self._backend.receive(request)
 
 
-def widget_mimebundle(subject: Session | Report) -> dict[str, Any]:
+def widget_mimebundle(subject: Driver | ReportRecord) -> dict[str, Any]:
     widget = Workbench(subject)
     _replace_in_cell(widget)
     return {_WIDGET_VIEW: {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}}

@@ -9,18 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 from onnxdbg._analysis import comparison, diagnosis
 from onnxdbg._analysis import sweep as sweeping
-from onnxdbg._analysis.report import Report
-from onnxdbg._analysis.subject import Against, AnyModel, Subject, prepare, without_inputs
+from onnxdbg._analysis.report import ReportRecord
+from onnxdbg._analysis.subject import Subject
 from onnxdbg._analysis.tolerance import Tolerance
+from onnxdbg._api.arguments import Against, AnyModel, prepare, without_inputs
+from onnxdbg._api.report import Report
+from onnxdbg._api.runtime import Runtime, as_runtime
+from onnxdbg._api.session import Session
+from onnxdbg._api.steps import Trace
+from onnxdbg._api.view import unwrap
+from onnxdbg._driver import Driver
 from onnxdbg._engine.collector import fewer_collections
-from onnxdbg._engine.trace import Trace
+from onnxdbg._engine.trace import TraceRecord
 from onnxdbg._engine.trace_file import is_trace_file, read_trace
 from onnxdbg._errors import OnnxDbgError, as_path
 from onnxdbg._model.limits import LimitsOption
 from onnxdbg._progress import ProgressOption, reporting
-from onnxdbg._runtimes.base import Runtime
-from onnxdbg._runtimes.registry import as_runtime
-from onnxdbg._session import Session
 
 if TYPE_CHECKING:
     import pandas
@@ -53,7 +57,8 @@ def debug(
     if isinstance(model, str | os.PathLike) and is_trace_file(as_path(model)):
         model = load_trace(model)
     subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit, limits)
-    return Session._open(subject, progress, model._run if isinstance(model, Trace) else None)
+    recorded = unwrap(model).execution if isinstance(model, Trace) else None
+    return Session(Driver.open(subject, progress, recorded))
 
 
 @fewer_collections()
@@ -73,7 +78,7 @@ def record(
     with closing(subject.kernels(Event())) as kernels, reporting(progress) as report:
         execution = subject.execution(kernels)
         execution.run(None, report, f"Running {kernels.name}")
-    return Trace(execution, subject.inputs.notes)
+    return Trace(TraceRecord(execution, subject.inputs.notes))
 
 
 @fewer_collections()
@@ -134,16 +139,18 @@ def sweep(
         raise OnnxDbgError("samples takes many inputs, such as a list of mappings or of paths.")
     if not (executor is None or isinstance(executor, Executor)):
         raise OnnxDbgError("executor takes an Executor. For Dask, pass client.get_executor().")
-    subject = without_inputs(model, runtime, as_runtime(against), tolerance, limits)
+    subject = without_inputs(model, runtime, Runtime(as_runtime(against)), tolerance, limits)
     with reporting(progress) as report:
         return sweeping.sweep(subject, samples, executor, report)
 
 
 def load_trace(path: str | os.PathLike[str]) -> Trace:
     """Opens what `Trace.save` wrote. Values are read when they are first looked at."""
-    return Trace(*read_trace(path))
+    return Trace(TraceRecord(*read_trace(path)))
 
 
-def _analyse(analysis: Callable[..., Report], subject: Subject, progress: ProgressOption) -> Report:
+def _analyse(
+    analysis: Callable[..., ReportRecord], subject: Subject, progress: ProgressOption
+) -> Report:
     with reporting(progress) as report:
-        return analysis(subject, None, Event(), report)
+        return Report(analysis(subject, None, Event(), report))

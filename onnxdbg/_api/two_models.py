@@ -1,0 +1,80 @@
+"""Opens two models and pairs their inputs, for `compare_models`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from onnx.reference import ReferenceEvaluator
+
+from onnxdbg._analysis.tolerance import Tolerance
+from onnxdbg._analysis.two_models.entry import compare_subjects, paired_names
+from onnxdbg._analysis.two_models.gauge import Gauge, read_mask
+from onnxdbg._api.arguments import without_inputs
+from onnxdbg._api.report import Report
+from onnxdbg._api.runtime import Runtime
+from onnxdbg._errors import OnnxDbgError
+from onnxdbg._model.inputs import Inputs, prepare_inputs
+from onnxdbg._model.limits import LimitsOption, parse_memory_limit
+from onnxdbg._model.loading import ModelSource
+from onnxdbg._model.store import Store
+from onnxdbg._model.value_files import read_values
+from onnxdbg._progress import ProgressOption, reporting
+
+
+def compare_models(
+    baseline: ModelSource | ReferenceEvaluator,
+    candidate: ModelSource | ReferenceEvaluator,
+    inputs: Any = None,
+    *,
+    runtime: str | Runtime = "onnxruntime",
+    tolerance: Tolerance | None = None,
+    mask: Any = None,
+    dims: Mapping[str, int] | None = None,
+    seed: int = 0,
+    memory_limit: int | str | None = None,
+    limits: LimitsOption = None,
+    progress: ProgressOption = None,
+) -> Report:
+    """Finds where a converted model departs from its original, worst for the outputs first.
+
+    baseline, candidate: the original, and its quantised, float16, optimised or re-exported form.
+    inputs: the baseline's, as a mapping or a path. None generates them from `dims` and `seed`.
+    runtime: the one that runs both models.
+    tolerance: how far the outputs may differ. By default, what the lower precision explains.
+    mask: an array, or the name of an input, that is 0 at the padding to keep out of the figures.
+
+    The findings' nodes are the candidate's. The nodes to keep in float are the baseline's.
+    """
+    notes: list[str] = []
+    first, second = (
+        without_inputs(model, runtime, "onnxruntime", tolerance, limits)
+        for model in (baseline, candidate)
+    )
+    # Float16 converters append their casts at the end of the graph, which onnxruntime accepts.
+    first, second = (replace(s, model=s.model.in_dependency_order()) for s in (first, second))
+    first.model.store = second.model.store = Store(parse_memory_limit(memory_limit))
+    theirs, ours = first.model.graph, second.model.graph
+    if isinstance(inputs, str | os.PathLike):
+        inputs = read_values(inputs, notes, theirs)
+    extra: dict[str, Any] = {}
+    if isinstance(inputs, Mapping):
+        extra = {n: v for n, v in inputs.items() if n in ours.inputs and n not in theirs.inputs}
+        inputs = {name: value for name, value in inputs.items() if name not in extra}
+    prepared = prepare_inputs(theirs, inputs, dims, seed)
+    values = prepared.values
+    first = replace(first, inputs=Inputs(values, (*notes, *prepared.notes)))
+    wanted = [
+        name
+        for name in ours.inputs
+        if name in values or (name not in ours.initializers and name not in extra)
+    ]
+    input_names = paired_names(wanted, list(values))
+    given = {name: values[original].get() for name, original in input_names.items()}
+    try:
+        second = replace(second, inputs=prepare_inputs(ours, given | extra))
+    except OnnxDbgError as error:
+        raise OnnxDbgError(f"The candidate cannot take the baseline's inputs. {error}") from error
+    gauge = Gauge(first.tolerance, read_mask(mask, first.inputs.values))
+    with reporting(progress) as report:
+        return Report(compare_subjects(first, second, input_names, gauge, report))
