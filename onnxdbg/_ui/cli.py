@@ -3,6 +3,7 @@
 import argparse
 import io
 import json
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -89,6 +90,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     return _COULD_NOT_RUN
 
 
+def _print(result: object) -> None:
+    """A reader such as `head` may leave early. The files and the exit status are still due."""
+    try:
+        print(result, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _open_lab(args: argparse.Namespace, jupyter_args: list[str]) -> int:
     from onnxdbg._ui import lab
 
@@ -107,7 +116,7 @@ def _debug(args: argparse.Namespace) -> int:
 def _record(args: argparse.Namespace) -> int:
     trace = functions.record(args.model, args.inputs, **arguments.run_options(args))
     trace.save(args.output)
-    print(trace)
+    _print(trace)
     return 0 if trace.error is None else 1
 
 
@@ -118,7 +127,7 @@ def _report(args: argparse.Namespace) -> int:
     else:
         analyse = functions.compare if args.command == "compare" else functions.diagnose
         report = analyse(args.model, args.inputs, **options)
-    print(json.dumps(report.to_dict(), indent=2) if args.json else report, flush=True)
+    _print(json.dumps(report.to_dict(), indent=2) if args.json else report)
     if args.html:
         report.to_html(args.html)
     if args.reproduce and report.findings:

@@ -101,3 +101,12 @@ def test_a_name_that_the_output_cannot_encode_is_escaped(tmp_path):
 
     assert (done.returncode, done.stderr) == (0, b"")
     assert rb"\u8f93\u5165" in done.stdout
+
+
+def test_a_closed_pipe_loses_no_file_and_no_exit_status(tmp_path):
+    model, _ = case("maxpool_valid_ceil")
+    command = [sys.executable, "-m", "onnxdbg", "compare", model, "--html", tmp_path / "page.html"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 1)
+    assert (tmp_path / "page.html").exists()
