@@ -21,22 +21,20 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import OnnxDbgError, as_path
 from onnxdbg._model.graph import Model, Op
-from onnxdbg._model.limits import parse_limits
+from onnxdbg._model.limits import PAST_A_LIMIT, parse_limits
 from onnxdbg._model.loading import attach_external_data
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import EmptySequence, Ref, Value, numpy_dtype, onnx_dtype
 from onnxdbg._model.weights import external_bytes
-from onnxdbg._runtimes.base import LogMessage, Outcome, RunFailure
+from onnxdbg._runtimes.base import LogMessage, Outcome, OverLimit, RunFailure
 
 FORMAT = 1
 _INDEX = "trace.json"
-_UNREADABLE = (zipfile.BadZipFile, DecodeError, ValueError, LookupError, TypeError, EOFError)
 
 
 def save_trace(run: Execution, notes: tuple[str, ...], path: Path) -> None:
@@ -148,7 +146,7 @@ def is_trace_file(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return _INDEX in archive.namelist()
-    except (OSError, zipfile.BadZipFile):
+    except Exception:  # whoever reads it as another kind of file says what is wrong with it
         return False
 
 
@@ -158,7 +156,9 @@ def read_trace(source: str | os.PathLike[str]) -> tuple[Execution, tuple[str, ..
         return _Reader(path).replay()
     except OSError as error:
         raise OnnxDbgError(f"Cannot read the trace {path}: {error.strerror}.") from error
-    except _UNREADABLE as error:
+    except OnnxDbgError:
+        raise
+    except Exception as error:  # zipfile raises a dozen kinds for a damaged header
         raise _damaged(path) from error
 
 
@@ -203,7 +203,8 @@ class _Reader:
         step, error = self._steps.get(node.address), self._index["error"]
         if step is None:
             if error and f"{error['address']}/".startswith(f"{node.address}/"):
-                raise RunFailure(error["runtime"], error["reason"])
+                kind = OverLimit if PAST_A_LIMIT in error["reason"] else RunFailure
+                raise kind(error["runtime"], error["reason"])
             raise _NotRecorded
         made = self._refs(step["outputs"], constant=node.op_type == "Constant")
         log = tuple(self._message(message) for message in step["log"])
@@ -239,7 +240,7 @@ class _Reader:
     def _load(self, stored: Any) -> Value:
         try:
             value: Value = self._value(stored)
-        except _UNREADABLE as error:
+        except Exception as error:
             raise _damaged(self._path) from error
         return value
 

@@ -136,6 +136,8 @@ def conform(name: str, value: Any, declared: onnx.TypeProto, notes: list[str]) -
     array = _as_array(expected, value)
     if elem_type := declared.tensor_type.elem_type:
         converted = _convert(expected, array, numpy_dtype(elem_type))
+        if array.dtype.hasobject and (nulls := sum(item is None for item in array.flat)):
+            notes.append(f"{quoted(name)} holds {counted(nulls, 'null')}, read as NaN.")
         if hasattr(value, "dtype") and dtype_name(array.dtype) != dtype_name(converted.dtype):
             notes.append(
                 f"{quoted(name)} was converted from {array.dtype} to {dtype_name(converted.dtype)}."

@@ -12,6 +12,8 @@ from onnxdbg._errors import OnnxDbgError, listed, quoted
 LimitsOption: TypeAlias = Mapping[str, int | float | str] | None
 
 UNLIMITED = 1 << 62
+# A trace file tells a passed limit from other errors only by these words.
+PAST_A_LIMIT = "which is past the limit"
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -29,7 +31,7 @@ class Limits:
         limit = getattr(self, name)
         raised = needed or 10 * limit
         return (
-            f"which is past the limit {name} = {limit:,}. If that is meant, raise it: "
+            f"{PAST_A_LIMIT} {name} = {limit:,}. If that is meant, raise it: "
             f'limits={{"{name}": {raised}}} or --limit {name}={raised}'
         )
 

@@ -3,18 +3,23 @@
 import ast
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 
 import numpy as np
+import onnx
 
 from onnxdbg._errors import OnnxDbgError, quoted, suggestion
 from onnxdbg._model.graph import Graph, Op
+from onnxdbg._model.inference import static_types
+from onnxdbg._model.values import declared_shape
 
 Declared = Sequence[int | str | None] | None
 
 _DEFAULT_LENGTH = 8
 _DEFAULT_IMAGE_SIDE = 224
 _LENGTH = re.compile("seq|len|time|step|frame|token")
+_CACHE = re.compile(r"past|cache|\bkv")
 _OPERATORS = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -32,8 +37,10 @@ def choose_shapes(
     symbols = [size for shape in shapes.values() for size in shape if isinstance(size, str)]
     _check_dims(dims, symbols)
     sizes = dict(dims)
+    types = cache(partial(static_types, graph.model))
     for name, shape in shapes.items():
-        for axis, needed in _fixed_by_weights(graph, name, range(len(shape))).items():
+        fixed = _fixed_by_joins(graph, name, len(shape), types)
+        for axis, needed in (fixed | _fixed_by_weights(graph, name, range(len(shape)))).items():
             if isinstance(symbol := shape[axis], str) and symbol:
                 sizes.setdefault(symbol, needed)
             elif not isinstance(symbol, int) and declared[name] is not None:
@@ -42,10 +49,11 @@ def choose_shapes(
     one_step = any(re.fullmatch(r"past\w* ?\+ ?1", symbol) for symbol in symbols)
     length = 1 if one_step else _DEFAULT_LENGTH
     formulas = []
-    for shape in shapes.values():
+    for name, shape in shapes.items():
+        image = len(shape) == 4 and not _CACHE.search(f"{name} {shape}".lower())
         for axis, size in enumerate(shape):
             if not isinstance(size, int):
-                default = _default_size((size or "").lower(), axis, len(shape), length)
+                default = _default_size((size or "").lower(), axis, len(shape), length, image)
                 if size and not size.isidentifier() and size not in sizes:
                     formulas.append(size)
                 if size:
@@ -72,12 +80,12 @@ def _check_dims(dims: Mapping[str, int], symbols: Sequence[str]) -> None:
             raise OnnxDbgError(f"The dimension {quoted(name)} needs a whole number, not {size!r}.")
 
 
-def _default_size(symbol: str, axis: int, rank: int, length: int) -> int:
+def _default_size(symbol: str, axis: int, rank: int, length: int, image: bool) -> int:
     if symbol.startswith("past") and "+" not in symbol:
         return 0  # with an empty cache, a decoder's mask is as long as its ids
     if "batch" in symbol or (axis == 0 and rank > 1 and not _LENGTH.search(symbol)):
         return 1
-    if rank == 4 and not re.search("seq|len|head", symbol):
+    if image and not re.search("seq|len|head", symbol):
         return 3 if axis == 1 else _DEFAULT_IMAGE_SIDE
     return length
 
@@ -99,6 +107,20 @@ def _evaluate(formula: str, sizes: Mapping[str, int]) -> int | None:
     except (SyntaxError, ValueError, KeyError, ZeroDivisionError, RecursionError, MemoryError):
         return None
     return result if result >= 0 else None
+
+
+def _fixed_by_joins(
+    graph: Graph, name: str, rank: int, types: Callable[[], Mapping[str, onnx.TypeProto]]
+) -> dict[int, int]:
+    """What is concatenated with the input, as new keys are with a cache, has its other sizes."""
+    needed = {}
+    for op in graph.consumers.get(name, ()):
+        for other in op.inputs if op.is_standard("Concat") else ():
+            shape = declared_shape(types().get(other, onnx.TypeProto())) or ()
+            for axis, size in enumerate(shape if len(shape) == rank else ()):
+                if isinstance(size, int) and op.attributes.get("axis") not in (axis, axis - rank):
+                    needed[axis] = size
+    return needed
 
 
 def _fixed_by_weights(graph: Graph, name: str, axes: Sequence[int]) -> dict[int, int]:

@@ -4,8 +4,6 @@ import base64
 import io
 import json
 import os
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from numpy.lib.npyio import NpzFile
 
 from onnxdbg._errors import OnnxDbgError, as_path, quoted
@@ -21,7 +18,6 @@ from onnxdbg._model import lfs
 from onnxdbg._model.graph import Graph
 from onnxdbg._model.values import Array
 
-_DAMAGED = (EOFError, DecodeError, zipfile.BadZipFile, zlib.error, RecursionError)
 _NOT_NUMPY = (
     "it holds pickled Python objects or PyTorch tensors, or is no numpy file. Pickles are never "
     "loaded, as they can run code: save plain arrays with numpy.savez."
@@ -34,7 +30,9 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise OnnxDbgError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (ValueError, TypeError, LookupError, *_DAMAGED) as error:
+    except OnnxDbgError:
+        raise
+    except Exception as error:  # numpy and zipfile raise a dozen kinds for a damaged header
         raise OnnxDbgError(f"Cannot read {path}: {_why_unreadable(path, error)}") from error
 
 

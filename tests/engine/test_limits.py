@@ -227,3 +227,11 @@ def test_a_trace_goes_on_under_a_raised_limit_and_is_not_changed_by_it(tmp_path)
         onnxdbg.compare(trace, limits={"steps": 50})
     trace.save(tmp_path / "trace")
     assert str(onnxdbg.load_trace(tmp_path / "trace").error) == str(trace.error)
+
+
+def test_a_saved_trace_that_stopped_at_a_large_value_goes_on_under_a_raised_limit(tmp_path):
+    model = parse("m (float[4] x) => (y) <int64[2] s = {1000, 4}> { y = Expand(x, s) }")
+    onnxdbg.record(model, limits={"value_size": 1000}).save(tmp_path / "trace")
+
+    assert onnxdbg.debug(tmp_path / "trace").resume().reason == "error"
+    assert onnxdbg.debug(tmp_path / "trace", limits={"value_size": "1G"}).resume().reason == "end"

@@ -1,6 +1,7 @@
 import codecs
 import io
 import zipfile
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -264,3 +265,39 @@ def test_an_open_archive_that_needs_pickle_is_refused(tmp_path):
     refused = pytest.raises(OnnxDbgError, match=r"objects\.npz.*pickled")
     with np.load(tmp_path / "objects.npz") as archive, refused:
         onnxdbg.record(model, archive)
+
+
+@pytest.mark.parametrize("name", ["inputs.npy", "inputs.npz", "run.trace"])
+def test_a_flipped_bit_is_read_or_refused(tmp_path, name):
+    model, x = parse("m (float[4] x) => (float[4] y) { y = Neg(x) }"), np.ones(4, np.float32)
+    np.save(tmp_path / "inputs.npy", x)
+    np.savez_compressed(tmp_path / "inputs.npz", x=x)
+    onnxdbg.record(model, [x]).save(tmp_path / "run.trace")
+    path = tmp_path / name
+    read = onnxdbg.load_trace if name == "run.trace" else partial(onnxdbg.record, model)
+    whole, refused = path.read_bytes(), 0
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :])
+        try:
+            dict(read(path).outputs)
+        except OnnxDbgError:
+            refused += 1
+    assert refused > len(whole) / 3
+
+
+def test_null_in_json_is_read_as_nan_with_a_note(tmp_path):
+    (tmp_path / "inputs.json").write_text('{"x": [null, 1.0]}')
+    model = parse("m (float[2] x) => (float[2] y) { y = Neg(x) }")
+    trace = onnxdbg.record(model, tmp_path / "inputs.json")
+
+    np.testing.assert_array_equal(trace.value("x"), [np.nan, 1])
+    assert trace.notes == ('"x" holds 1 null, read as NaN.',)
+
+
+@pytest.mark.parametrize("keys", ["k", "turned"])
+def test_a_generated_cache_has_the_sizes_of_what_is_appended_to_it(keys):
+    model = parse(f"""m (float[batch,heads,past,width] past_key, float[batch,3,tokens,64] k,
+                         float[batch,tokens,3,64] rows) => (present) {{
+        turned = Transpose<perm = [0, 2, 1, 3]>(rows)
+        present = Concat<axis = -2>(past_key, {keys}) }}""")
+    assert onnxdbg.record(model).value("past_key").shape == (1, 3, 0, 64)
