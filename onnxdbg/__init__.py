@@ -4,7 +4,7 @@ import sys as _sys
 import typing as _typing
 
 from onnxdbg import _ui
-from onnxdbg._analysis.tolerance import Tolerance
+from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._api.functions import compare, debug, diagnose, load_trace, record, sweep
 from onnxdbg._api.report import Finding, Report
 from onnxdbg._api.runtime import Runtime, runtime

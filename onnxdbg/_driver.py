@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from threading import Event, RLock
 from typing import Any, NamedTuple
 
-from onnxdbg._analysis.comparison import compare
-from onnxdbg._analysis.conditions import watch_condition
+from onnxdbg._analysis.comparing import compare
 from onnxdbg._analysis.diagnosis import diagnose
-from onnxdbg._analysis.judge import Judge
-from onnxdbg._analysis.report import ReportRecord
+from onnxdbg._analysis.report.report import ReportRecord
 from onnxdbg._analysis.subject import Subject
+from onnxdbg._analysis.watches import Mismatch, watch_condition
 from onnxdbg._engine.breakpoints import BreakpointRecord, Predicate
 from onnxdbg._engine.collector import fewer_collections
 from onnxdbg._engine.debugger import Debugger, StopRecord
@@ -26,8 +25,8 @@ from onnxdbg._model.inputs import conform_to
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._progress import Progress, ProgressOption, reporting
-from onnxdbg._runtimes.base import Interrupted
-from onnxdbg._runtimes.dump import Dump
+from onnxdbg._runtimes.failures import Interrupted
+from onnxdbg._runtimes.worker.pool import WorkerPool
 
 
 class Level(NamedTuple):
@@ -48,22 +47,22 @@ class Driver:
         self.progress = progress
         # The latest comparison or diagnosis.
         self.report: ReportRecord | None = None
-        self.mismatch = Judge(subject, debugger.interrupt)
+        self.mismatch = Mismatch(subject, subject.against, kernels) if subject.against else None
         self._subject = subject
         self._listeners: list[Callable[[], object]] = []
         self._lock = RLock()
         self._closed = False
         debugger.on_change = self._announce
-        self.model.store.join(self)
+        subject.resources.store.join(self)
 
     @classmethod
     def open(
         cls, subject: Subject, progress: ProgressOption, recorded: Execution | None = None
     ) -> Driver:
-        interrupt = Event()
-        kernels = subject.kernels(interrupt)
+        subject = _with_own_workers(subject)
+        kernels = subject.kernels()
         execution = recorded.continued(kernels) if recorded else subject.execution(kernels)
-        return cls(subject, Debugger(execution, interrupt), kernels, progress)
+        return cls(subject, Debugger(execution), kernels, progress)
 
     @property
     def stack(self) -> list[Level]:
@@ -112,8 +111,6 @@ class Driver:
         return self.debugger.add(point)
 
     def watch(self, condition: str | Predicate, where: str | None = None) -> BreakpointRecord:
-        if condition == "mismatch" and isinstance(self._subject.against, Dump):
-            raise OnnxDbgError("A dump cannot be watched. compare() names the nodes that differ.")
         given = set(self.debugger.execution.inputs.values())
         predicate = watch_condition(condition, self.mismatch, given, only_new=where is None)
         text = _text_of(condition) + ("" if where is None else f" at {_text_of(where)}")
@@ -127,12 +124,12 @@ class Driver:
             )
         with self._command():
             changes = {n: Ref(conform_to(n, new, self.value(n))) for n, new in values.items()}
-            interrupt = Event()
-            kernels = self._subject.kernels(interrupt)
-            debugger = self.debugger.fork(changes, kernels, interrupt)
-        forked = Driver(self._subject, debugger, kernels, self.progress)
+            subject = _with_own_workers(self._subject)
+            kernels = subject.kernels()
+            debugger = self.debugger.fork(changes, kernels)
+        forked = Driver(subject, debugger, kernels, self.progress)
         for breakpoint in debugger.breakpoints:
-            if breakpoint.predicate is self.mismatch:
+            if self.mismatch and breakpoint.predicate is self.mismatch:
                 breakpoint.predicate = forked.mismatch
         return forked
 
@@ -146,9 +143,11 @@ class Driver:
         self.debugger.pause()
         with self._lock:
             self._closed = True
+            self._subject.resources.workers.close()
             self.kernels.close()
-            self.mismatch.close()
-            store = self.model.store
+            if self.mismatch is not None:
+                self.mismatch.close()
+            store = self._subject.resources.store
             if store.has_spilled:
                 self.report = None  # which is a reader only if the user has kept it
             store.leave(self)
@@ -182,11 +181,8 @@ class Driver:
 
     def _analyse(self, analysis: Callable[..., ReportRecord]) -> ReportRecord:
         with self._command() as progress:
-            debugger = self.debugger
             try:
-                self.report = analysis(
-                    self._subject, debugger.execution, debugger.interrupt, progress
-                )
+                self.report = analysis(self._subject, self.debugger.execution, progress)
             except Interrupted:
                 raise OnnxDbgError("Paused before the report was complete.") from None
             return self.report
@@ -202,6 +198,11 @@ class Driver:
                 yield progress
         finally:
             self._announce()
+
+
+def _with_own_workers(subject: Subject) -> Subject:
+    """So that Pause and `close` reach this session alone."""
+    return subject.using(workers=WorkerPool(), interrupt=Event())
 
 
 def _text_of(part: object) -> str:

@@ -35,8 +35,12 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
 def quoted(name: str) -> str:
-    return '"' + printable(name).replace("\n", "\\n") + '"'
+    return f'"{one_line(name)}"'
 
 
 def listed(names: Iterable[str], limit: int = 8) -> str:

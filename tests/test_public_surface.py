@@ -40,7 +40,7 @@ MEMBERS = {
     "Step": "inputs log node outputs runtime seconds",
     "Trace": "count error index notes outputs save to_pandas value",
     "Report": "findings notes ok raise_if_failed to_dict to_html to_pandas",
-    "Finding": "kind message nodes optimizer reproduce suspect",
+    "Finding": "kind message nodes optimizer reproduce suspect value",
     "Runtime": "name",
     "Tolerance": "atol rtol",
 }
@@ -106,6 +106,6 @@ def test_json_keys():
     assert report["format"] == 1
     assert set(report) == {"format", "ok", "counts", "findings", "notes"}
     assert set(report["counts"]) == {"agree", "differ", "unchecked"}
-    assert set(finding) == {"kind", "message", "suspect", "optimizer", "nodes"}
+    assert set(finding) == {"kind", "message", "suspect", "optimizer", "nodes", "value"}
     assert set(node) == {"name", "op_type", "address", "source"}
     assert set(node["source"]) == {"file", "line", "module"}

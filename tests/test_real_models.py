@@ -104,10 +104,10 @@ def test_an_optimiser_fault_inside_a_real_model_is_found_in_few_runs(minilm, mon
     runs = []
     request = OrtRunner._request
 
-    def counting(self, message):
+    def counting(self, worker, message):
         if "session" not in message:  # a node alone is no run of the model
             runs.append(message)
-        return request(self, message)
+        return request(self, worker, message)
 
     monkeypatch.setattr(OrtRunner, "_request", counting)
     (finding,) = onnxdbg.diagnose(model, inputs).findings

@@ -1,73 +1,72 @@
 """Puts every analysis together, and keeps one finding for each cause."""
 
 from functools import partial
-from threading import Event
 
-from onnxdbg._analysis.comparison import both_runs, node_findings, report_of
-from onnxdbg._analysis.finding import FindingRecord
-from onnxdbg._analysis.node_by_node import Runs
-from onnxdbg._analysis.nonfinite import NonFinite
-from onnxdbg._analysis.nonfinite_text import nonfinite_findings, nonfinite_notes
-from onnxdbg._analysis.report import ReportRecord
-from onnxdbg._analysis.reproducer import case_of_step
+from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.comparing import compared
+from onnxdbg._analysis.explain.mismatches import node_findings
+from onnxdbg._analysis.explain.nonfinite import NonFinite
+from onnxdbg._analysis.explain.nonfinite_text import nonfinite_findings, nonfinite_notes
+from onnxdbg._analysis.explain.suspects import with_suspect
+from onnxdbg._analysis.report.assembly import report_of
+from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.report.reproducer import case_of_step
 from onnxdbg._analysis.subject import Subject
-from onnxdbg._analysis.suspects import with_suspect
-from onnxdbg._analysis.whole_model import check_whole_model
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted
 from onnxdbg._model.values import describe
 from onnxdbg._progress import Progress
-from onnxdbg._runtimes.base import Unsupported
+from onnxdbg._runtimes.failures import Unsupported
 
 
-def diagnose(
-    subject: Subject, recorded: Execution | None, interrupt: Event, progress: Progress
-) -> ReportRecord:
-    with both_runs(subject, recorded, interrupt, progress) as runs:
-        whole = check_whole_model(runs)
-        nonfinite = NonFinite(runs)
-        steps = {step.node.address: step for step in runs.steps}
+def diagnose(subject: Subject, recorded: Execution | None, progress: Progress) -> ReportRecord:
+    with compared(subject, recorded, progress) as (nodes, whole):
+        nonfinite, steps = NonFinite(nodes.run, nodes.progress), nodes.run.by_address
         findings = []
-        for finding in node_findings(runs, whole):
+        for finding in node_findings(nodes, bodies=not whole.blames_annotation):
             step = steps.get(finding.nodes[0].address) if finding.nodes else None
             if step is None:
                 findings += [] if nonfinite.explains_the_failure else [finding]
             elif not nonfinite.follows(step, fails=finding.kind == "error"):
-                findings.append(with_suspect(runs, finding, step, runs.verdicts[step.node.address]))
+                findings.append(with_suspect(nodes, finding, step))
         # Where only one runtime makes the NaN, the disagreement is the finding.
         named = {finding.nodes[0] for finding in findings if finding.nodes}
-        findings += [f for f in nonfinite_findings(runs, nonfinite) if f.nodes[0] not in named]
+        findings += [f for f in nonfinite_findings(nodes, nonfinite) if f.nodes[0] not in named]
         if whole.refusal is not None:
-            findings += _refusals(runs, whole.refusal)
+            findings += _refusals(nodes, whole.refusal)
         order = {address: position for position, address in enumerate(steps)}
         findings.sort(key=lambda f: order.get(f.nodes[0].address if f.nodes else "", len(order)))
-        return report_of(
-            runs, findings + whole.findings, nonfinite_notes(nonfinite) + whole.notes, whole
-        )
+        notes = nonfinite_notes(nonfinite) + whole.notes
+        return report_of(nodes, findings + whole.findings, notes, checked_whole=whole.two_levels)
 
 
-def _refusals(runs: Runs, refusal: Unsupported) -> list[FindingRecord]:
+def _refusals(nodes: Comparison, refusal: Unsupported) -> list[FindingRecord]:
     """Why the runtime will not load the model: one finding for each operator that it lacks."""
     lacking: dict[str, list[tuple[StepRecord, Unsupported]]] = {}
-    for step in runs.steps:
-        failure = runs.verdicts[step.node.address].failure
+    for step in nodes.run.steps:
+        failure = nodes.verdicts[step.node.address].failure
         if isinstance(failure, Unsupported) and failure.runtime == refusal.runtime:
             lacking.setdefault(step.node.op_type, []).append((step, failure))
     leaves = [found for found in lacking.values() if not found[0][0].entered]
     head = f"{refusal.runtime} cannot load the model"
     if not leaves:
-        return [FindingRecord("error", f"{head}: {refusal.reason}")]
+        return [FindingRecord("error", [f"{head}: {refusal.reason}"])]
     findings = []
     for (step, failure), *others in leaves:
         op = step.op
         # Whoever brings an operator of their own knows that the runtime lacks it.
-        if op.domain and (runs.judge.ours.overrides(op) or runs.judge.theirs.overrides(op)):
+        sides = filter(None, (nodes.kernels, nodes.other.kernels))
+        if op.domain and any(side.overrides(op) for side in sides):
             continue
         types = ", ".join(describe(value) for value in step.input_values.values())
-        message = f"{head}: it has no kernel for {step.node} on {types or 'no input'}.\n  {failure}"
+        lines = [
+            f"{head}: it has no kernel for {step.node} on {types or 'no input'}.",
+            f"  {failure}",
+        ]
         if repeats := len({other.op for other, _ in others} - {op}):
-            message += f"\n  The same goes for {counted(repeats, 'more node')}."
-        case = partial(case_of_step, "error", step, runs.subject, [failure.runtime])
-        findings.append(FindingRecord("error", message, (step.node,), None, None, case))
+            lines.append(f"  The same goes for {counted(repeats, 'more node')}.")
+        case = partial(case_of_step, "error", step, nodes.subject, [failure.runtime])
+        findings.append(FindingRecord("error", lines, (step.node,), case=case))
     return findings

@@ -1,26 +1,46 @@
-"""What is being debugged: a model, its inputs, two runtimes and a tolerance."""
+"""What is being debugged."""
 
-from dataclasses import dataclass
-from threading import Event
+from __future__ import annotations
 
-from onnxdbg._analysis.tolerance import Tolerance
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.kernels import Kernels
+from onnxdbg._model.dump_file import Dump
 from onnxdbg._model.graph import Model
 from onnxdbg._model.inputs import Inputs
+from onnxdbg._model.weights import require_small_when_dense
 from onnxdbg._runtimes.base import RuntimeRecord
+from onnxdbg._runtimes.ort import OnnxRuntime
+from onnxdbg._runtimes.resources import Resources
 
 
 @dataclass(frozen=True)
 class Subject:
+    """`runtime` is stepped, and compared with the runtime `against` or else with the `dump`."""
+
     model: Model
     inputs: Inputs
     runtime: RuntimeRecord
-    against: RuntimeRecord
+    against: RuntimeRecord | None
     tolerance: Tolerance
+    resources: Resources
+    dump: Dump | None = None
 
-    def kernels(self, interrupt: Event) -> Kernels:
-        return Kernels.open(self.model, self.runtime, self.against, interrupt)
+    def using(self, **resources: Any) -> Subject:
+        return replace(self, resources=replace(self.resources, **resources))
+
+    def kernels(self) -> Kernels:
+        """The stepped runtime's. One that has only kernels gets the rest from onnxruntime."""
+        for sparse in self.model.sparse:
+            require_small_when_dense(sparse, self.resources.limits)
+        runner = self.runtime.open(self.model, self.resources)
+        if self.runtime.runs_models:
+            return Kernels(runner)
+        filler = self.against if self.against and self.against.fills_gaps else OnnxRuntime()
+        return Kernels(runner, filler.open(self.model, self.resources))
 
     def execution(self, kernels: Kernels) -> Execution:
         return Execution(self.model.graph, self.inputs.values, kernels)

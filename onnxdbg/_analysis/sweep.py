@@ -11,16 +11,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from onnxdbg._analysis.diagnosis import diagnose
+from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._errors import OnnxDbgError, as_path
-from onnxdbg._model.inputs import prepare_inputs
+from onnxdbg._model.inputs import Inputs, prepare_inputs
 from onnxdbg._model.limits import Limits
 from onnxdbg._model.loading import load_model, self_contained
 from onnxdbg._progress import Progress, silent
+from onnxdbg._runtimes.base import RuntimeRecord
+from onnxdbg._runtimes.resources import Resources
 
 if TYPE_CHECKING:
     import pandas
@@ -41,12 +43,10 @@ class _Parcel:
 
     model: bytes
     limits: Limits
-    options: tuple[Any, ...]
+    options: tuple[RuntimeRecord, RuntimeRecord | None, Tolerance]
 
     def opened(self) -> Subject:
-        model = load_model(self.model)
-        model.limits = self.limits
-        return Subject(model, *self.options)
+        return Subject(load_model(self.model), Inputs({}), *self.options, Resources(self.limits))
 
 
 def check_sample(key: str, parcel: _Parcel | None, number: int, sample: Any) -> _Row | None:
@@ -66,11 +66,11 @@ def _remember(key: str, subject: Subject) -> None:
 
 def _row(subject: Subject, number: int, sample: Any) -> _Row:
     try:
-        inputs = prepare_inputs(subject.model.graph, sample, seed=number)
+        inputs = prepare_inputs(subject.model.graph, sample, subject.resources.limits, seed=number)
     except OnnxDbgError as error:
         return {"verdict": "invalid", "message": str(error)}
     try:
-        report = diagnose(replace(subject, inputs=inputs), None, Event(), silent)
+        report = diagnose(replace(subject, inputs=inputs), None, silent)
     except OnnxDbgError:
         raise  # it is about the model or a runtime, so every sample would fail alike
     except Exception as error:
@@ -107,9 +107,9 @@ class _Submitter:
     @cached_property
     def _parcel(self) -> _Parcel:
         subject = self._subject
-        options = (subject.inputs, subject.runtime, subject.against, subject.tolerance)
+        options = (subject.runtime, subject.against, subject.tolerance)
         model = self_contained(subject.model).SerializeToString()
-        return _Parcel(model, subject.model.limits, options)
+        return _Parcel(model, subject.resources.limits, options)
 
     def submit(self, number: int, sample: Any, *, with_model: bool) -> Future[_Row | None]:
         parcel = self._scattered or (self._parcel if with_model else None)

@@ -4,14 +4,13 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
-from threading import Event
 from typing import TYPE_CHECKING, Any
 
-from onnxdbg._analysis import comparison, diagnosis
+from onnxdbg._analysis import comparing, diagnosis
 from onnxdbg._analysis import sweep as sweeping
-from onnxdbg._analysis.report import ReportRecord
+from onnxdbg._analysis.numerics.tolerance import Tolerance
+from onnxdbg._analysis.report.report import ReportRecord
 from onnxdbg._analysis.subject import Subject
-from onnxdbg._analysis.tolerance import Tolerance
 from onnxdbg._api.arguments import Against, AnyModel, prepare, without_inputs
 from onnxdbg._api.report import Report
 from onnxdbg._api.runtime import Runtime, as_runtime
@@ -49,7 +48,7 @@ def debug(
         Trace or its file, whose recorded steps are then replayed.
     inputs: a mapping of name to value, or a path. None generates them from `dims` and `seed`.
     runtime, against: the runtime to step, and the one to compare it with. `against` may also be
-        a Trace, or the path of a trace or a dump.
+        a Trace, the path of a trace or a dump, or a mapping of value name to expected array.
     memory_limit: bytes, or text such as "2GB". Values beyond it move to disk.
     limits: raises "steps", "depth" or "value_size", past which a run stops with an error.
     progress: True, False, or a function of (stage, done, total). None shows a bar for long work.
@@ -75,9 +74,9 @@ def record(
 ) -> Trace:
     """Runs the model and keeps every step. A node that fails ends the trace, as its `error`."""
     subject = prepare(model, inputs, runtime, "onnxruntime", None, dims, seed, memory_limit, limits)
-    with closing(subject.kernels(Event())) as kernels, reporting(progress) as report:
+    with closing(subject.kernels()) as kernels, reporting(progress) as report:
         execution = subject.execution(kernels)
-        execution.run(None, report, f"Running {kernels.name}")
+        execution.run(report, f"Running {kernels.name}")
     return Trace(TraceRecord(execution, subject.inputs.notes))
 
 
@@ -97,7 +96,7 @@ def compare(
 ) -> Report:
     """Judges each node on identical inputs in both runtimes, and then the untouched model."""
     subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit, limits)
-    return _analyse(comparison.compare, subject, progress)
+    return _analyse(comparing.compare, subject, progress)
 
 
 @fewer_collections()
@@ -153,4 +152,4 @@ def _analyse(
     analysis: Callable[..., ReportRecord], subject: Subject, progress: ProgressOption
 ) -> Report:
     with reporting(progress) as report:
-        return Report(analysis(subject, None, Event(), report))
+        return Report(analysis(subject, None, report))

@@ -2,16 +2,17 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onnxdbg import _display
-from onnxdbg._analysis.finding import FindingRecord, Kind
-from onnxdbg._analysis.report import ReportRecord
+from onnxdbg._analysis.report.finding import FindingRecord, Kind
+from onnxdbg._analysis.report.report import ReportRecord
 from onnxdbg._api.steps import Node
-from onnxdbg._api.view import View, unwrap
+from onnxdbg._api.view import View, unwrap, view_of
 from onnxdbg._errors import OnnxDbgError, as_path
 from onnxdbg._model.values import Ref, describe, dtype_name
 
@@ -33,7 +34,7 @@ class Finding(View[FindingRecord]):
     @property
     def nodes(self) -> tuple[Node, ...]:
         """The first is the execution that the finding is about."""
-        return tuple(map(Node.of, self._record.nodes))
+        return tuple(map(partial(view_of, Node), self._record.nodes))
 
     @property
     def suspect(self) -> str | None:
@@ -44,6 +45,11 @@ class Finding(View[FindingRecord]):
     def optimizer(self) -> str | None:
         """The onnxruntime pass or rewrite rule at fault, if one is."""
         return self._record.optimizer
+
+    @property
+    def value(self) -> str | None:
+        """The name of the value that the finding is about, such as the one that differs."""
+        return self._record.value
 
     def reproduce(self, folder: str | os.PathLike[str]) -> Path:
         """Writes the smallest model that fails in this way, its inputs, a script and a summary.

@@ -9,7 +9,7 @@ from typing import Any, Self
 from onnxdbg import _display
 from onnxdbg._api.report import Report
 from onnxdbg._api.steps import Node, NodeError, Step, Trace, node_view
-from onnxdbg._api.view import View
+from onnxdbg._api.view import View, view_of
 from onnxdbg._driver import Driver, Level
 from onnxdbg._engine.breakpoints import BreakpointRecord
 from onnxdbg._engine.debugger import Debugger, Reason, StopRecord
@@ -34,7 +34,7 @@ class Stop(View[StopRecord]):
     @property
     def error(self) -> NodeError | None:
         error = self._record.error
-        return None if error is None else NodeError.of(error)
+        return None if error is None else view_of(NodeError, error)
 
     def __repr__(self) -> str:
         return repr(self._record)
@@ -105,7 +105,7 @@ class Session(View[Driver]):
     @property
     def stop(self) -> Stop:
         """Why and where the session rests."""
-        return Stop.of(self._record.debugger.stop)
+        return view_of(Stop, self._record.debugger.stop)
 
     @property
     def stack(self) -> list[StackFrame]:
@@ -116,7 +116,7 @@ class Session(View[Driver]):
     def breakpoints(self) -> list[Breakpoint]:
         """The breakpoints and watches."""
         debugger = self._record.debugger
-        return [Breakpoint.of(point, debugger) for point in tuple(debugger.breakpoints)]
+        return [view_of(Breakpoint, point, debugger) for point in tuple(debugger.breakpoints)]
 
     @property
     def trace(self) -> Trace:
@@ -125,31 +125,31 @@ class Session(View[Driver]):
 
     def step(self, expand: bool = False) -> Stop:
         """Runs one node, or enters its body. With `expand`, also enters a schema function."""
-        return Stop.of(self._record.move(Debugger.step, expand))
+        return view_of(Stop, self._record.move(Debugger.step, expand))
 
     def next(self) -> Stop:
         """Runs one node, with all of its body."""
-        return Stop.of(self._record.move(Debugger.next))
+        return view_of(Stop, self._record.move(Debugger.next))
 
     def finish(self) -> Stop:
         """Runs until the current loop, branch or function is done."""
-        return Stop.of(self._record.move(Debugger.finish))
+        return view_of(Stop, self._record.move(Debugger.finish))
 
     def resume(self) -> Stop:
         """Runs to the next breakpoint, watch or error, or to the end."""
-        return Stop.of(self._record.move(Debugger.resume))
+        return view_of(Stop, self._record.move(Debugger.resume))
 
     def back(self) -> Stop:
         """Goes back by one node."""
-        return Stop.of(self._record.move(Debugger.back))
+        return view_of(Stop, self._record.move(Debugger.back))
 
     def resume_back(self) -> Stop:
         """Goes back to the previous breakpoint or watch, or to the start."""
-        return Stop.of(self._record.move(Debugger.resume_back))
+        return view_of(Stop, self._record.move(Debugger.resume_back))
 
     def goto(self, address: str | Node) -> Stop:
         """Goes to an address, or to the first execution of a named node, in either direction."""
-        return Stop.of(self._record.goto("" if address is None else _place(address)))
+        return view_of(Stop, self._record.goto("" if address is None else _place(address)))
 
     def break_at(
         self,
@@ -167,7 +167,7 @@ class Session(View[Driver]):
         from 0. `hit=3` stops only the third time that the rest is met.
         """
         point = self._record.break_at(_place(where), op_type, _on_records(when), iteration, hit)
-        return Breakpoint.of(point, self._record.debugger)
+        return view_of(Breakpoint, point, self._record.debugger)
 
     def watch(self, condition: str | Condition, where: str | Node | None = None) -> Breakpoint:
         """Stops just after a node whose step meets the condition.
@@ -176,7 +176,7 @@ class Session(View[Driver]):
         `where`, the first three stop where such a value arises, and not where it is passed on.
         """
         point = self._record.watch(_on_records(condition), _place(where))
-        return Breakpoint.of(point, self._record.debugger)
+        return view_of(Breakpoint, point, self._record.debugger)
 
     def fork(self, values: Mapping[str, Any]) -> Session:
         """A new session at the same place, with these values replaced. This one stays as it is."""
@@ -227,7 +227,7 @@ def _on_records(condition: Any) -> Any:
 
     @wraps(condition, updated=())
     def on_record(step: Any) -> object:
-        return condition(Step.of(step))
+        return condition(view_of(Step, step))
 
     on_record.__name__ = getattr(condition, "__name__", None) or str(condition)
     return on_record

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
-from onnxdbg._api.view import View
+from onnxdbg._api.view import View, view_of
 from onnxdbg._engine.step import ErrorRecord, StepRecord, Values
 from onnxdbg._engine.trace import TraceRecord
 from onnxdbg._engine.trace_file import save_trace
@@ -12,7 +13,7 @@ from onnxdbg._errors import as_path, counted
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.source import Source
 from onnxdbg._model.values import Value, describe, tensors_in
-from onnxdbg._runtimes.base import LogMessage
+from onnxdbg._runtimes.failures import LogMessage
 
 if TYPE_CHECKING:
     import pandas
@@ -54,7 +55,7 @@ class Node(View[NodeRecord]):
 
 
 def node_view(node: NodeRecord | None) -> Node | None:
-    return None if node is None else Node.of(node)
+    return None if node is None else view_of(Node, node)
 
 
 class Step(View[StepRecord]):
@@ -62,7 +63,7 @@ class Step(View[StepRecord]):
 
     @property
     def node(self) -> Node:
-        return Node.of(self._record.node)
+        return view_of(Node, self._record.node)
 
     @property
     def inputs(self) -> Mapping[str, Value]:
@@ -111,7 +112,7 @@ class Trace(View[TraceRecord], Sequence[Step]):
     def error(self) -> NodeError | None:
         """Why the run stopped short, if it did."""
         error = self._record.execution.error
-        return None if error is None else NodeError.of(error)
+        return None if error is None else view_of(NodeError, error)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -149,7 +150,9 @@ class Trace(View[TraceRecord], Sequence[Step]):
     def __getitem__(self, index: int | slice) -> Step | Sequence[Step]:
         steps = self._record.steps
         return (
-            list(map(Step.of, steps[index])) if isinstance(index, slice) else Step.of(steps[index])
+            list(map(partial(view_of, Step), steps[index]))
+            if isinstance(index, slice)
+            else view_of(Step, steps[index])
         )
 
     def __len__(self) -> int:

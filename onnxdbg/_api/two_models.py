@@ -7,17 +7,16 @@ from typing import Any
 
 from onnx.reference import ReferenceEvaluator
 
-from onnxdbg._analysis.tolerance import Tolerance
-from onnxdbg._analysis.two_models.entry import compare_subjects, paired_names
-from onnxdbg._analysis.two_models.gauge import Gauge, read_mask
+from onnxdbg._analysis.comparing_models import compare_subjects, paired_names
+from onnxdbg._analysis.counterparts.second_model.padding import Padding, read_mask
+from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._api.arguments import without_inputs
 from onnxdbg._api.report import Report
 from onnxdbg._api.runtime import Runtime
 from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model.inputs import Inputs, prepare_inputs
-from onnxdbg._model.limits import LimitsOption, parse_memory_limit
+from onnxdbg._model.limits import LimitsOption
 from onnxdbg._model.loading import ModelSource
-from onnxdbg._model.store import Store
 from onnxdbg._model.value_files import read_values
 from onnxdbg._progress import ProgressOption, reporting
 
@@ -48,12 +47,13 @@ def compare_models(
     """
     notes: list[str] = []
     first, second = (
-        without_inputs(model, runtime, "onnxruntime", tolerance, limits)
+        without_inputs(model, runtime, "onnxruntime", tolerance, limits, memory_limit)
         for model in (baseline, candidate)
     )
     # Float16 converters append their casts at the end of the graph, which onnxruntime accepts.
     first, second = (replace(s, model=s.model.in_dependency_order()) for s in (first, second))
-    first.model.store = second.model.store = Store(parse_memory_limit(memory_limit))
+    second = replace(second, resources=first.resources)
+    within = first.resources.limits
     theirs, ours = first.model.graph, second.model.graph
     if isinstance(inputs, str | os.PathLike):
         inputs = read_values(inputs, notes, theirs)
@@ -61,7 +61,7 @@ def compare_models(
     if isinstance(inputs, Mapping):
         extra = {n: v for n, v in inputs.items() if n in ours.inputs and n not in theirs.inputs}
         inputs = {name: value for name, value in inputs.items() if name not in extra}
-    prepared = prepare_inputs(theirs, inputs, dims, seed)
+    prepared = prepare_inputs(theirs, inputs, within, dims, seed)
     values = prepared.values
     first = replace(first, inputs=Inputs(values, (*notes, *prepared.notes)))
     wanted = [
@@ -72,9 +72,9 @@ def compare_models(
     input_names = paired_names(wanted, list(values))
     given = {name: values[original].get() for name, original in input_names.items()}
     try:
-        second = replace(second, inputs=prepare_inputs(ours, given | extra))
+        second = replace(second, inputs=prepare_inputs(ours, given | extra, within))
     except OnnxDbgError as error:
         raise OnnxDbgError(f"The candidate cannot take the baseline's inputs. {error}") from error
-    gauge = Gauge(first.tolerance, read_mask(mask, first.inputs.values))
+    padding = Padding(read_mask(mask, first.inputs.values))
     with reporting(progress) as report:
-        return Report(compare_subjects(first, second, input_names, gauge, report))
+        return Report(compare_subjects(first, second, input_names, padding, report))

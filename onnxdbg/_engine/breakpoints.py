@@ -9,7 +9,7 @@ from onnxdbg._engine.execution import Moment, coming_step
 from onnxdbg._engine.selection import Selector
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import OnnxDbgError
-from onnxdbg._runtimes.base import Interrupted
+from onnxdbg._runtimes.failures import Interrupted
 
 Predicate: TypeAlias = Callable[[StepRecord], object]
 

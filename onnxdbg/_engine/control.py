@@ -24,7 +24,8 @@ from onnxdbg._model.values import (
     frozen,
     numpy_dtype,
 )
-from onnxdbg._runtimes.base import OverLimit
+from onnxdbg._runtimes.failures import OverLimit
+from onnxdbg._runtimes.resources import Resources
 
 Next: TypeAlias = Entry | list[Ref]
 Values: TypeAlias = Mapping[str, Ref]
@@ -40,10 +41,10 @@ def has_control(op: Op) -> bool:
     return op.function is not None or (not op.domain and op.op_type in _CONSTRUCTS)
 
 
-def begin(op: Op, values: Values) -> Next:
+def begin(op: Op, values: Values, resources: Resources) -> Next:
     if op.function is not None:
         return call(op, op.body(FUNCTION), values)
-    return _CONSTRUCTS[op.op_type](op, values)
+    return _CONSTRUCTS[op.op_type](op, values, resources)
 
 
 def call(op: Op, function: Graph, values: Values) -> Entry:
@@ -54,12 +55,12 @@ def call(op: Op, function: Graph, values: Values) -> Entry:
     return Entry(function, [values.get(name) for name in op.inputs], list)
 
 
-def _if(op: Op, values: Values) -> Next:
+def _if(op: Op, values: Values, resources: Resources) -> Next:
     taken = _scalar(_input(op, values, 0), "the condition")
     return Entry(_body(op, "then_branch" if taken else "else_branch", 0), [], list)
 
 
-def _loop(op: Op, values: Values) -> Next:
+def _loop(op: Op, values: Values, resources: Resources) -> Next:
     limit, condition, *_ = (*(values.get(name) for name in op.inputs), None, None)
     initial = [_input(op, values, position) for position in range(2, len(op.inputs))]
     body = _body(op, "body", len(initial) + 2, outputs=len(initial) + 1)
@@ -77,10 +78,12 @@ def _loop(op: Op, values: Values) -> Next:
         rows, first = _unchain(scanned), len(initial) + 1
         sample = [Ref(np.zeros(counter_shape, np.int64)), go, *carried]
         stacked = [
-            _stack(body, position, [row[position - first] for row in rows], sample, values)
+            _stack(
+                body, position, [row[position - first] for row in rows], sample, values, resources
+            )
             for position in range(first, len(body.outputs))
         ]
-        return carried + [_kept(body, array) for array in stacked]
+        return carried + [_kept(resources, array) for array in stacked]
 
     def after(number: int, scanned: Chain, results: list[Ref]) -> Next:
         go, carried, rest = results[0], results[1 : len(initial) + 1], results[len(initial) + 1 :]
@@ -89,9 +92,9 @@ def _loop(op: Op, values: Values) -> Next:
     return iterate(0, condition or Ref(frozen(np.full(condition_shape, True))), initial, None)
 
 
-def _scan(op: Op, values: Values) -> Next:
+def _scan(op: Op, values: Values, resources: Resources) -> Next:
     if op.graph.opsets[""] < 9:
-        return _batched_scan(op, values)
+        return _batched_scan(op, values, resources)
     body, states, sequences = _scan_parts(op, values, first=0)
     axes = _per_item(op, "scan_input_axes", len(sequences))
     backward = _per_item(op, "scan_input_directions", len(sequences))
@@ -104,14 +107,14 @@ def _scan(op: Op, values: Values) -> Next:
 
     def finish(final: list[Ref], stacked: list[Array]) -> Next:
         return final + [
-            _kept(body, np.moveaxis(array[:: -1 if reverse else 1], 0, axis))
+            _kept(resources, np.moveaxis(array[:: -1 if reverse else 1], 0, axis))
             for array, axis, reverse in zip(stacked, output_axes, prepend, strict=True)
         ]
 
-    return _scan_through(body, states, sequences, values, 0, finish)
+    return _scan_through(body, states, sequences, values, resources, 0, finish)
 
 
-def _batched_scan(op: Op, values: Values) -> Next:
+def _batched_scan(op: Op, values: Values, resources: Resources) -> Next:
     """At opset 8, axis 0 is a batch of sequences with their own lengths, and axis 1 is scanned."""
     body, states, sequences = _scan_parts(op, values, first=1)
     backward = _per_item(op, "directions", len(sequences))
@@ -123,7 +126,7 @@ def _batched_scan(op: Op, values: Values) -> Next:
     def scan_row(done: list[list[Array]]) -> Next:
         row = len(done)
         if row == batch:
-            return [_kept(body, np.stack(parts)) for parts in zip(*done, strict=True)]
+            return [_kept(resources, np.stack(parts)) for parts in zip(*done, strict=True)]
 
         def finish(final: list[Ref], stacked: list[Array]) -> Next:
             padded = [
@@ -137,7 +140,7 @@ def _batched_scan(op: Op, values: Values) -> Next:
             sequence[row, : lengths[row]][:: -1 if reverse else 1]
             for sequence, reverse in zip(sequences, backward, strict=True)
         ]
-        return _scan_through(body, initial, parts, values, sum(lengths[:row]), finish)
+        return _scan_through(body, initial, parts, values, resources, sum(lengths[:row]), finish)
 
     return scan_row([])
 
@@ -156,6 +159,7 @@ def _scan_through(
     initial: list[Ref],
     sequences: list[Array],
     values: Values,
+    resources: Resources,
     first_iteration: int,
     finish: Callable[[list[Ref], list[Array]], Next],
 ) -> Next:
@@ -163,13 +167,20 @@ def _scan_through(
 
     def iterate(number: int, states: list[Ref], scanned: Chain) -> Next:
         if number < length:
-            elements = [_kept(body, sequence[number, ...]) for sequence in sequences]
+            elements = [_kept(resources, sequence[number, ...]) for sequence in sequences]
             then = partial(after, number, scanned)
             return Entry(body, states + elements, then, first_iteration + number)
         rows = _unchain(scanned)
         sample = states + [Ref(np.empty(s.shape[1:], s.dtype)) for s in sequences]
         stacked = [
-            _stack(body, position, [row[position - len(states)] for row in rows], sample, values)
+            _stack(
+                body,
+                position,
+                [row[position - len(states)] for row in rows],
+                sample,
+                values,
+                resources,
+            )
             for position in range(len(states), len(body.outputs))
         ]
         return finish(states, stacked)
@@ -180,7 +191,7 @@ def _scan_through(
     return iterate(0, initial, None)
 
 
-def _sequence_map(op: Op, values: Values) -> Next:
+def _sequence_map(op: Op, values: Values, resources: Resources) -> Next:
     given = [_input(op, values, position) for position in range(len(op.inputs))]
     body = _body(op, "body", len(given))
     lists = {ref: value for ref in given if isinstance(value := ref.get(), list)}
@@ -194,7 +205,7 @@ def _sequence_map(op: Op, values: Values) -> Next:
             return Entry(body, arguments, lambda row: iterate(number + 1, (row, mapped)), number)
         if length:
             columns = zip(*_unchain(mapped), strict=True)
-            return [_kept(body, [ref.get() for ref in column]) for column in columns]
+            return [_kept(resources, [ref.get() for ref in column]) for column in columns]
         types = [value.type.tensor_type.elem_type or 1 for value in body.proto.output]
         return [Ref(EmptySequence(numpy_dtype(elem_type))) for elem_type in types]
 
@@ -241,8 +252,8 @@ def _scalar_shape(value: onnx.ValueInfoProto) -> tuple[int, ...]:
     return (1,) if declared_shape(value.type) == (1,) else ()
 
 
-def _kept(body: Graph, value: Any) -> Ref:
-    return body.model.store.keep(frozen(value))
+def _kept(resources: Resources, value: Any) -> Ref:
+    return resources.store.keep(frozen(value))
 
 
 def _per_item(op: Op, attribute: str, count: int) -> Sequence[int]:
@@ -268,14 +279,19 @@ def _unchain(chain: Chain) -> list[list[Ref]]:
 
 
 def _stack(
-    body: Graph, position: int, column: list[Ref], sample: list[Ref], outer: Values
+    body: Graph,
+    position: int,
+    column: list[Ref],
+    sample: list[Ref],
+    outer: Values,
+    resources: Resources,
 ) -> Array:
     """One scan output. After no iteration, only the body's types tell what it looks like."""
     if not column:
         declared = body_output_type(body, position, sample, outer)
         shape = [size if isinstance(size, int) else 0 for size in declared_shape(declared) or ()]
         return np.empty((0, *shape), numpy_dtype(declared.tensor_type.elem_type or 1))
-    limits = body.model.limits
+    limits = resources.limits
     if (size := len(column) * _tensor(column[0]).nbytes) > limits.value_size:
         raise OverLimit("", f"its output {quoted(body.outputs[position])} {limits.too_large(size)}")
     tensors = [_tensor(ref) for ref in column]

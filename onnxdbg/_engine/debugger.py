@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from threading import Event
 from typing import Literal, TypeAlias
 
 from onnxdbg._engine.breakpoints import BreakpointRecord
@@ -17,7 +16,7 @@ from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress, silent
-from onnxdbg._runtimes.base import Interrupted
+from onnxdbg._runtimes.failures import Interrupted
 
 Reason: TypeAlias = Literal["start", "step", "breakpoint", "watch", "error", "paused", "end"]
 
@@ -44,9 +43,9 @@ _WORDING = {
 
 
 class Debugger:
-    def __init__(self, execution: Execution, interrupt: Event) -> None:
+    def __init__(self, execution: Execution) -> None:
         self.execution = execution
-        self.interrupt = interrupt
+        self.interrupt = execution.resources.interrupt
         self.breakpoints: list[BreakpointRecord] = []
         self.progress: Progress = silent
         self.on_change: Callable[[], None] = lambda: None
@@ -144,8 +143,8 @@ class Debugger:
 
         return self._seek(arrived)
 
-    def fork(self, changes: Mapping[str, Ref], leaves: Leaves, interrupt: Event) -> Debugger:
-        other = Debugger(self.execution.branch(self.cursor, leaves, changes), interrupt)
+    def fork(self, changes: Mapping[str, Ref], leaves: Leaves) -> Debugger:
+        other = Debugger(self.execution.branch(self.cursor, leaves, changes))
         stop = self.stop
         other._rest = (self.cursor, StopRecord("step", stop.node) if stop.error else stop)
         for breakpoint in self.breakpoints:

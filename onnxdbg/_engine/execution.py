@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from threading import Event, Lock
+from threading import Lock
 from typing import NamedTuple, Protocol
 
 from onnxdbg._engine import control
@@ -15,7 +15,9 @@ from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress, silent
-from onnxdbg._runtimes.base import Interrupted, Outcome, OverLimit, RunFailure
+from onnxdbg._runtimes.base import Outcome
+from onnxdbg._runtimes.failures import Interrupted, OverLimit, RunFailure
+from onnxdbg._runtimes.resources import Resources
 
 
 class Unsorted(RunFailure):
@@ -27,6 +29,9 @@ class Leaves(Protocol):
 
     @property
     def name(self) -> str: ...
+
+    @property
+    def resources(self) -> Resources: ...
 
     def overrides(self, op: Op) -> bool: ...
 
@@ -62,7 +67,6 @@ class Execution:
     def __init__(self, graph: Graph, inputs: Mapping[str, Ref], leaves: Leaves) -> None:
         self.graph = graph
         self.leaves = leaves
-        self.limits = graph.model.limits
         self.moments = [Moment(Position(Frame(graph, inputs), 0))]
         self.error: ErrorRecord | None = None
         # The values that forks replaced on the way, each with the address of where that was.
@@ -72,6 +76,10 @@ class Execution:
     @property
     def inputs(self) -> Mapping[str, Ref]:
         return self.moments[0].position.frame.bound
+
+    @property
+    def resources(self) -> Resources:
+        return self.leaves.resources
 
     @property
     def altered(self) -> bool:
@@ -119,10 +127,9 @@ class Execution:
         return other
 
     def continued(self, leaves: Leaves) -> Execution:
-        """A copy under the model's limits as they are now, which goes on if they were raised."""
+        """A copy on other leaves, which goes on if their limits are higher."""
         other = self.copy(leaves)
-        other.limits = self.graph.model.limits
-        if other.limits != self.limits and self.is_over_limit:
+        if other.resources.limits != self.resources.limits and self.is_over_limit:
             other.error = None
         return other
 
@@ -158,14 +165,13 @@ class Execution:
 
     def run(
         self,
-        interrupt: Event | None = None,
         progress: Progress = silent,
         stage: str = "",
         on_step: Callable[[StepRecord], object] | None = None,
     ) -> None:
         """Advances to the end, or to an error."""
         while self.advance():
-            if interrupt is not None and interrupt.is_set():
+            if self.resources.interrupt.is_set():
                 raise Interrupted
             if on_step is not None and (step := self.moments[-1].step):
                 on_step(step)
@@ -199,13 +205,14 @@ class Execution:
         op, position = node.op, now.position
         values = _gather(position, op)
         if control.has_control(op) and not self.leaves.overrides(op):
-            return self._follow(now, position, _controlled(control.begin, op, values), now.seconds)
+            return self._follow(
+                now, position, _controlled(control.begin, op, values, self.resources), now.seconds
+            )
         if expand and (function := expansion(op, values)):
             return self._follow(now, position, control.call(op, function, values), now.seconds)
         outcome = self.leaves.run(node, values)
-        step = StepRecord(
-            node, values, outcome.refs(op), outcome.runtime, outcome.seconds, outcome.log
-        )
+        outputs = outcome.refs(op, self.resources.store)
+        step = StepRecord(node, values, outputs, outcome.runtime, outcome.seconds, outcome.log)
         return _after(now, position, step, now.seconds + outcome.seconds)
 
     def _follow(
@@ -228,7 +235,7 @@ class Execution:
 
     def _require_within_limits(self, caller: Position, entry: Entry) -> None:
         """Only bodies can make a run longer than its file."""
-        limits = self.limits
+        limits = self.resources.limits
         if caller.frame.depth >= limits.depth:
             cause = f"calls and bodies nest {limits.depth + 1:,} deep, as in endless recursion, "
             raise OverLimit("", cause + limits.passed("depth"))

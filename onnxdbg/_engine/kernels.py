@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from threading import Event
 
 from onnxdbg._engine.execution import Execution, expansion
 from onnxdbg._engine.oversize import SizeGuard, check_results
-from onnxdbg._model.graph import Graph, Model, Op
+from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
-from onnxdbg._runtimes.base import (
-    Outcome,
-    OverLimit,
-    RunFailure,
-    Runner,
-    RuntimeRecord,
-    Unsupported,
-)
+from onnxdbg._runtimes.base import Outcome, Runner
+from onnxdbg._runtimes.failures import OverLimit, RunFailure, Unsupported
 from onnxdbg._runtimes.older_onnx import function_is_wrong_too
-from onnxdbg._runtimes.ort import OnnxRuntime
-from onnxdbg._runtimes.reference import ReferenceRunner
 
 
 class Kernels:
@@ -29,21 +20,9 @@ class Kernels:
     def __init__(self, runner: Runner, fallback: Runner | None = None) -> None:
         self.runner = runner
         self.fallback = fallback
-        self._sizes = SizeGuard()
-
-    @classmethod
-    def open(
-        cls, model: Model, runtime: RuntimeRecord, against: RuntimeRecord, interrupt: Event
-    ) -> Kernels:
-        runner = runtime.open(model, interrupt)
-        if not isinstance(runner, ReferenceRunner):
-            return cls(runner)
-        native = against if isinstance(against, OnnxRuntime) else OnnxRuntime()
-        return cls(runner, native.open(model, interrupt))
-
-    @property
-    def name(self) -> str:
-        return self.runner.name
+        self.name = runner.name
+        self.resources = runner.resources
+        self._sizes = SizeGuard(runner.resources.limits)
 
     def overrides(self, op: Op) -> bool:
         return self.runner.overrides(op)
@@ -51,7 +30,7 @@ class Kernels:
     def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
         self._sizes.check(node.op, values)
         outcome = self._run_or_fall_back(node.op, values)
-        check_results(node.op, outcome.outputs)
+        check_results(node.op, outcome.outputs, self.resources.limits)
         return outcome
 
     def _run_or_fall_back(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
@@ -76,7 +55,7 @@ class Kernels:
             return self.runner.run_node(op, values)
         except Unsupported:
             # A native runtime expands functions itself, so its refusal is final.
-            final = not isinstance(self.runner, ReferenceRunner) or function_is_wrong_too(op)
+            final = self.runner.runtime.runs_models or function_is_wrong_too(op)
             function = None if final else expansion(op, values)
             if function is None:
                 raise

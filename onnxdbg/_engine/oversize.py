@@ -11,20 +11,22 @@ import onnx
 from onnxdbg._errors import quoted
 from onnxdbg._model.graph import Op
 from onnxdbg._model.inference import LARGEST_SHAPE_TENSOR, output_types
+from onnxdbg._model.limits import Limits
 from onnxdbg._model.operators import SIZED_BY_NUMBERS
 from onnxdbg._model.values import Array, Ref, Value, declared_shape, describe_type, numpy_dtype
-from onnxdbg._runtimes.base import OverLimit
+from onnxdbg._runtimes.failures import OverLimit
 
 _WIDEST_BYTES = 16
 _KEPT_QUESTIONS = 10_000
 
 
 class SizeGuard:
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self._cleared: set[Hashable] = set()
 
     def check(self, op: Op, values: Mapping[str, Ref]) -> None:
-        limits = op.graph.model.limits
+        limits = self._limits
         inputs = [one for name in op.inputs if name and _is_tensor(one := values[name].get())]
         if op.op_type not in SIZED_BY_NUMBERS:
             # No other result has more elements than all inputs together, or their outer product.
@@ -42,9 +44,8 @@ class SizeGuard:
             self._cleared.add(question)
 
 
-def check_results(op: Op, outputs: Sequence[Value]) -> None:
+def check_results(op: Op, outputs: Sequence[Value], limits: Limits) -> None:
     """For what cannot be foreseen, such as strings and joined sequences. It grows by steps."""
-    limits = op.graph.model.limits
     for name, value in zip(op.outputs, outputs, strict=False):
         if _is_tensor(value):
             size = sum(map(sys.getsizeof, value.flat)) if value.dtype.hasobject else value.nbytes

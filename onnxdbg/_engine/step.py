@@ -7,7 +7,7 @@ from onnxdbg._errors import printable
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value, describe
-from onnxdbg._runtimes.base import LogMessage, RunFailure
+from onnxdbg._runtimes.failures import LogMessage, RunFailure
 
 
 class Values(Mapping[str, Value]):

@@ -19,7 +19,7 @@ class TraceRecord:
         self.execution = execution.copy(execution.leaves)
         self.steps = self.execution.steps
         self.notes = tuple(notes)
-        execution.graph.model.store.join(self)
+        execution.resources.store.join(self)
 
     def find(self, name: str) -> Ref:
         main = self.execution.main

@@ -27,11 +27,13 @@ from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import OnnxDbgError, as_path
 from onnxdbg._model.graph import Model, Op
 from onnxdbg._model.limits import PAST_A_LIMIT, parse_limits
-from onnxdbg._model.loading import attach_external_data
+from onnxdbg._model.loading import open_model
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import EmptySequence, Ref, Value, numpy_dtype, onnx_dtype
-from onnxdbg._model.weights import external_bytes
-from onnxdbg._runtimes.base import LogMessage, Outcome, OverLimit, RunFailure
+from onnxdbg._model.weights import external_bytes, require_small_when_dense
+from onnxdbg._runtimes.base import Outcome
+from onnxdbg._runtimes.failures import LogMessage, OverLimit, RunFailure
+from onnxdbg._runtimes.resources import Resources
 
 FORMAT = 1
 _INDEX = "trace.json"
@@ -75,7 +77,7 @@ class _Writer:
             "name": run.graph.model.name,
             "runtime": run.leaves.name,
             "notes": notes,
-            "limits": asdict(run.limits),
+            "limits": asdict(run.resources.limits),
             "inputs": self._values(run.inputs),
             "steps": [self._step(step) for step in leaves],
             "changes": [
@@ -181,11 +183,15 @@ class _Reader:
                 f"to format {FORMAT}. Upgrade onnxdbg."
             )
         self.name: str = self._index["runtime"]
+        self.resources = Resources(parse_limits(self._index.get("limits")))
         self._steps = {step["address"]: step for step in self._index["steps"]}
         self._leaves = {re.sub(r"\[\d+\]", "", address) for address in self._steps}
 
     def replay(self) -> tuple[Execution, tuple[str, ...]]:
-        run = Execution(self._model().graph, self._refs(self._index["inputs"]), self)
+        model = self._model()
+        for sparse in model.sparse:
+            require_small_when_dense(sparse, self.resources.limits)
+        run = Execution(model.graph, self._refs(self._index["inputs"]), self)
         changes = list(self._index["changes"])
         with contextlib.suppress(_NotRecorded):
             while True:
@@ -224,10 +230,7 @@ class _Reader:
                 place = {"location": self._path.name, "offset": offset, "length": entry.file_size}
                 for key, value in place.items():
                     tensor.external_data.add(key=key, value=str(value))
-        attach_external_data(proto, self._path)
-        model = Model(proto, self._path, name=self._index["name"])
-        model.limits = parse_limits(self._index.get("limits"))
-        return model
+        return open_model(proto, self._path, name=self._index["name"])
 
     def _message(self, stored: dict[str, Any]) -> LogMessage:
         message = LogMessage(stored["text"])

@@ -11,6 +11,7 @@ import psutil
 
 from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._model.graph import Graph, Op
+from onnxdbg._model.limits import Limits
 from onnxdbg._model.sizes import choose_shapes, constant_shape
 from onnxdbg._model.values import (
     Array,
@@ -26,21 +27,26 @@ _KEEPS_IDS = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Sque
 
 
 def generate_inputs(
-    graph: Graph, names: Sequence[str], dims: Mapping[str, int], seed: int
+    graph: Graph, names: Sequence[str], dims: Mapping[str, int], seed: int, limits: Limits
 ) -> dict[str, Value]:
     if not (isinstance(seed, int | np.integer) and seed >= 0):
         raise OnnxDbgError(f"seed is a whole number from 0, not {seed!r}.")
     types = {name: graph.annotations.get(name, onnx.TypeProto()) for name in names}
     shapes = {name: declared_shape(tensor_type_in(declared)) for name, declared in types.items()}
     resolved = choose_shapes(graph, shapes, dims)
-    maker = _Maker(graph, np.random.default_rng(seed), resolved)
+    maker = _Maker(graph, np.random.default_rng(seed), resolved, limits)
     return {name: maker.value(name, declared) for name, declared in types.items()}
 
 
 class _Maker:
     def __init__(
-        self, graph: Graph, random: np.random.Generator, shapes: Mapping[str, tuple[int, ...]]
+        self,
+        graph: Graph,
+        random: np.random.Generator,
+        shapes: Mapping[str, tuple[int, ...]],
+        limits: Limits,
     ) -> None:
+        self._limits = limits
         self._graph = graph
         self._random = random
         self._shapes = shapes
@@ -63,7 +69,7 @@ class _Maker:
                 f"Cannot generate the input {quoted(name)}: the shape {list(shape)} does not fit "
                 "in memory."
             )
-        limits = self._graph.model.limits
+        limits = self._limits
         if (size := math.prod(shape) * dtype.itemsize) > limits.value_size:
             raise OnnxDbgError(
                 f"Cannot generate the input {quoted(name)}: it {limits.too_large(size)}."

@@ -12,9 +12,7 @@ import onnx
 
 from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model import protos
-from onnxdbg._model.limits import Limits, parse_memory_limit
 from onnxdbg._model.stamps import Stamps
-from onnxdbg._model.store import Store
 from onnxdbg._model.values import Ref, Value, frozen, type_of
 from onnxdbg._model.weights import read_sparse, read_tensor, tensor_bytes
 
@@ -34,10 +32,11 @@ class Model:
         file: Path | None = None,
         name: str = "",
         sort: bool = False,
+        sparse: Sequence[onnx.SparseTensorProto] = (),
     ) -> None:
+        # Those at any depth. They are made dense when read, so a run checks their sizes first.
+        self.sparse = sparse
         self.sort = sort
-        self.store = Store(parse_memory_limit(None))
-        self.limits = Limits()
         self.proto = proto
         self.path = path
         self._file = file
@@ -59,23 +58,19 @@ class Model:
         return read_tensor(tensor, self.path)
 
     def read_sparse(self, sparse: onnx.SparseTensorProto) -> Value:
-        return read_sparse(sparse, self.path, self.limits)
+        return read_sparse(sparse, self.path)
 
     @cached_property
     def weight_bytes(self) -> int:
         """About the size of the main graph's weights, which are not read for it."""
         return sum(map(tensor_bytes, self.proto.graph.initializer))
 
-    @property
-    def stays_mapped(self) -> bool:
-        """Whether a runtime's own copy of external weights would take over half of the limit."""
-        weights = self.proto.graph.initializer
-        return 2 * self.weight_bytes > self.store.limit and any(t.external_data for t in weights)
-
     def in_dependency_order(self) -> Model:
         """The same model and addresses, with nodes that run after those that they read from."""
-        model = Model(self.proto, self.path, file=self.file, name=self.name, sort=True)
-        model.store, model.limits, model.stamps = self.store, self.limits, self.stamps
+        model = Model(
+            self.proto, self.path, file=self.file, name=self.name, sort=True, sparse=self.sparse
+        )
+        model.stamps = self.stamps
         return model
 
 

@@ -11,6 +11,7 @@ import onnx
 from onnxdbg._errors import OnnxDbgError, counted, listed, quoted, suggestion
 from onnxdbg._model.generate import generate_inputs
 from onnxdbg._model.graph import Graph
+from onnxdbg._model.limits import Limits
 from onnxdbg._model.value_files import read_archive, read_values
 from onnxdbg._model.values import (
     Array,
@@ -38,11 +39,11 @@ class Inputs:
 
 
 def prepare_inputs(
-    graph: Graph, given: Any, dims: Mapping[str, int] | None = None, seed: int = 0
+    graph: Graph, given: Any, limits: Limits, dims: Mapping[str, int] | None = None, seed: int = 0
 ) -> Inputs:
     required = [name for name in graph.inputs if name not in graph.initializers]
     if given is None:
-        made = generate_inputs(graph, required, dims or {}, seed)
+        made = generate_inputs(graph, required, dims or {}, seed, limits)
         note = f"The inputs were generated (seed {seed}): {_summary(made)}."
         refs = {name: Ref(frozen(value)) for name, value in made.items()}
         return Inputs(refs, (note,) if made else ())
@@ -113,7 +114,7 @@ def _positional(graph: Graph, required: Sequence[str], given: Any) -> Sequence[A
 
 
 def _rank(name: str, value: Any) -> int:
-    return _as_array(f"{quoted(name)} must be a tensor", value).ndim
+    return as_array(f"{quoted(name)} must be a tensor", value).ndim
 
 
 def conform(name: str, value: Any, declared: onnx.TypeProto, notes: list[str]) -> Value:
@@ -133,7 +134,7 @@ def conform(name: str, value: Any, declared: onnx.TypeProto, notes: list[str]) -
         if not isinstance(value, Mapping):
             raise OnnxDbgError(f"{expected}: give a dict, not {type(value).__name__}.")
         return dict(value)
-    array = _as_array(expected, value)
+    array = as_array(expected, value)
     if elem_type := declared.tensor_type.elem_type:
         converted = _convert(expected, array, numpy_dtype(elem_type))
         if array.dtype.hasobject and (nulls := sum(item is None for item in array.flat)):
@@ -151,7 +152,7 @@ def conform(name: str, value: Any, declared: onnx.TypeProto, notes: list[str]) -
     return frozen(array)
 
 
-def _as_array(expected: str, value: Any) -> Array:
+def as_array(expected: str, value: Any) -> Array:
     if value is None:
         raise OnnxDbgError(f"{expected}, but it is None.")
     if isinstance(value, onnx.TensorProto):

@@ -53,8 +53,7 @@ def load_model(source: ModelSource) -> Model:
     _require_known_input_types(proto.graph)
     file = path if path and serialisation_of(path) == "protobuf" else None
     try:
-        attach_external_data(proto, path)
-        return Model(proto, path, file=file)
+        return open_model(proto, path, file=file)
     except RecursionError:
         raise OnnxDbgError(
             "The model's bodies are nested past Python's limit on recursion. "
@@ -117,14 +116,23 @@ def _require_known_input_types(graph: onnx.GraphProto) -> None:
             raise unknown_type(f"The input {quoted(value.name)}", elem_type)
 
 
-def attach_external_data(proto: onnx.ModelProto, path: Path | None) -> None:
+def open_model(
+    proto: onnx.ModelProto, path: Path | None, *, file: Path | None = None, name: str = ""
+) -> Model:
     """Checks that every weight's file is there and may be read, before any runtime opens it."""
     for tensor in proto.graph.initializer:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             locate_external(tensor, path)
+    sparse = []
     # These travel to the worker, or into a trace, where no folder goes with them.
-    for tensor in protos.minor_tensors(proto):
-        _embed(tensor, path)
+    for minor in protos.minor_tensors(proto):
+        if isinstance(minor, onnx.SparseTensorProto):
+            sparse.append(minor)
+            _embed(minor.values, path)
+            _embed(minor.indices, path)
+        else:
+            _embed(minor, path)
+    return Model(proto, path, file=file, name=name, sparse=sparse)
 
 
 def _embed(tensor: onnx.TensorProto, path: Path | None) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from onnxdbg._errors import printable, quoted
+from onnxdbg._errors import one_line, quoted
 from onnxdbg._model.graph import Op
 from onnxdbg._model.source import Source, source_of
 
@@ -42,7 +42,7 @@ class NodeRecord:
         return source_of(self.op.proto)
 
     def __str__(self) -> str:
-        op_type = printable(self.op_type)
+        op_type = one_line(self.op_type)
         if not self.name:
             return f"{op_type} {_abridged(self.address)}"
         place = f" at {_abridged(self.address)}" if self.frame else ""

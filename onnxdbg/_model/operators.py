@@ -59,6 +59,20 @@ RANDOM_OPS = _names("""
 """)
 
 
+# Each element of their input reaches the result.
+_REARRANGE = _names("""
+    Cast Concat DepthToSpace Expand Flatten Identity Neg Pad Reshape SpaceToDepth Squeeze Tile
+    Transpose Unsqueeze
+""")
+_DROPPING = (EXACT - _REARRANGE) | _names("Erf HardSigmoid QuantizeLinear Sigmoid Softmax Tanh")
+
+
+def drops_elements(op: Op) -> bool:
+    """Whether some elements of its inputs may have no effect on its result."""
+    strided = op.op_type == "Conv" and max(op.attributes.get("strides") or [1]) > 1
+    return strided or op.op_type in _DROPPING
+
+
 def is_random(op: Op, values: Mapping[str, Ref]) -> bool:
     if op.domain:
         return False

@@ -33,9 +33,9 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
         yield from nested_nodes(function.node)
 
 
-def minor_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def minor_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto | onnx.SparseTensorProto]:
     """Every tensor that a run may read, but for the main graph's dense initializers."""
-    yield from _sparse_parts(model.graph.sparse_initializer)
+    yield from model.graph.sparse_initializer
     for node in model.graph.node:
         yield from _tensors_of(node.attribute)
     for function in model.functions:
@@ -44,26 +44,20 @@ def minor_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
             yield from _tensors_of(node.attribute)
 
 
-def _tensors_of(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+def _tensors_of(
+    attributes: Iterable[onnx.AttributeProto],
+) -> Iterator[onnx.TensorProto | onnx.SparseTensorProto]:
     for attribute in attributes:
         # By what is there and not by the attribute's type, which may lie.
         for field, content in attribute.ListFields():
             items = [content] if field.name in ("t", "sparse_tensor", "g") else content
-            if field.name in ("t", "tensors"):
+            if field.name in ("t", "tensors", "sparse_tensor", "sparse_tensors"):
                 yield from items
-            elif field.name in ("sparse_tensor", "sparse_tensors"):
-                yield from _sparse_parts(items)
             elif field.name in ("g", "graphs"):
                 for graph in items:
-                    yield from graph.initializer
-                    yield from _sparse_parts(graph.sparse_initializer)
+                    yield from (*graph.initializer, *graph.sparse_initializer)
                     for node in graph.node:
                         yield from _tensors_of(node.attribute)
-
-
-def _sparse_parts(tensors: Iterable[onnx.SparseTensorProto]) -> Iterator[onnx.TensorProto]:
-    for sparse in tensors:
-        yield from (sparse.values, sparse.indices)
 
 
 def _given_names(graph: onnx.GraphProto) -> set[str]:

@@ -12,6 +12,8 @@ Array: TypeAlias = NDArray[Any]
 # A tensor, a sequence, a map, or None. An optional is its element, or None when it is empty.
 Value: TypeAlias = Array | list[Any] | dict[Any, Any] | None
 
+_GLANCE = 64
+
 
 class EmptySequence(list[Any]):
     """A sequence with no element to tell its type by."""
@@ -88,6 +90,17 @@ def is_small(value: Value) -> TypeGuard[Array]:
     return isinstance(value, np.ndarray) and value.size <= 16 and value.dtype.kind != "O"
 
 
+def identical(a: Value, b: Value) -> bool:
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        if a is b or a.dtype != b.dtype or a.shape != b.shape:
+            return a is b
+        # Most results that differ at all do so in their first elements.
+        if a.size <= _GLANCE:
+            return bool(a.tolist() == b.tolist())
+        return bool((a.flat[:_GLANCE] == b.flat[:_GLANCE]).all() and (a == b).all())
+    return a is b
+
+
 def float_info(dtype: np.dtype[Any]) -> Any:
     return ml_dtypes.finfo(dtype)
 
@@ -158,6 +171,10 @@ def describe_with_content(value: Value) -> str:
 def number(element: Any) -> str:
     """One element of a tensor, with just the digits that its type holds."""
     return repr(element[:40]) if isinstance(element, str) else str(element)
+
+
+def place(index: tuple[Any, ...]) -> str:
+    return str([int(position) for position in index])
 
 
 def tensor_type_in(declared: onnx.TypeProto) -> onnx.TypeProto:

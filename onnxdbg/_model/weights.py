@@ -51,11 +51,15 @@ def tensor_bytes(tensor: onnx.TensorProto) -> int:
     return math.prod(tensor.dims) * (numpy_dtype(tensor.data_type).itemsize if known else 1)
 
 
-def read_sparse(sparse: onnx.SparseTensorProto, model_path: Path | None, limits: Limits) -> Array:
-    values = read_tensor(sparse.values, model_path)
-    if (size := math.prod(sparse.dims) * values.itemsize) > limits.value_size:
+def require_small_when_dense(sparse: onnx.SparseTensorProto, limits: Limits) -> None:
+    dense = onnx.TensorProto(dims=sparse.dims, data_type=sparse.values.data_type)
+    if (size := tensor_bytes(dense)) > limits.value_size:
         name = f" {quoted(sparse.values.name)}" if sparse.values.name else ""
         raise OnnxDbgError(f"Made dense, the sparse tensor{name} {limits.too_large(size)}.")
+
+
+def read_sparse(sparse: onnx.SparseTensorProto, model_path: Path | None) -> Array:
+    values = read_tensor(sparse.values, model_path)
     indices = read_tensor(sparse.indices, model_path)
     dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
     if indices.ndim == 2:

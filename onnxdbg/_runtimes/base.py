@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from threading import Event
+from pathlib import Path
+from typing import Any, Protocol
+
+import onnx
+from onnx.reference.op_run import OpRun
 
 from onnxdbg._model.graph import Model, Op
+from onnxdbg._model.store import Store
 from onnxdbg._model.values import (
-    Array,
     EmptySequence,
     Ref,
     Value,
@@ -17,38 +21,8 @@ from onnxdbg._model.values import (
     frozen,
     numpy_dtype,
 )
-
-
-class LogMessage(str):
-    """A line that an operator logged. `tensors` holds the arrays that it passed along."""
-
-    tensors: tuple[Array, ...] = ()
-
-
-class RunFailure(Exception):
-    """A runtime raised or died while it ran a node or a model."""
-
-    def __init__(self, runtime: str, reason: str, log: Sequence[LogMessage] = ()) -> None:
-        super().__init__(reason)
-        self.runtime = runtime
-        self.reason = reason
-        self.log = tuple(log)
-
-
-class Unsupported(RunFailure):
-    """The runtime has no kernel for a node, which says nothing against the model."""
-
-
-class Died(RunFailure):
-    """The runtime's process crashed, or hung and was ended."""
-
-
-class OverLimit(RunFailure):
-    """The run would pass one of the model's `Limits`, on any runtime."""
-
-
-class Interrupted(Exception):
-    """The user paused while a runtime was at work. Nothing was recorded."""
+from onnxdbg._runtimes.failures import LogMessage, Unsupported
+from onnxdbg._runtimes.resources import Resources
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,26 +36,57 @@ class Outcome:
     # In place of `outputs`, where they were recorded earlier and need not be read yet.
     recorded: Mapping[str, Ref] | None = None
 
-    def refs(self, op: Op) -> Mapping[str, Ref]:
-        """The outputs by name, held within the model's limit on memory."""
-        keep, constant = op.graph.model.store.keep, op.op_type == "Constant"
-        pairs = zip(op.outputs, self.outputs, strict=False)
-        return self.recorded or {name: keep(value, constant) for name, value in pairs if name}
+    def refs(self, op: Op, store: Store) -> Mapping[str, Ref]:
+        """The outputs by name, held within the limit on memory."""
+        pairs, constant = zip(op.outputs, self.outputs, strict=False), op.op_type == "Constant"
+        return self.recorded or {name: store.keep(value, constant) for name, value in pairs if name}
 
 
 class RuntimeRecord(ABC):
-    """A runtime and its options."""
+    """A runtime and its options. It says what it can do, so that nobody asks for its class."""
 
     name: str
+    # It loads whole models, and has control flow of its own. Otherwise it has only kernels.
+    runs_models = False
+    # It has the operators that a runtime with only kernels lacks, such as com.microsoft's.
+    fills_gaps = False
+    # In seconds, for one node or one whole model.
+    timeout: float = 300
 
     @abstractmethod
-    def open(self, model: Model, interrupt: Event) -> Runner: ...
+    def open(self, model: Model, resources: Resources) -> Runner: ...
+
+    def with_operators(self, new_ops: Iterable[type[OpRun]]) -> RuntimeRecord:
+        """With these Python operators too, if it can take such."""
+        return self
+
+    def standalone_settings(self) -> dict[str, Any]:
+        """Its options, as its file in `standalone/` reads them."""
+        return {}
+
+
+class Batches(Protocol):
+    """Runs nodes ahead of the time at which their results are needed."""
+
+    def add(
+        self, key: Hashable, op: Op, inputs: Mapping[str, Ref], outputs: Mapping[str, Ref]
+    ) -> None: ...
+
+    def answer(self, key: Hashable) -> Mapping[str, Ref] | None: ...
 
 
 class Runner(ABC):
     """A runtime at work on one model."""
 
-    name: str
+    # The levels of its optimiser up to the one that the user runs. Only with more than one can it
+    # save the optimised graph and name its passes.
+    levels: Sequence[str] = ("none",)
+
+    def __init__(self, runtime: RuntimeRecord, model: Model, resources: Resources) -> None:
+        self.runtime = runtime
+        self.name = runtime.name
+        self.model = model
+        self.resources = resources
 
     @abstractmethod
     def run_node(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
@@ -99,6 +104,30 @@ class Runner(ABC):
     def overrides(self, op: Op) -> bool:
         """Whether the user gave an implementation, which then stands in for any body."""
         return False
+
+    def batches(self) -> Batches | None:
+        return None
+
+    def run_model(
+        self,
+        inputs: Mapping[str, Ref],
+        *,
+        model: onnx.ModelProto | Path | None = None,
+        level: str | None = None,
+        disabled: Sequence[str] = (),
+        one_thread: bool = False,
+        save_to: Path | None = None,
+    ) -> list[Value]:
+        """The outputs of the untouched model as the user runs it, unless told otherwise.
+
+        `save_to` gets the graph that really runs, with its weights beside it. Its folder must be a
+        temporary one: if this process is killed, the worker removes it.
+        """
+        raise Unsupported(self.name, "it runs only single nodes")
+
+    def passes(self, model: onnx.ModelProto | None) -> list[str]:
+        """What can be disabled of the optimiser's work on the model, the likeliest cause first."""
+        return []
 
     def start(self) -> None:  # noqa: B027
         """Begins slow preparations in the background."""

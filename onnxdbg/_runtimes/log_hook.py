@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxdbg._model.values import describe_with_content, frozen
-from onnxdbg._runtimes.base import LogMessage
+from onnxdbg._runtimes.failures import LogMessage
 
 
 class LogHook:

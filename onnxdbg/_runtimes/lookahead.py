@@ -1,25 +1,28 @@
 """Has a worker run the other runtime's steps in batches, while that runtime goes on.
 
-Each node runs twice there: on the given inputs, and on the worker's own results so far. A value
-crosses once and stays in a slot, and a result that equals the given one does not come back. This
-only saves time: whoever gets no answer runs the node by itself, which also tells why it fails.
+A value crosses once and stays in a slot, and a result that equals the given one does not come back.
+This only saves time: whoever gets no answer runs the node by itself, which also tells why it fails.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections import OrderedDict, deque
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from onnxdbg._model.graph import Op
-from onnxdbg._model.values import Ref, Value, element_dtype, is_float, tensors_in
-from onnxdbg._runtimes.base import Died, RunFailure, settle_outputs
-from onnxdbg._runtimes.native import NativeRunner, packed, unpacked
+from onnxdbg._model.values import Ref, Value, tensors_in
+from onnxdbg._runtimes.base import settle_outputs
+from onnxdbg._runtimes.failures import Died, RunFailure
 from onnxdbg._runtimes.one_node import OneNodeModel
+from onnxdbg._runtimes.packing import packed, unpacked
 from onnxdbg._runtimes.worker.process import Ticket
 from onnxdbg._runtimes.worker.wire import LANES
+
+if TYPE_CHECKING:
+    from onnxdbg._runtimes.native import NativeRunner
 
 _BATCH_BYTES = 4 << 20
 # What a value counts for at least, so that a batch of tiny ones ends too.
@@ -30,32 +33,22 @@ _HELD_BYTES = 32 << 20
 _slot_numbers = itertools.count()
 
 
-class Answer(NamedTuple):
-    """A node's outputs on the given inputs, and on `own_inputs`."""
-
-    alone: Mapping[str, Ref]
-    own_inputs: Mapping[str, Ref]
-    own: Mapping[str, Ref]
-
-
 @dataclass(slots=True, eq=False)
 class _Job:
     op: Op
     inputs: Mapping[str, Ref]
     outputs: Mapping[str, Ref]
     size: int
-    fed: Collection[Ref] = ()
     # An earlier job that asks the same.
     twin: _Job | None = None
     done: bool = False
-    answer: Answer | None = None
+    answer: Mapping[str, Ref] | None = None
 
 
 @dataclass(eq=False)
 class _Batch:
     jobs: list[_Job] = field(default_factory=list)
     given: dict[int, Any] = field(default_factory=dict)
-    own: dict[int, Any] = field(default_factory=dict)
     size: int = 0
 
 
@@ -75,10 +68,9 @@ class Lookahead:
         self._waiting_bytes = 0
         self._sent: deque[tuple[_Batch, Ticket]] = deque()
         self._asked: dict[Hashable, _Job] = {}
-        # By the given value: the worker's slot, used longest ago first, and its own result.
+        # By the given value: the worker's slot, the one used longest ago first.
         self._slots: OrderedDict[Ref, _Slot] = OrderedDict()
         self._slot_bytes = 0
-        self._own: dict[Ref, Ref] = {}
         self._broken = False
 
     def add(
@@ -90,7 +82,7 @@ class Lookahead:
         self._waiting_bytes += size
         self._advance(None)
 
-    def answer(self, key: Hashable) -> Answer | None:
+    def answer(self, key: Hashable) -> Mapping[str, Ref] | None:
         job = self._jobs.pop(key, None)
         if job is None:
             return None
@@ -125,21 +117,19 @@ class Lookahead:
             wrapped = OneNodeModel(job.op, job.inputs)
             job.twin = self._twin_of(job, wrapped)
             if job.twin is None:
-                job.fed = wrapped.feeds.values()
                 batch.size += wrapped.weight_bytes + _LEAST_BYTES
                 feeds = {name: self._slot(ref, job, batch) for name, ref in wrapped.feeds.items()}
                 outputs = [self._slot(ref, job, batch) for ref in job.outputs.values()]
                 requests.append(
                     {"feeds": feeds, "outputs": outputs} | self._runner.session_for(wrapped)
                 )
-        message = {"jobs": requests, "given": batch.given, "own": batch.own, "drop": self._evict()}
+        message = {"jobs": requests, "given": batch.given, "drop": self._evict()}
         self._sent.append((batch, self._worker.submit(message)))
-        batch.given, batch.own = {}, {}
+        batch.given = {}
 
     def _twin_of(self, job: _Job, wrapped: OneNodeModel) -> _Job | None:
-        """Constants and shape arithmetic repeat. Floats are left out, as the worker's own drift."""
-        question = wrapped.small_question
-        if not question or any(is_float(element_dtype(r.get())) for r in wrapped.feeds.values()):
+        """Constants and shape arithmetic repeat."""
+        if not (question := wrapped.small_question):
             return None
         first = self._asked.setdefault(question, job)
         return None if first is job else first
@@ -152,8 +142,6 @@ class Lookahead:
             self._slot_bytes += slot.size
             batch.size += slot.size
             batch.given[slot.number] = packed(value, self._runner.name)
-            if own := self._own.get(ref):
-                batch.own[slot.number] = packed(own.get(), self._runner.name)
         slot.last_job = job
         self._slots.move_to_end(ref)
         return slot.number
@@ -172,28 +160,17 @@ class Lookahead:
             job.done = True
             if job.twin is not None:
                 if first := job.twin.answer:
-                    alone = dict(zip(job.outputs, first.alone.values(), strict=True))
-                    job.answer = Answer(alone, job.inputs, alone)
-            elif reply := next(replies):
-                job.answer = self._answer_from(job, *reply)
-
-    def _answer_from(self, job: _Job, alone: dict[int, Any], own: dict[int, Any]) -> Answer:
-        inputs = {
-            name: self._own.get(ref, ref) if ref in job.fed else ref
-            for name, ref in job.inputs.items()
-        }
-        on_given = self._outputs(job, alone)
-        on_own = on_given if own is alone else self._outputs(job, own)
-        for name, ref in job.outputs.items():
-            if on_own[name] is not ref:
-                self._own[ref] = on_own[name]
-        return Answer(on_given, inputs, on_own)
+                    same = first is job.twin.outputs
+                    named = zip(job.outputs, first.values(), strict=True)
+                    job.answer = job.outputs if same else dict(named)
+            elif (departures := next(replies)) is not None:
+                job.answer = self._outputs(job, departures)
 
     def _outputs(self, job: _Job, departures: dict[int, Any]) -> Mapping[str, Ref]:
         if not departures:
             return job.outputs
         outputs = dict(job.outputs)
-        keep = job.op.graph.model.store.keep
+        keep = self._runner.resources.store.keep
         for name, ref in job.outputs.items():
             if (number := self._slots[ref].number) in departures:
                 (value,) = settle_outputs(job.op, job.inputs, [unpacked(departures[number])])

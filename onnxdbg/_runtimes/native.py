@@ -1,12 +1,10 @@
 """What all runtimes in a worker process share: the process, and its one-node sessions."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
-from threading import Event
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import onnx
 
 from onnxdbg._model.graph import Model, Op
@@ -14,29 +12,30 @@ from onnxdbg._model.values import (
     Ref,
     Value,
     frozen,
-    is_from_ml_dtypes,
     is_small,
-    onnx_dtype,
-    tensors_in,
 )
-from onnxdbg._runtimes.base import Outcome, Runner, Unsupported, settle_outputs
+from onnxdbg._runtimes.base import Outcome, Runner, RuntimeRecord, settle_outputs
+from onnxdbg._runtimes.failures import Died, TimedOut
+from onnxdbg._runtimes.lookahead import Lookahead
 from onnxdbg._runtimes.one_node import OneNodeModel
 from onnxdbg._runtimes.one_node_sessions import OneNodeSessions
+from onnxdbg._runtimes.packing import packed, unpacked
+from onnxdbg._runtimes.resources import Resources
 from onnxdbg._runtimes.worker.process import Worker
-from onnxdbg._runtimes.worker.wire import Packed
 
 _KEPT_ANSWERS = 20_000
+T = TypeVar("T")
 
 
 class NativeRunner(Runner):
-    # The level at which the untouched model runs. "none" where there is nothing to switch off.
-    optimization = "none"
+    # Whether another model may have the worker next.
+    _leaves_worker_clean = True
 
-    def __init__(self, model: Model, python: str, timeout: float, interrupt: Event) -> None:
-        self._model = model
+    def __init__(
+        self, runtime: RuntimeRecord, model: Model, resources: Resources, python: str
+    ) -> None:
+        super().__init__(runtime, model, resources)
         self._python = python
-        self._timeout = timeout
-        self._interrupt = interrupt
         self._worker: Worker | None = None
         self._sessions = OneNodeSessions()
         # Exported models repeat the same constants and shape arithmetic thousands of times.
@@ -48,37 +47,40 @@ class NativeRunner(Runner):
 
     @abstractmethod
     def _model_spec(
-        self, model: onnx.ModelProto | Path | None, optimization: str | None
+        self, model: onnx.ModelProto | Path | None, level: str, save_to: Path | None
     ) -> dict[str, Any]:
         """The same for a whole model. None is the untouched one."""
 
     @abstractmethod
-    def _request(self, request: dict[str, Any]) -> dict[str, Any]:
+    def _request(self, worker: Worker, request: dict[str, Any]) -> dict[str, Any]:
         """The worker's reply, or the failure that it amounts to."""
 
     @property
     def label(self) -> str:
-        return f"{self.name} {self.idle_worker().greeting['version']}"
+        return f"{self.name} {self._confirmed(lambda worker: worker.greeting['version'])}"
 
-    @property
-    def memory(self) -> int:
-        return self._worker.memory if self._worker else 0
+    def batches(self) -> Lookahead:
+        return Lookahead(self)
 
     def start(self) -> None:
         self.idle_worker()
 
     def close(self) -> None:
-        if self._worker is not None:
-            self._worker.close()
+        worker, self._worker = self._worker, None
+        if worker is not None and self._leaves_worker_clean:
+            self.resources.workers.give_back(worker)
+        elif worker is not None:
+            worker.close()
 
     def run_node(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
         wrapped = OneNodeModel(op, values)
         question = wrapped.small_question
         if question in self._answers:
             return self._answers[question]
-        self.idle_worker()
         feeds = self._outgoing(wrapped.feeds)
-        reply = self._request({"feeds": feeds} | self.session_for(wrapped))
+        reply = self._confirmed(
+            lambda worker: self._request(worker, {"feeds": feeds} | self.session_for(wrapped))
+        )
         results = iter(reply["outputs"])
         outputs = [unpacked(next(results, None)) if name else None for name in op.outputs]
         outcome = Outcome(settle_outputs(op, values, outputs), self.name, reply["seconds"])
@@ -91,13 +93,16 @@ class NativeRunner(Runner):
         inputs: Mapping[str, Ref],
         *,
         model: onnx.ModelProto | Path | None = None,
-        optimization: str | None = None,
+        level: str | None = None,
         disabled: Sequence[str] = (),
         one_thread: bool = False,
+        save_to: Path | None = None,
     ) -> list[Value]:
-        """The outputs of the untouched model as the user runs it, unless told otherwise."""
-        spec = self._model_spec(model, optimization)
-        return self._run(spec | {"disabled": list(disabled), "one_thread": one_thread}, inputs)
+        spec = self._model_spec(model, level or self.levels[-1], save_to)
+        spec |= {"disabled": list(disabled), "one_thread": one_thread}
+        request = {"open": spec, "feeds": self._outgoing(inputs)}
+        outputs = self._confirmed(lambda worker: self._request(worker, request))["outputs"]
+        return [frozen(unpacked(output)) for output in outputs]
 
     def session_for(self, wrapped: OneNodeModel) -> dict[str, Any]:
         """The part of a request that picks or opens the node's session. It must then be sent."""
@@ -110,28 +115,19 @@ class NativeRunner(Runner):
         if self._worker is None or not self._worker.alive:
             self.close()
             self._sessions = OneNodeSessions()
-            self._worker = Worker(self.name, self._python, self._timeout, self._interrupt)
+            self._worker = self.resources.workers.take(self.name, self._python)
+            self._worker.timeout = self.runtime.timeout
+            self._worker.interrupt = self.resources.interrupt
         return self._worker
 
-    def _run(self, spec: dict[str, Any], inputs: Mapping[str, Ref]) -> list[Value]:
-        reply = self._request({"open": spec, "feeds": self._outgoing(inputs)})
-        return [frozen(unpacked(output)) for output in reply["outputs"]]
+    def _confirmed(self, ask: Callable[[Worker], T]) -> T:
+        """A crash counts only if a new worker has it too. The first may have been killed."""
+        try:
+            return ask(self.idle_worker())
+        except TimedOut:
+            raise
+        except Died:
+            return ask(self.idle_worker())
 
     def _outgoing(self, values: Mapping[str, Ref]) -> dict[str, Any]:
         return {name: packed(ref.get(), self.name) for name, ref in values.items()}
-
-
-def packed(value: Value, runtime: str) -> Any:
-    if not any(is_from_ml_dtypes(tensor.dtype) for tensor in tensors_in(value)):
-        return value
-    if not isinstance(value, np.ndarray):
-        raise Unsupported(runtime, "its Python interface takes no sequence of this type")
-    data = onnx.numpy_helper.from_array(value).raw_data
-    return Packed(onnx_dtype(value.dtype), value.shape, data)
-
-
-def unpacked(value: Any) -> Any:
-    if not isinstance(value, Packed):
-        return value
-    tensor = onnx.TensorProto(data_type=value.elem_type, dims=value.shape, raw_data=value.data)
-    return onnx.numpy_helper.to_array(tensor)

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Hashable
 from importlib.util import find_spec
 from pathlib import Path
-from threading import Event
 from typing import Any
 
 import onnx
@@ -13,9 +12,12 @@ import onnx
 from onnxdbg._errors import OnnxDbgError, listed
 from onnxdbg._model.graph import Model, Op
 from onnxdbg._model.loading import self_contained
-from onnxdbg._runtimes.base import RunFailure, RuntimeRecord, Unsupported
+from onnxdbg._runtimes.base import RuntimeRecord
+from onnxdbg._runtimes.failures import RunFailure, Unsupported
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.one_node import OneNodeModel
+from onnxdbg._runtimes.resources import Resources
+from onnxdbg._runtimes.worker.process import Worker
 
 _PRECISIONS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _SOURCE_LINES = re.compile(r"(Exception from|Check '.*?' failed at) \S+:\d+:")
@@ -27,6 +29,7 @@ def is_installed() -> bool:
 
 class OpenVino(RuntimeRecord):
     name = "openvino"
+    runs_models = True
 
     def __init__(self, *, precision: str = "float32", timeout: float = 300) -> None:
         if not is_installed():
@@ -39,15 +42,16 @@ class OpenVino(RuntimeRecord):
     def __repr__(self) -> str:
         return f"runtime('openvino', precision={self.precision!r})"
 
-    def open(self, model: Model, interrupt: Event) -> "OpenVinoRunner":
-        return OpenVinoRunner(self, model, interrupt)
+    def open(self, model: Model, resources: Resources) -> "OpenVinoRunner":
+        return OpenVinoRunner(self, model, resources)
+
+    def standalone_settings(self) -> dict[str, Any]:
+        return {"precision": _PRECISIONS[self.precision]}
 
 
 class OpenVinoRunner(NativeRunner):
-    name = "openvino"
-
-    def __init__(self, options: OpenVino, model: Model, interrupt: Event) -> None:
-        super().__init__(model, sys.executable, options.timeout, interrupt)
+    def __init__(self, options: OpenVino, model: Model, resources: Resources) -> None:
+        super().__init__(options, model, resources, sys.executable)
         self.precision = _PRECISIONS[options.precision]
 
     def kernel_id(self, op: Op) -> Hashable:
@@ -58,14 +62,14 @@ class OpenVinoRunner(NativeRunner):
         return {"model": model, "precision": self.precision}
 
     def _model_spec(
-        self, model: onnx.ModelProto | Path | None, optimization: str | None
+        self, model: onnx.ModelProto | Path | None, level: str, save_to: Path | None
     ) -> dict[str, Any]:
-        source = model or self._model.file or self_contained(self._model)
+        source = model or self.model.file or self_contained(self.model)
         given = str(source) if isinstance(source, Path) else source.SerializeToString()
         return {"model": given, "precision": self.precision}
 
-    def _request(self, request: dict[str, Any]) -> dict[str, Any]:
-        reply = self.idle_worker().request(request)
+    def _request(self, worker: Worker, request: dict[str, Any]) -> dict[str, Any]:
+        reply = worker.request(request)
         if "error" not in reply:
             return reply
         # It converts a model before it runs it, and refuses much that is valid.

@@ -4,21 +4,24 @@ import os
 import sys
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from threading import Event
 from typing import Any
 
 import onnx
 
 from onnxdbg._errors import OnnxDbgError, as_path, listed, quoted, suggestion
 from onnxdbg._model.graph import Model, Op
-from onnxdbg._model.values import Array, Ref, Value, onnx_dtype
+from onnxdbg._model.values import Array, onnx_dtype
 from onnxdbg._runtimes.base import RuntimeRecord
+from onnxdbg._runtimes.failures import Died
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.one_node import OneNodeModel
 from onnxdbg._runtimes.ort_messages import failure_from, passes_in_log
+from onnxdbg._runtimes.resources import Resources
+from onnxdbg._runtimes.worker.process import Worker
 from onnxdbg._runtimes.worker.wire import mapping_of
 
 LEVELS = ("none", "basic", "extended", "all")
+_CPU = ["CPUExecutionProvider"]
 _FOLDER = "session.model_external_initializers_file_folder_path"
 
 Provider = str | tuple[str, Mapping[str, Any]]
@@ -26,6 +29,7 @@ Provider = str | tuple[str, Mapping[str, Any]]
 
 class OnnxRuntime(RuntimeRecord):
     name = "onnxruntime"
+    runs_models = fills_gaps = True
 
     def __init__(
         self,
@@ -42,7 +46,7 @@ class OnnxRuntime(RuntimeRecord):
             raise OnnxDbgError(f"timeout is a positive number of seconds, not {timeout!r}.")
         if isinstance(providers, str) or isinstance(custom_op_libraries, str | os.PathLike):
             raise OnnxDbgError("providers and custom_op_libraries each take a list.")
-        self.providers = list(providers or ["CPUExecutionProvider"])
+        self.providers = list(providers or _CPU)
         self.optimization = optimization
         self.python = os.fspath(as_path(python)) if python else sys.executable
         self.libraries = [str(as_path(path).absolute()) for path in custom_op_libraries]
@@ -55,17 +59,20 @@ class OnnxRuntime(RuntimeRecord):
         options = f"providers={self.providers}, optimization={self.optimization!r}"
         return f"runtime('onnxruntime', {options})"
 
-    def open(self, model: Model, interrupt: Event) -> "OrtRunner":
-        return OrtRunner(self, model, interrupt)
+    def open(self, model: Model, resources: Resources) -> "OrtRunner":
+        return OrtRunner(self, model, resources)
+
+    def standalone_settings(self) -> dict[str, Any]:
+        return {"providers": self.providers, "custom_op_libraries": self.libraries}
 
 
 class OrtRunner(NativeRunner):
-    name = "onnxruntime"
-
-    def __init__(self, options: OnnxRuntime, model: Model, interrupt: Event) -> None:
-        super().__init__(model, options.python, options.timeout, interrupt)
-        self.optimization = options.optimization
+    def __init__(self, options: OnnxRuntime, model: Model, resources: Resources) -> None:
+        super().__init__(options, model, resources, options.python)
+        self.levels = LEVELS[: LEVELS.index(options.optimization) + 1]
         self._options = options
+        # A library stays loaded when it is built again, and a GPU's provider holds its memory.
+        self._leaves_worker_clean = not options.libraries and options.providers == _CPU
 
     @property
     def label(self) -> str:
@@ -76,21 +83,15 @@ class OrtRunner(NativeRunner):
     def kernel_id(self, op: Op) -> Hashable:
         return (self.name, self._python, repr(self._options.providers))
 
-    def save_optimised(self, path: Path, inputs: Mapping[str, Ref]) -> list[Value]:
-        """As `run_model`, and writes the graph that really runs, with its weights beside it.
-
-        The folder must be a temporary one: if this process is killed, the worker removes it.
-        """
-        spec = self._model_spec(None, None)
-        spec |= {"save_to": str(path), "scratch": str(path.parent)}
-        spec["config"]["session.optimized_model_external_initializers_file_name"] = "weights"
-        return self._run(spec, inputs)
-
-    def passes_applied(self, model: onnx.ModelProto | None = None) -> list[str]:
-        """The optimiser's passes that change the model, in order. Only its log tells."""
+    def passes(self, model: onnx.ModelProto | None) -> list[str]:
+        """Only its log tells."""
         worker = self.idle_worker()
         worker.take_log()
-        worker.request({"open": self._model_spec(model, None) | {"verbose": True}})
+        spec = self._model_spec(model, self.levels[-1], None)
+        try:
+            worker.request({"open": spec | {"verbose": True}})
+        except Died as crash:
+            return passes_in_log(crash.printed)
         return passes_in_log(worker.take_log())
 
     def _node_spec(self, wrapped: OneNodeModel) -> dict[str, Any]:
@@ -100,18 +101,22 @@ class OrtRunner(NativeRunner):
         return self._spec(model, "none", one_thread=True, weights=weights.sent, config=config)
 
     def _model_spec(
-        self, model: onnx.ModelProto | Path | None, optimization: str | None
+        self, model: onnx.ModelProto | Path | None, level: str, save_to: Path | None
     ) -> dict[str, Any]:
-        path = self._model.path
+        path = self.model.path
         if model is None:
-            model = self._model.file or self._model.proto
+            model = self.model.file or self.model.proto
         config = {"session.load_model_format": "ONNX"}
-        if self._model.stays_mapped:
+        if self.resources.keeps_mapped(self.model):
             config["session.disable_prepacking"] = "1"  # which copies each weight out of its file
         if path and not isinstance(model, Path):
             config[_FOLDER] = str(path.parent)
         source = str(model) if isinstance(model, Path) else model.SerializeToString()
-        return self._spec(source, optimization or self.optimization, config=config)
+        if save_to is None:
+            return self._spec(source, level, config=config)
+        config["session.optimized_model_external_initializers_file_name"] = "weights"
+        saving = {"save_to": str(save_to), "scratch": str(save_to.parent)}
+        return self._spec(source, level, config=config, **saving)
 
     def _spec(self, model: bytes | str, optimization: str, **extra: Any) -> dict[str, Any]:
         return {
@@ -122,8 +127,7 @@ class OrtRunner(NativeRunner):
             **extra,
         }
 
-    def _request(self, request: dict[str, Any]) -> dict[str, Any]:
-        worker = self.idle_worker()
+    def _request(self, worker: Worker, request: dict[str, Any]) -> dict[str, Any]:
         self._require_providers(worker.greeting["providers"])
         reply = worker.request(request)
         if reply.get("kind") == "ProviderMissing":

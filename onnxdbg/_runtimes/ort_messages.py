@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 
-from onnxdbg._runtimes.base import RunFailure, Unsupported
+from onnxdbg._runtimes.failures import RunFailure, Unsupported
 
 # They can be disabled like passes, but no call lists them and the log does not name them.
-REWRITE_RULES = (
+_REWRITE_RULES = (
     *("EliminateIdentity", "EliminateSlice", "UnsqueezeElimination", "EliminateDropout"),
     *("ExpandElimination", "CastElimination", "CastChainElimination", "PreShapeNodeElimination"),
     *("NoopElimination", "DivMulFusion", "FuseReluClip", "GemmSumFusion", "GemmTransposeFusion"),
@@ -30,6 +30,7 @@ _NOISE = re.compile(
     r"|Node \(\) "
 )
 _PASS = re.compile(r"GraphTransformer (\S+) modified: 1")
+_BEGUN = re.compile(r"Applying graph transformer (\S+) on step|GraphTransformer \S+ modified")
 
 
 class LoadFailure(RunFailure):
@@ -48,4 +49,11 @@ def failure_from(runtime: str, reply: Mapping[str, str]) -> RunFailure:
 
 
 def passes_in_log(log: str) -> list[str]:
-    return list(dict.fromkeys(_PASS.findall(log)))
+    """Latest first: an earlier pass that only prepares the ground cures a fault too."""
+    # A pass that began and never ended is the one that crashed or raised.
+    unfinished = filter(None, _BEGUN.findall(log)[-1:])
+    applied = list(dict.fromkeys([*_PASS.findall(log), *unfinished]))[::-1]
+    # The log names the rewrite rules only by the passes that apply them all.
+    of_rules = [name for name in applied if "RuleBased" in name]
+    others = [name for name in applied if name not in of_rules]
+    return [*others, *_REWRITE_RULES, *of_rules] if of_rules else others

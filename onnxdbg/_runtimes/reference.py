@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,17 +16,12 @@ from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model.graph import Model, Op
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.adapted import adapted_operator
-from onnxdbg._runtimes.base import (
-    Outcome,
-    RunFailure,
-    Runner,
-    RuntimeRecord,
-    Unsupported,
-    settle_outputs,
-)
+from onnxdbg._runtimes.base import Outcome, Runner, RuntimeRecord, settle_outputs
 from onnxdbg._runtimes.corrections import corrected_operator
+from onnxdbg._runtimes.failures import RunFailure, Unsupported
 from onnxdbg._runtimes.log_hook import LogHook
 from onnxdbg._runtimes.older_onnx import is_wrong_in_this_onnx
+from onnxdbg._runtimes.resources import Resources
 from onnxdbg._runtimes.typing_rules import TypingRules
 
 _LOADERS: dict[str, Callable[..., Any]] = {
@@ -47,23 +41,23 @@ class Reference(RuntimeRecord):
     def __init__(self, *, new_ops: Iterable[type[OpRun]] = (), corrections: bool = True) -> None:
         if not isinstance(new_ops, Iterable):
             raise OnnxDbgError(f"new_ops takes a list of OpRun classes, not {new_ops!r}.")
-        self._corrections = corrections
-        self._new_ops: dict[tuple[str, str], type[OpRun]] = {}
+        self.corrections = corrections
+        self.new_ops: dict[tuple[str, str], type[OpRun]] = {}
         for cls in new_ops:
             if not (isinstance(cls, type) and issubclass(cls, OpRun)):
                 raise OnnxDbgError(f"new_ops takes subclasses of OpRun, and {cls!r} is not one.")
-            self._new_ops.setdefault((cls.op_domain, cls.__name__), cls)
+            self.new_ops.setdefault((cls.op_domain, cls.__name__), cls)
 
     def __repr__(self) -> str:
-        names = ", ".join(name for _, name in self._new_ops)
-        return f"runtime('reference', new_ops=[{names}], corrections={self._corrections})"
+        names = ", ".join(name for _, name in self.new_ops)
+        return f"runtime('reference', new_ops=[{names}], corrections={self.corrections})"
 
     def with_operators(self, new_ops: Iterable[type[OpRun]]) -> Reference:
-        every = [*self._new_ops.values(), *new_ops]
-        return Reference(new_ops=every, corrections=self._corrections)
+        every = [*self.new_ops.values(), *new_ops]
+        return Reference(new_ops=every, corrections=self.corrections)
 
-    def open(self, model: Model, interrupt: Event) -> Runner:
-        return ReferenceRunner(self._new_ops, self._corrections)
+    def open(self, model: Model, resources: Resources) -> Runner:
+        return ReferenceRunner(self, model, resources)
 
 
 class _Kernel(NamedTuple):
@@ -73,11 +67,10 @@ class _Kernel(NamedTuple):
 
 
 class ReferenceRunner(Runner):
-    name = "reference"
-
-    def __init__(self, new_ops: Mapping[tuple[str, str], type[OpRun]], corrections: bool) -> None:
-        self._new_ops = dict(new_ops)
-        self._corrections = corrections
+    def __init__(self, options: Reference, model: Model, resources: Resources) -> None:
+        super().__init__(options, model, resources)
+        self._new_ops = dict(options.new_ops)
+        self._corrections = options.corrections
         self._kernels: dict[Hashable, _Kernel] = {}
         self._constants: dict[Hashable, Outcome] = {}
         self._classes: dict[Hashable, type[OpRun] | None] = {}

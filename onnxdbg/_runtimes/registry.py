@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxdbg._errors import OnnxDbgError, listed, quoted
 from onnxdbg._runtimes.base import RuntimeRecord
-from onnxdbg._runtimes.openvino import OpenVino
+from onnxdbg._runtimes.openvino import OpenVino, is_installed
 from onnxdbg._runtimes.ort import OnnxRuntime
 from onnxdbg._runtimes.reference import Reference
 
@@ -24,3 +24,8 @@ def make_runtime(name: str, /, **options: Any) -> RuntimeRecord:
     if unknown := [option for option in options if option not in known]:
         raise OnnxDbgError(f"{name} has no option {listed(unknown)}. It has {listed(known)}.")
     return RUNTIMES[name](**options)
+
+
+def third_opinions() -> dict[str, RuntimeRecord]:
+    """The optional runtimes that are installed, each under the name that people know it by."""
+    return {"OpenVINO": OpenVino()} if is_installed() else {}

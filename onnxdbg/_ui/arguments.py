@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from onnxdbg._analysis.conditions import CONDITIONS
-from onnxdbg._analysis.tolerance import Tolerance
+from onnxdbg._analysis.numerics.tolerance import Tolerance
+from onnxdbg._analysis.watches import CONDITIONS
 from onnxdbg._api.session import Session
 from onnxdbg._runtimes.registry import RUNTIMES
 

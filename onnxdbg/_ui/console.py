@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxdbg._analysis.conditions import CONDITIONS
+from onnxdbg._analysis.watches import CONDITIONS
 from onnxdbg._api.session import Breakpoint, Session, Stop
 from onnxdbg._api.view import unwrap
 from onnxdbg._engine.execution import coming_step

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from html import escape
 
-from onnxdbg._analysis.report import ReportRecord, Row
+from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.report.rows import Row
 from onnxdbg._driver import Driver
 from onnxdbg._model.values import describe
 
@@ -49,12 +50,12 @@ def _largest_errors(rows: Iterable[Row]) -> str:
     if not inexact:
         return ""
     inexact.sort(key=lambda row: (row.verdict != "differ", -row.own.error))
-    lines = [_table_row("th", "node", "value", "type", "own error", "accumulated", "verdict")]
+    lines = [_table_row("th", "node", "value", "type", "own error", "verdict")]
     lines += [
         _table_row(
             "td",
             *(str(row.node), row.name, describe(row.ours.get())),
-            *(f"{row.own.error:.1e}", f"{row.accumulated.error:.1e}", row.verdict),
+            *(f"{row.own.error:.1e}", row.verdict),
         )
         for row in inexact[:_ROWS_SHOWN]
     ]

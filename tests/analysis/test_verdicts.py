@@ -46,6 +46,7 @@ def test_the_report_as_json_text_and_html():
                 "message": report.findings[0].message,
                 "suspect": None,
                 "optimizer": None,
+                "value": "t4",
                 "nodes": [{"name": "n4", "op_type": "MaxPool", "address": "#4", "source": None}],
             }
         ],

@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 import onnxdbg
-from onnxdbg._analysis import head_start
 from onnxdbg._runtimes import lookahead
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.worker import process
+from onnxdbg._runtimes.worker.pool import SHARED_WORKERS
 from tests.support import case, names, normal, parse
 
 LAYERS = "".join(
@@ -58,10 +58,11 @@ def test_batches_give_the_figures_of_single_calls(
     if not shared_memory:
         monkeypatch.setattr(process, "_shared_memory", lambda: contextlib.nullcontext([]))
 
-    pandas.testing.assert_frame_equal(
-        onnxdbg.compare(SKIPS, INPUTS).to_pandas(), one_by_one, check_exact=True
-    )
+    SHARED_WORKERS.end_idle()
+    report = onnxdbg.compare(SKIPS, INPUTS)
+
     assert single_calls == []
+    pandas.testing.assert_frame_equal(report.to_pandas(), one_by_one, check_exact=True)
 
 
 def test_a_crash_in_a_batch_names_its_node_and_the_rest_is_checked():
@@ -77,24 +78,12 @@ def test_like_nodes_that_share_a_kernel_keep_their_own_names_in_errors():
     assert '"b" is float32 and "n" is int64' in str(onnxdbg.record(model).error)
 
 
-@pytest.mark.parametrize(
-    "name", ["integer_div_mul_fusion", "buffer_reuse_shared_dim", "reshape_baked_length"]
-)
-def test_a_head_start_changes_no_report(name, monkeypatch):
-    usual = onnxdbg.compare(*case(name)).to_dict()
-    monkeypatch.setattr(head_start, "_MANY_NODES", 0)
-
-    assert onnxdbg.compare(*case(name)).to_dict() == usual
-    assert not usual["ok"]
-
-
 def random_model(element, rest):
     return parse(f"""m ({element}[3] a, {element}[3] b) => ({element}[3] y, float[3] noise)
         <{element} one = {{1}}> {{ noise = RandomNormal<shape = [3]>()  {rest} }}""")
 
 
-def test_with_a_head_start_a_random_models_regions_are_still_checked(monkeypatch):
-    monkeypatch.setattr(head_start, "_MANY_NODES", 0)
+def test_a_random_models_regions_are_checked():
     nodes = "[div] q = Div(one, a)  [mul] p = Mul(q, b)  kept = Abs(p)  y = Neg(kept)"
     inputs = [[2, 3, 4], [10, 20, 30]]
 
@@ -110,7 +99,6 @@ def test_a_killed_debugger_leaves_no_optimised_model_behind(tmp_path):
     (tmp_path / "temporary").mkdir()
     script = """if True:
         import onnxdbg, onnx, time
-        onnxdbg._analysis.head_start._MANY_NODES = 0
         onnx.load = lambda *_, **__: (print(flush=True), time.sleep(60))
         onnxdbg.compare("m.onnx")"""
     env = os.environ | {"TMPDIR": str(tmp_path / "temporary")}
@@ -138,24 +126,11 @@ def test_views_of_external_weights_reach_the_worker(tmp_path):
     np.testing.assert_allclose(y, x @ normal(70, 80).T[:, -1:0:-2], atol=1e-4)
 
 
-def test_a_head_start_runs_on_the_inputs_of_a_fork(monkeypatch):
-    monkeypatch.setattr(head_start, "_MANY_NODES", 0)
+def test_the_whole_model_runs_on_the_inputs_of_a_fork():
     with onnxdbg.debug(SKIPS, INPUTS) as session, session.fork({"v0": -INPUTS[0]}) as fork:
         report = fork.compare()
 
     assert (report.ok, report.notes) == (True, [])
-
-
-def test_a_head_start_that_outgrows_its_budget_is_given_up_and_run_later(monkeypatch):
-    monkeypatch.setattr(head_start, "_MANY_NODES", 0)
-    monkeypatch.setattr(head_start, "_WORKER_BYTES", 0)
-    monkeypatch.setattr(process, "POLL_SECONDS", 0.001)
-    results, result = [], head_start.HeadStart.result
-    monkeypatch.setattr(head_start.HeadStart, "result", lambda *a: results.append(result(*a)))
-    report = onnxdbg.compare(*case("integer_div_mul_fusion"), memory_limit="1MB")
-
-    assert results == [None]
-    assert [finding.kind for finding in report.findings] == ["optimizer"]
 
 
 @pytest.mark.parametrize("node", ["Relu(x)", "Clip(x, zero)", "Where(always, x, zero)"])

@@ -14,6 +14,7 @@ import onnxdbg
 from onnxdbg import OnnxDbgError
 from onnxdbg._api.view import unwrap
 from onnxdbg._model.limits import parse_memory_limit
+from onnxdbg._runtimes.worker.pool import SHARED_WORKERS
 from tests.support import normal, parse
 
 VIEWS = parse("""
@@ -38,14 +39,14 @@ def test_values_beyond_the_limit_stay_readable(limit):
     for name in "rtsabchy":
         np.testing.assert_array_equal(tight.value(name), free.value(name), strict=True)
         assert not tight.value(name).flags.writeable
-    assert unwrap(tight).execution.graph.model.store.held <= max(limit, TENSOR_BYTES)
+    assert unwrap(tight).execution.resources.store.held <= max(limit, TENSOR_BYTES)
     assert onnxdbg.diagnose(VIEWS, inputs, memory_limit=limit).ok
 
 
 def test_views_are_counted_once():
     session = onnxdbg.debug(VIEWS)
     session.goto("a")
-    assert unwrap(session).model.store.held == TENSOR_BYTES
+    assert unwrap(session).kernels.resources.store.held == TENSOR_BYTES
 
 
 def test_sequences_and_stacked_outputs_move_to_disk_too():
@@ -82,7 +83,7 @@ def test_each_element_of_a_growing_sequence_is_written_once():
     trace = onnxdbg.record(model, memory_limit=50_000)
 
     assert len(trace.outputs["all"]) == 40
-    assert unwrap(trace).execution.graph.model.store._file.seek(0, 2) <= 40 * 4096 * 4
+    assert unwrap(trace).execution.resources.store._file.seek(0, 2) <= 40 * 4096 * 4
 
 
 def spilled_session(x):
@@ -97,6 +98,7 @@ def test_close_leaves_no_file_no_shared_memory_and_no_worker():
         mapped = Path("/proc/self/maps").read_text().count("memfd:onnxdbg")
         return psutil.Process().num_fds(), mapped, psutil.Process().children()
 
+    SHARED_WORKERS.end_idle()
     gc.collect()
     before = held()
     with spilled_session(normal(4096)) as session:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import onnxdbg
-from onnxdbg._analysis.two_models.cost import multiply_adds
+from onnxdbg._analysis.drift.cost import multiply_adds
 from onnxdbg._api.view import unwrap
 from onnxdbg._ui.workbench.backend import Backend
 from tests.support import case, normal, parse

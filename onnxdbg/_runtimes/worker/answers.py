@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from onnxdbg._runtimes.worker import wire
+else:
+    import wire
 
 # Most results that differ at all do so in their first elements.
 _GLANCE = 64
@@ -19,11 +24,15 @@ class Answerer:
         self.scratch: list[str] = []
         # A session, or the reply that says why it does not open.
         self._sessions: dict[int, Any] = {}
-        # By slot: the other runtime's values, and this one's own where they have drifted apart.
+        # By slot: the other runtime's values.
         self._given: dict[int, Any] = {}
-        self._own: dict[int, Any] = {}
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        if "reset" in request:
+            for held in (self.scratch, self._sessions, self._given):
+                held.clear()
+            wire.mapped_file.cache_clear()  # a file may be written again before the next call
+            return {}
         if "jobs" in request:
             return self._batch(request)
         session = self._session(request)
@@ -54,37 +63,22 @@ class Answerer:
     def _batch(self, request: dict[str, Any]) -> dict[str, Any]:
         for slot in request["drop"]:
             del self._given[slot]
-            self._own.pop(slot, None)
         self._given.update(request["given"])
-        self._own.update(request["own"])
         return {"answers": [self._job(job) for job in request["jobs"]]}
 
-    def _job(self, job: dict[str, Any]) -> tuple[dict[int, Any], dict[int, Any]] | None:
-        """The outputs that are not as given: on the given inputs, and on this runtime's own."""
-        session, feeds = self._session(job), job["feeds"]
+    def _job(self, job: dict[str, Any]) -> dict[int, Any] | None:
+        """The outputs that are not as given, by slot."""
+        session = self._session(job)
         if isinstance(session, dict):
             return None
-        given = {name: self._given[slot] for name, slot in feeds.items()}
-        drifted = {name: self._own[slot] for name, slot in feeds.items() if slot in self._own}
+        feeds = {name: self._given[slot] for name, slot in job["feeds"].items()}
         try:
-            alone = self._departures(session, given, job["outputs"])
-            own = self._departures(session, given | drifted, job["outputs"]) if drifted else alone
+            outputs = dict(zip(job["outputs"], self._backend.run(session, feeds), strict=True))
         except Exception:
             return None  # the debugger asks again, and hears why
-        self._own.update(own)
-        return alone, own
-
-    def _departures(self, session: Any, feeds: dict[str, Any], slots: list[int]) -> dict[int, Any]:
-        outputs = self._backend.run(session, feeds)
-        departures = {}
-        for position, slot in enumerate(slots):
-            if _same_bits(outputs[position], self._given[slot]):
-                self._given[slot] = outputs[
-                    position
-                ]  # which, unlike a weight's view, is contiguous
-            else:
-                departures[slot] = outputs[position]
-        return departures
+        same = {slot: out for slot, out in outputs.items() if _same_bits(out, self._given[slot])}
+        self._given.update(same)  # these are contiguous, which a view of a weight is not
+        return {slot: output for slot, output in outputs.items() if slot not in same}
 
 
 def _same_bits(a: Any, b: Any) -> bool:

@@ -12,7 +12,7 @@ import tempfile
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,15 +20,15 @@ from pathlib import Path
 from threading import Event
 from typing import IO, Any, cast
 
-import psutil
-
 from onnxdbg._errors import OnnxDbgError, printable
-from onnxdbg._runtimes.base import Died, Interrupted
+from onnxdbg._runtimes.failures import Died, Interrupted, TimedOut
 from onnxdbg._runtimes.worker import wire
 
 _SCRIPT = Path(__file__).with_name("serve.py")
-POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _START_SECONDS = 120
+# The statuses of SIGKILL and SIGTERM.
+_SIGNALS_FROM_OUTSIDE = (-9, -15)
 _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     # numpy's thread pool is of no use there, and would spin while the worker starts.
@@ -55,11 +55,13 @@ class Ticket:
 class Worker:
     """One process. After a crash, a timeout or an interrupt it is gone, and `alive` is false."""
 
-    def __init__(self, runtime: str, python: str, timeout: float, interrupt: Event) -> None:
+    def __init__(self, runtime: str, python: str, setup: Hashable) -> None:
+        self.setup = setup
+        # Whoever takes the worker from its pool sets these.
+        self.timeout: float = _START_SECONDS
+        self.interrupt = Event()
         self._runtime = runtime
         self._python = python
-        self._timeout = timeout
-        self._interrupt = interrupt
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             with _shared_memory() as shared:
@@ -82,7 +84,7 @@ class Worker:
         self._writer = ThreadPoolExecutor(1, "onnxdbg-writer")
         self._reader = ThreadPoolExecutor(1, "onnxdbg-reader")
         self._end = weakref.finalize(
-            self, _end, self._process, (self._writer, self._reader), self._log
+            self, _end, os.getpid(), self._process, (self._writer, self._reader), self._log
         )
         self._hello = self._expect()
         self._under_way: deque[Ticket] = deque()
@@ -92,10 +94,8 @@ class Worker:
         return self._end.alive and self._process.poll() is None
 
     @property
-    def memory(self) -> int:
-        with contextlib.suppress(psutil.Error):
-            return int(psutil.Process(self._process.pid).memory_info().rss)
-        return 0
+    def is_busy(self) -> bool:
+        return bool(self._under_way)
 
     @cached_property
     def greeting(self) -> dict[str, Any]:
@@ -104,6 +104,8 @@ class Worker:
             with self._ending_on_failure():
                 frames = self._wait(self._hello, _START_SECONDS)
         except Died as error:
+            if self._process.returncode in _SIGNALS_FROM_OUTSIDE and type(error) is Died:
+                raise
             raise OnnxDbgError(
                 f"{self._runtime} does not start in {self._python}: {error.reason}"
             ) from error
@@ -128,7 +130,7 @@ class Worker:
         while ticket.reply is None:
             with self._ending_on_failure():
                 oldest = self._under_way.popleft()
-                oldest.reply = wire.decode(self._wait(oldest.arrival, self._timeout), oldest.lane)
+                oldest.reply = wire.decode(self._wait(oldest.arrival, self.timeout), oldest.lane)
         return ticket.reply
 
     def settle(self) -> None:
@@ -136,6 +138,12 @@ class Worker:
         if self._under_way:
             with contextlib.suppress(Died):
                 self.reply(self._under_way[-1])
+
+    def forget_everything(self) -> None:
+        """Closes its sessions and its files. One that has been asked nothing has none."""
+        if "greeting" in vars(self):
+            self.request({"reset": True})
+            self.take_log()
 
     def take_log(self) -> str:
         """What the process has printed since the last call."""
@@ -168,22 +176,25 @@ class Worker:
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             try:
-                return arrival.result(min(POLL_SECONDS, timeout))
+                return arrival.result(min(_POLL_SECONDS, timeout))
             except TimeoutError:
-                if self._interrupt.is_set():
+                if self.interrupt.is_set():
                     raise Interrupted from None
             except (EOFError, OSError):
-                raise Died(self._runtime, self._cause_of_death()) from None
-        raise Died(self._runtime, f"it gave no answer in {timeout:g} s and was ended")
+                raise self._death() from None
+        raise TimedOut(self._runtime, f"it gave no answer in {timeout:g} s and was ended")
 
-    def _cause_of_death(self) -> str:
+    def _death(self) -> Died:
         code = self._process.wait()
         # Windows tells a crash by a large status, which is known by its hexadecimal form.
         how = f"exited with status {code if code < 256 else hex(code)}"
         if -code in set(signal.Signals):
             how = f"was killed by {signal.Signals(-code).name}"
-        last_words = self.take_log().strip().rpartition("\n")[2][-300:]
-        return f"its process {how}" + (f" ({printable(last_words)})" if last_words else "")
+        printed = self.take_log()
+        last_words = printable(printed.strip().rpartition("\n")[2][-300:])
+        died = Died(self._runtime, f"its process {how}" + (last_words and f" ({last_words})"))
+        died.printed = printed
+        return died
 
 
 @contextlib.contextmanager
@@ -200,8 +211,13 @@ def _shared_memory() -> Iterator[list[int]]:
 
 
 def _end(
-    process: subprocess.Popen[bytes], threads: Sequence[ThreadPoolExecutor], log: IO[bytes]
+    parent: int,
+    process: subprocess.Popen[bytes],
+    threads: Sequence[ThreadPoolExecutor],
+    log: IO[bytes],
 ) -> None:
+    if parent != os.getpid():
+        return  # a forked child has a copy of the object, and the worker is not its own
     process.kill()
     process.wait()
     for thread in threads:

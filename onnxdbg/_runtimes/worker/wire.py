@@ -122,7 +122,7 @@ class _Decoder(pickle.Unpickler):
 
 
 @lru_cache(32)
-def _mapped(file: str) -> Any:
+def mapped_file(file: str) -> Any:
     return np.memmap(file, np.uint8, "r")
 
 
@@ -135,7 +135,7 @@ def _restore(
         return np.ndarray(shape, dtype, frames[place])
     if kind == "file":
         file, offset, strides = place
-        return np.ndarray(shape, dtype, _mapped(file), offset, strides)
+        return np.ndarray(shape, dtype, mapped_file(file), offset, strides)
     if kind == "strings":
         return np.array(place, dtype=object).reshape(shape)
     return Packed(dtype, shape, place) if kind == "packed" else place

@@ -11,7 +11,7 @@ from functools import partial
 from threading import Event, Lock, Timer, current_thread
 from typing import Any
 
-from onnxdbg._analysis.report import ReportRecord
+from onnxdbg._analysis.report.report import ReportRecord
 from onnxdbg._driver import Driver
 from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._ui.workbench import assets

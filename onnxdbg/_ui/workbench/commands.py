@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from onnxdbg._analysis.report.report import ReportRecord
 from onnxdbg._driver import Driver
 from onnxdbg._engine.breakpoints import BreakpointRecord
 from onnxdbg._engine.debugger import Debugger
@@ -124,10 +125,10 @@ class Commands:
         self.session.move(Debugger.travel, step)
 
     def compare(self) -> None:
-        self.session.compare()
+        _with_accumulated_errors(self.session.compare())
 
     def diagnose(self) -> None:
-        self.session.diagnose()
+        _with_accumulated_errors(self.session.diagnose())
 
     def reproduce(self, finding: int) -> str:
         """Writes to a new folder beside the notebook, and returns its name."""
@@ -195,6 +196,12 @@ class Commands:
         if self._spots.get(point, (0,))[0] != len(graphs):
             self._spots[point] = len(graphs), _spots(point, graphs.values())
         return self._spots[point][1]
+
+
+def _with_accumulated_errors(report: ReportRecord) -> None:
+    """The browser asks for them next, and the run that they take would hold up its questions."""
+    for row in report.rows[:1]:
+        row.their_end_to_end()
 
 
 def _spots(point: BreakpointRecord, graphs: Iterable[Graph]) -> list[dict[str, Any]]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxdbg._analysis.finding import FindingRecord
-from onnxdbg._analysis.report import Row
-from onnxdbg._analysis.two_models.cost import multiply_adds
+from onnxdbg._analysis.drift.cost import multiply_adds
+from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report.rows import Row
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord

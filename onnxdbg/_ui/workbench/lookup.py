@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnxdbg._analysis.metrics import largest_gap
-from onnxdbg._analysis.report import ReportRecord, Row
+from onnxdbg._analysis.numerics.distances import largest_gap
+from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.report.rows import Row
 from onnxdbg._engine.frames import Position
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.graph import FUNCTION, Graph, Op
@@ -74,7 +75,7 @@ class Sighting:
         return (
             (step and (step.outputs.get(name) or step.inputs.get(name)))
             or (self.position and self.position.lookup(name))
-            or (row and (row.straight or row.ours))
+            or (row and row.our_end_to_end)
             or graph.initializers.get(name)
             or self.logged.get(name)
         )
@@ -84,7 +85,7 @@ class Sighting:
         row, ref = self._row(name), self.ref(name)
         if row is None or ref is None or (self.index and self.step in self.index.steps):
             return row
-        return None if largest_gap(ref.get(), (row.straight or row.ours).get()) else row
+        return None if largest_gap(ref.get(), row.our_end_to_end.get()) else row
 
     def _row(self, name: str) -> Row | None:
         return self.index.by_value.get((self._home(name)[1], name)) if self.index else None

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from onnxdbg._analysis.report import ReportRecord, Row
+from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.report.rows import Row
 from onnxdbg._driver import Driver
 from onnxdbg._engine.frames import Position
 from onnxdbg._errors import OnnxDbgError, quoted
@@ -157,8 +158,8 @@ class Queries:
         """By runtime. Once compared, they are what each made of identical inputs."""
         subject = self.subject
         index = self._report_index()
-        first = subject.kernels.name if isinstance(subject, Driver) else subject.runtimes[0]
-        second = index.report.runtimes[1] if index else ""
+        first = subject.kernels.name if isinstance(subject, Driver) else subject.sides[0]
+        second = index.report.sides[1] if index else ""
         labels = (first, f"{second} (second)" if second == first else second)
         own, row = self._find(source)
         return {

@@ -1,0 +1,187 @@
+"""Decides whether two results differ by more than rounding. Nothing else does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnxdbg._analysis.compare.noise import NOISE_FACTOR, in_wider_type, is_rounded, with_noise
+from onnxdbg._analysis.compare.region import Region
+from onnxdbg._analysis.numerics.gaps import Difference, Gaps, apart, tensor_pairs
+from onnxdbg._analysis.numerics.operator_error import own_error
+from onnxdbg._analysis.numerics.tolerance import Tolerance, bounds, coarsest, typical_size
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._model import operators
+from onnxdbg._model.values import Array, Value, identical, is_float
+from onnxdbg._runtimes.failures import RunFailure
+
+_FLOAT16, _FLOAT32, _FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
+# Their own rounding is all that a linear kernel can get wrong, so they need no wider type.
+_LINEAR = ("MatMul", "Gemm", "Conv", "ConvTranspose")
+_WITHOUT_SUMS = operators.EXACT | operators.POINTWISE_ARITHMETIC
+# Runs with noise: a large region gets fewer.
+_FEWEST_SAMPLES, _MOST_SAMPLES, _MOST_NOISY_STEPS = 4, 16, 20_000
+# Among this many elements, chance cannot have kept every effect far too small.
+_MANY_ELEMENTS = 32
+_OUT_OF_REACH = 100
+_RARE = 0.01
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """A tolerance that the user gave is the last word. docs/verdicts.md has the rules."""
+
+    tolerance: Tolerance
+    # Allows every element the same, by the tensor's typical size, and measures nothing.
+    roughly: bool = False
+
+    @property
+    def is_automatic(self) -> bool:
+        return self.tolerance == Tolerance() and not self.roughly
+
+    def judge(self, region: Region, name: str, ours: Value, theirs: Value) -> Difference | None:
+        """None if rounding in the region can turn one result for its output into the other."""
+        found = self._difference(region, name, ours, theirs)
+        return None if found and self.agrees_if_widened(region, name, theirs) else found
+
+    def rough_difference(
+        self, region: Region, name: str, ours: Value, theirs: Value
+    ) -> Difference | None:
+        """A gap that is large beside the tensor's typical element, whatever its cause."""
+        return replace(self, roughly=True).judge(region, name, ours, theirs)
+
+    def departure(self, region: Region, name: str, ours: Value, theirs: Value) -> Difference | None:
+        """As `judge`, but rounding that has been amplified until it is large counts too."""
+        given = region, name, ours, theirs
+        return self.rough_difference(*given) or self.judge(*given)
+
+    def agrees_if_widened(self, region: Region, name: str, theirs: Value) -> bool:
+        """Whether `theirs` is what float16 nodes give if they hand on their results in float32."""
+        inner = (ref.get() for step in region.steps[:-1] for ref in step.outputs.values())
+        if not self.is_automatic or region.is_one_kernel:
+            return False
+        if not any(is_rounded(value) and value.dtype == _FLOAT16 for value in inner):
+            return False
+        with suppress(RunFailure), np.errstate(all="ignore"):
+            wide = in_wider_type(region, _FLOAT32)
+            ours = (wide.other_outputs or wide.outputs)[name].get()
+            if is_rounded(ours) and is_rounded(theirs):
+                ours = ours.astype(theirs.dtype)
+            return not self._difference(wide, name, ours, theirs)
+        return False
+
+    def _difference(
+        self, region: Region, name: str, ours: Value, theirs: Value
+    ) -> Difference | None:
+        if identical(ours, theirs):
+            return None
+        maker = region.maker(name)
+        if maker is not None and _may_be_anything(maker, name, ours, theirs):
+            return None
+        pairs = tensor_pairs(_unordered(maker, ours), _unordered(maker, theirs))
+        for position, pair in enumerate(pairs):
+            if isinstance(pair, Difference):
+                return pair
+            where, *tensors = pair
+            if gaps := self._gaps(region, name, position, *tensors):
+                return gaps.difference(where)
+        return None
+
+    def _gaps(self, region: Region, name: str, position: int, ours: Array, theirs: Array) -> Gaps:
+        """Each allowance is tried only on the elements that the cheaper ones have left."""
+        last = region.computing[-1] if region.computing else None
+        types = {step.op.op_type for step in region.computing}
+        plain = region.is_one_kernel and types <= _WITHOUT_SUMS and region.precision is None
+        sums = self.roughly or not plain
+        relative, absolute = own_error(last, theirs) if last and region.is_one_kernel else (0, 0)
+        rtol = atol = 0.0
+        if is_float(ours.dtype) or ours.dtype.kind == "c":
+            # The coefficients of ai.onnx.ml are float32 in any model.
+            of_ml = _FLOAT32 if last and last.op.domain == "ai.onnx.ml" else None
+            dtype = coarsest(ours.dtype, region.precision, of_ml) if is_rounded(ours) else None
+            rtol, atol = bounds(dtype or ours.dtype, self.tolerance)
+        if not self.is_automatic:
+            if self.tolerance.atol is None and rtol:
+                atol += min(rtol, absolute) + (rtol * typical_size(theirs) if sums else 0)
+            return Gaps.beyond(ours, theirs, rtol, atol)
+        gaps = Gaps.beyond(ours, theirs, rtol + relative, atol + absolute)
+        if not rtol:
+            gaps = gaps.without(gaps.excess <= absolute)
+        if gaps and sums and rtol:
+            gaps = gaps.allowing_for_neighbours(rtol)
+        if gaps and (region.precision or not (region.is_one_kernel and types <= operators.EXACT)):
+            gaps = _beyond_noise(gaps, _noise_effects(region, name, position, gaps), region)
+        return gaps.allowing_for_neighbours(rtol) if gaps and sums and rtol else gaps
+
+
+def _beyond_noise(gaps: Gaps, effects: Iterator[Array], region: Region) -> Gaps:
+    if not np.isfinite(gaps.excess).all():
+        return gaps
+    # A tie falls to either side, and no further.
+    factor = NOISE_FACTOR if gaps.ours.dtype.kind == "c" or is_rounded(gaps.ours) else 1
+    allowed = np.zeros(len(gaps))
+    for count, effect in enumerate(effects, 1):
+        allowed = np.maximum(allowed, factor * effect)
+        if (gaps.excess <= allowed).all():
+            break
+        hopeless = gaps.excess.max() > _OUT_OF_REACH * allowed.max()
+        if hopeless and count > 1 and len(gaps) >= _MANY_ELEMENTS:
+            break
+    excused = gaps.excess <= allowed
+    if not region.is_one_kernel and 0 < (~excused).mean() <= _RARE:
+        # Where noise flips ties all over a tensor, a few samples cannot reach every one.
+        excused |= gaps.excess <= np.median(allowed[excused])
+    return gaps.without(excused)
+
+
+def _noise_effects(region: Region, name: str, position: int, gaps: Gaps) -> Iterator[Array]:
+    """How far each run with noise moves the elements in question."""
+    measured = _without_own_rounding(region)
+    maker, samples = measured.maker(name), measured.noisy_outputs
+    outputs = measured.other_outputs or measured.outputs
+    clean = _unordered(maker, outputs[name].get())
+    affordable = _MOST_NOISY_STEPS // max(len(region.steps), 1)
+    for sample in range(min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)):
+        if sample == len(samples):
+            try:
+                samples.append(with_noise(measured, sample))
+            except RunFailure:
+                samples.append(outputs)
+        pairs = list(tensor_pairs(clean, _unordered(maker, samples[sample][name].get())))
+        pair = pairs[position] if position < len(pairs) else None
+        if isinstance(pair, tuple) and pair[1].shape == gaps.ours.shape:
+            yield np.nan_to_num(apart(*map(gaps.at_places, pair[1:])), posinf=0)
+
+
+def _without_own_rounding(region: Region) -> Region:
+    """One kernel in float64, where it can be, so that one which loses precision is not excused."""
+    if region.precision or not region.is_one_kernel or not region.computing:
+        return region
+    (step,) = region.computing
+    if step.op.is_standard(*_LINEAR) or step.op.domain:
+        return region
+    try:
+        return in_wider_type(region, _FLOAT64)
+    except RunFailure:
+        return region
+
+
+def _may_be_anything(maker: StepRecord, name: str, ours: Value, theirs: Value) -> bool:
+    """An optional output that nothing reads, or the shape of a scan output of no iterations."""
+    graph = maker.op.graph
+    used = [one for one in maker.outputs if one in graph.consumers or one in graph.outputs]
+    empty = all(isinstance(one, np.ndarray) and one.shape[:1] == (0,) for one in (ours, theirs))
+    return (name in maker.outputs and bool(used) and name not in used) or (maker.entered and empty)
+
+
+def _unordered(maker: StepRecord | None, value: Value) -> Value:
+    """TopK with sorted=0 may give its results in any order."""
+    op = maker and maker.op
+    if op and op.is_standard("TopK") and op.attributes.get("sorted") == 0:
+        axis = op.attributes.get("axis", -1)
+        if isinstance(value, np.ndarray) and -value.ndim <= axis < value.ndim:
+            return np.sort(value, axis)
+    return value

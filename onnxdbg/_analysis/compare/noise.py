@@ -1,0 +1,200 @@
+"""Measures what rounding can do, by running a region again with noise of that size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from onnxdbg._analysis.compare.region import Region
+from onnxdbg._analysis.numerics.operator_error import accumulator_ulp, own_error, terms
+from onnxdbg._analysis.numerics.tolerance import coarsest, is_computed_in, ulp
+from onnxdbg._engine.execution import Leaves, run_alone
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._model import operators
+from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.values import Array, Ref, Value, as_native, element_dtype, float_info, frozen
+from onnxdbg._runtimes.base import Outcome
+
+# A real kernel may be off by this many times the effect of the noise.
+NOISE_FACTOR = 4
+_ULPS = 2
+# A fused integer kernel rounds once where separate nodes round often, so near a tie it differs.
+_OF_A_QUANTISATION_STEP = 0.02
+# Each term of a larger weight also has a factor that gets noise.
+_LARGEST_NOISY_WEIGHT = 1 << 16
+# Their other inputs set a size or must stay whole numbers.
+_NOISY_INPUTS = {"Pow": 1, "Resize": 1, "Upsample": 1, "Range": 0, "QuantizeLinear": 1}
+_SHORT_MANTISSA = 1 << 4
+_QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
+# Drawing a sign for each element would take longer than the kernels. A prime fits no axis.
+_PERIOD = 65521
+_SIGNS = np.tile(np.random.default_rng(0).choice(np.array([-1, 1], np.float32), _PERIOD), 2)
+
+Watcher = Callable[[StepRecord, Mapping[str, Ref]], object]
+
+
+def with_noise(region: Region, sample: int, watch: Watcher | None = None) -> dict[str, Ref]:
+    """The outputs. Each `sample` has other noise, and the same on every call."""
+    leaves = _Noisy(region, sample)
+
+    def run(step: StepRecord, inputs: Mapping[str, Ref]) -> Mapping[str, Ref]:
+        outputs = step.outputs
+        if step.op.op_type != "Constant" and not operators.is_random(step.op, step.inputs):
+            leaves.step = step
+            outputs = run_alone(step.node, inputs, leaves).outputs
+        if watch is not None:
+            watch(step, outputs)
+        return outputs
+
+    return region.rerun(run)
+
+
+def in_wider_type(region: Region, dtype: np.dtype[Any]) -> Region:
+    """The region as it runs when no float is narrower than `dtype`. Raises what stops it."""
+    leaves = _Widening(region.leaves, dtype)
+    outputs = region.rerun(lambda step, inputs: run_alone(step.node, inputs, leaves).outputs)
+    return replace(region, leaves=leaves, other_outputs=outputs)
+
+
+def widened(values: Mapping[str, Ref], dtype: np.dtype[Any]) -> dict[str, Ref]:
+    return {
+        name: Ref(frozen(value.astype(dtype)), constant=ref.constant)
+        if is_rounded(value := ref.get()) and value.itemsize < dtype.itemsize
+        else ref
+        for name, ref in values.items()
+    }
+
+
+def is_rounded(value: Value) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray) and is_computed_in(value.dtype)
+
+
+class _Wrapping:
+    def __init__(self, leaves: Leaves) -> None:
+        self._leaves = leaves
+        self.name, self.resources, self.overrides = leaves.name, leaves.resources, leaves.overrides
+
+
+class _Widening(_Wrapping):
+    def __init__(self, leaves: Leaves, dtype: np.dtype[Any]) -> None:
+        super().__init__(leaves)
+        self._dtype = dtype
+
+    def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
+        values = widened(values, self._dtype)
+        outcome = self._leaves.run(node, values)
+        if node.op.is_standard("Cast") and outcome.outputs and is_rounded(outcome.outputs[0]):
+            source = values[node.op.inputs[0]].get()
+            if is_rounded(source) and outcome.outputs[0].itemsize < self._dtype.itemsize:
+                return replace(outcome, outputs=[frozen(source.astype(self._dtype))])
+        return outcome
+
+
+class _Noisy(_Wrapping):
+    """Leaves that round otherwise wherever a correct kernel may.
+
+    Two random signs cancel half of the time. So for a node without sums, four samples in a row
+    share their signs, and turn them in each of the four ways.
+    """
+
+    # The step of the region that is running. It has the leaf itself, or the leaf in its body.
+    step: StepRecord
+
+    def __init__(self, region: Region, sample: int) -> None:
+        super().__init__(region.leaves)
+        self._region = region
+        self._fresh, self._shared = (np.random.default_rng(s) for s in (sample, [1, sample // 4]))
+        self._first_sign, self._other_sign = ((1, 1), (-1, 1), (-1, -1), (1, -1))[sample % 4]
+        # The values that arithmetic in the region has made since the last quantiser.
+        self._computed: set[tuple[str, str]] = set()
+
+    def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
+        op, step = node.op, StepRecord(node, values) if self.step.entered else self.step
+        exact = op.op_type in operators.EXACT
+        computed = any((node.frame, name) in self._computed for name in op.inputs[:1])
+        if computed if exact else "uantizeLinear" not in op.op_type:
+            self._computed.update((node.frame, name) for name in op.outputs)
+        if not exact or self._region.precision is not None:
+            values = {**values, **self._noisy_inputs(step, values, computed)}
+        outcome = self._leaves.run(node, values)
+        # The criterion allows a lone kernel its own error outright.
+        if self._region.is_one_kernel or (exact and op.op_type != "Cast"):
+            return outcome
+        made = outcome.recorded
+        outputs = [made[n].get() if n else None for n in op.outputs] if made else outcome.outputs
+        noisy = [self._noisy_output(step, one) if is_rounded(one) else one for one in outputs]
+        return replace(outcome, outputs=noisy, recorded=None)
+
+    def _noisy_inputs(
+        self, step: StepRecord, values: Mapping[str, Ref], computed: bool
+    ) -> dict[str, Ref]:
+        op, count, noisy = step.op, terms(step), dict[str, Ref]()
+        names = dict.fromkeys(filter(None, op.inputs[: _NOISY_INPUTS.get(op.op_type)]))
+        only_weights = all(values[name].constant for name in names)
+        # A sum's error grows with the root of its length. Without cancellation it stays relative.
+        growth = 0 if "Softmax" in op.op_type else math.sqrt(count) / 2
+        for position, name in enumerate(names):
+            ref = values[name]
+            if not (is_rounded(value := ref.get()) and value.size):
+                continue
+            if ref.constant and value.size > _LARGEST_NOISY_WEIGHT and not only_weights:
+                continue
+            pointwise = position or op.op_type in operators.ELEMENTWISE
+            if pointwise and not self._region.is_one_kernel and _is_exact(value):
+                continue
+            recorded = element_dtype(step.inputs[name].get())
+            dtype = coarsest(value.dtype, recorded, self._region.precision) or value.dtype
+            relative = max(_ULPS * ulp(dtype), growth * accumulator_ulp(dtype))
+            # Near zero, float16 rounds to a fixed step.
+            absolute = float(float_info(dtype).smallest_subnormal) if dtype == np.float16 else 0
+            if computed and op.op_type in _QUANTISERS:
+                absolute = _OF_A_QUANTISATION_STEP * _quantisation_step(step, value)
+            sign = self._other_sign if noisy else self._first_sign
+            start = (self._shared if count == 1 else self._fresh).integers(_PERIOD)
+            noisy[name] = Ref(_moved(value, sign * relative, sign * absolute, start))
+        return noisy
+
+    def _noisy_output(self, step: StepRecord, output: Array) -> Value:
+        relative, absolute = (error / NOISE_FACTOR for error in own_error(step, output))
+        if step.op.op_type == "Cast" and not _is_exact(output):
+            # An optimiser may drop a cast to a narrower float, and with it the rounding.
+            recorded = map(element_dtype, step.output_values.values())
+            relative = ulp(coarsest(output.dtype, *recorded) or output.dtype)
+        if not (relative or absolute):
+            return output
+        return _moved(output, relative, absolute, self._fresh.integers(_PERIOD))
+
+
+def _quantisation_step(step: StepRecord, data: Array) -> float:
+    scales = [np.asarray(step.input_values[name]) for name in step.op.inputs[1:2]]
+    return float(scales[0].min()) if scales else float(np.ptp(as_native(data))) / 255
+
+
+def _moved(value: Array, relative: float, absolute: float, start: Any) -> Value:
+    """Each element up or down by that much, as the signs from `start` say, unless it overflows."""
+    flat = as_native(value).reshape(-1)
+    signs = _SIGNS[start : start + min(_PERIOD, flat.size)].astype(flat.dtype, copy=False)
+    factors, moved = 1 + relative * signs, np.empty(flat.shape, value.dtype)
+    with np.errstate(all="ignore"):
+        for at in range(0, flat.size, _PERIOD):
+            block, target = flat[at : at + _PERIOD], moved[at : at + _PERIOD]
+            scaled = block * factors[: len(block)]
+            target[...] = scaled + absolute * signs[: len(block)] if absolute else scaled
+            np.copyto(target, block, "unsafe", where=np.isinf(target))
+    return frozen(moved.reshape(value.shape))
+
+
+def _is_exact(value: Array) -> bool:
+    """Whether all its numbers are round, as in a mask or a size that is computed in floats."""
+    flat = as_native(value).reshape(-1)
+    whole_below = 1 / (8 * ulp(value.dtype))
+    with np.errstate(all="ignore"):
+        for part in (flat[:: max(flat.size // 64, 1)], flat):
+            whole = (part == np.rint(part)) & (np.abs(part) < whole_below)
+            if not (whole | (np.frexp(part)[0] * _SHORT_MANTISSA % 1 == 0)).all():
+                return False
+    return True

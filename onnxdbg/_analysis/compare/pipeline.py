@@ -1,0 +1,264 @@
+"""Every comparison: pair values, cut the run at the pairs, run on identical inputs, and judge."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from onnxdbg._analysis.compare.criterion import Criterion
+from onnxdbg._analysis.compare.region import Region, behind
+from onnxdbg._analysis.compare.run import Run
+from onnxdbg._analysis.numerics.distances import relative_error
+from onnxdbg._analysis.numerics.gaps import Difference
+from onnxdbg._engine.execution import Execution, Leaves
+from onnxdbg._engine.kernels import Kernels
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._model import operators
+from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.values import Ref, element_dtype, is_float
+from onnxdbg._progress import Progress
+from onnxdbg._runtimes.failures import RunFailure, Unsupported
+
+State = Literal["agree", "differ", "unchecked"]
+
+
+class Pair(NamedTuple):
+    """Both sides' results on identical inputs. Rounding is measured on the steps of `region`."""
+
+    ours: Ref
+    theirs: Ref
+    region: Region
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """On one step. `ours` and `theirs` are its paired outputs, on identical inputs."""
+
+    state: State
+    reason: str = ""
+    ours: Mapping[str, Ref] = field(default_factory=dict)
+    theirs: Mapping[str, Ref] = field(default_factory=dict)
+    differences: Mapping[str, Difference] = field(default_factory=dict)
+    # What one side raised instead.
+    failure: RunFailure | None = None
+    # The steps in which a difference can have arisen. Of a region that differs, in order.
+    suspects: Sequence[StepRecord] = ()
+
+
+class Unchecked(Exception):
+    """A counterpart has nothing to say of a region. The text reads after "Unchecked, as"."""
+
+
+RANDOM = Verdict("unchecked", "the result is random")
+FOLLOWS = Verdict("unchecked", "it depends on nodes that differ earlier")
+# Where rounding explains an error this large, it would hide a fault too.
+_DROWNED = 0.1
+# A region that agrees clears its nodes of a later difference only if it is this much closer.
+_CLEARLY_LESS = 5
+
+
+class Counterpart(ABC):
+    """The other side of a comparison. It says what it can do, so that nobody asks for its class."""
+
+    name: str
+    # Set if it can run any one node.
+    kernels: Kernels | None = None
+    # For a step that lies in no region, and for one inside a region that differs.
+    unpaired = Verdict("unchecked", "no paired value is made from the result")
+    inside_a_difference = Verdict("unchecked", "it lies in a region that differs")
+
+    @abstractmethod
+    def paired(self, step: StepRecord) -> Collection[str]:
+        """Those of the step's outputs for which it has a value of its own."""
+
+    @abstractmethod
+    def evaluate(self, region: Region) -> Mapping[str, Pair]:
+        """Each output of the region on both sides. Raises `Unchecked`, or what stops it."""
+
+    @abstractmethod
+    def end_to_end(self, node: NodeRecord, name: str) -> Ref | None:
+        """Its value when it runs on its own results throughout."""
+
+    def followed_on(self, run: Run) -> Leaves | None:
+        """If it cannot run on our values, the leaves with which we run again on its values."""
+        return None
+
+    def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:
+        """Hears each verdict, and says whether later regions start from the paired values."""
+        return True
+
+    def draws(self, run: Run, step: StepRecord) -> bool:
+        """Whether it draws other random numbers at this step."""
+        return step.node.address in run.random
+
+
+def compare(
+    run: Run, other: Counterpart, criterion: Criterion, progress: Progress
+) -> dict[str, Verdict]:
+    """A verdict for each step of the run, by its address."""
+    leaves = other.followed_on(run)
+    walk = _Walk(run, other, criterion, progress, leaves)
+    if leaves is None:
+        for step in run.steps:
+            walk.visit(step)
+    else:
+        again = Execution(run.graph, run.inputs, leaves)
+        again.run(on_step=lambda step: again.substitute(walk.visit(step)))
+    return {address: walk.verdict_on(address) for address in run.by_address}
+
+
+def judge_region(
+    region: Region, other: Counterpart, criterion: Criterion, *, in_doubt: bool = False
+) -> Verdict:
+    """`in_doubt` says that some steps are suspects already, so a large gap needs no explaining."""
+    try:
+        pairs = other.evaluate(region)
+    except Unchecked as reason:
+        return Verdict("unchecked", str(reason))
+    except Unsupported as lack:
+        return Verdict("unchecked", f"{lack.runtime} lacks the operator", failure=lack)
+    except RunFailure as failure:
+        return Verdict("differ", f"fails in {failure.runtime}", failure=failure)
+    ours = {name: pair.ours for name, pair in pairs.items()}
+    theirs = {name: pair.theirs for name, pair in pairs.items()}
+    differences, drowned = {}, False
+    for name, pair in pairs.items():
+        if pair.ours is not pair.theirs:
+            given = pair.region, name, pair.ours.get(), pair.theirs.get()
+            if in_doubt and criterion.departure(*given):
+                return replace(FOLLOWS, ours=ours, theirs=theirs)
+            if found := criterion.judge(*given):
+                differences[name] = found
+            elif pair.region.steps[1:] and pair.region.noisy_outputs:
+                drowned |= relative_error(*given[2:]) > _DROWNED
+    if drowned and not differences:
+        return Verdict("unchecked", "rounding alone changes the result a lot", ours, theirs)
+    return Verdict("differ" if differences else "agree", "", ours, theirs, differences)
+
+
+class _Walk:
+    def __init__(
+        self,
+        run: Run,
+        other: Counterpart,
+        criterion: Criterion,
+        progress: Progress,
+        following: Leaves | None,
+    ) -> None:
+        self.verdicts: dict[str, Verdict] = {}
+        self._run, self._other, self._criterion, self._progress = run, other, criterion, progress
+        self._follows, self._leaves = following is not None, following or run.leaves
+        self._stage = f"Comparing with {other.name}"
+        self._order: dict[StepRecord, int] = {}
+        # The step that made each value which the other side does not have.
+        self._unpaired: dict[Ref, StepRecord] = {}
+        # The nodes with a body in which something is paired.
+        self._opened: set[str] = set()
+        # The unpaired values that a region which agrees has seen in full, with its error.
+        self._confirmed: dict[Ref, float] = {}
+        self._suspects: set[StepRecord] = set()
+
+    def visit(self, step: StepRecord) -> Mapping[str, Ref]:
+        """Gives the other side's values that stand in for the step's outputs from here on."""
+        self._progress(self._stage, len(self._order), len(self._run.steps))
+        self._order[step] = len(self._order)
+        handed_on: Mapping[str, Ref] = {}
+        if names := self._other.paired(step):
+            if step.node.frame:
+                parts = step.node.address.split("/")
+                self._opened.update("/".join(parts[:depth]) for depth in range(1, len(parts), 2))
+            verdict = self.verdicts[step.node.address] = self._judge(step, names)
+            if self._other.hands_on(step, verdict):
+                handed_on = verdict.theirs
+            else:
+                names = ()
+        whole = not step.entered or step.node.address not in self._opened
+        for name, ref in step.outputs.items():
+            if name in names:
+                self._unpaired.pop(ref, None)
+            elif whole and ref not in step.inputs.values():
+                self._unpaired[ref] = step
+        return handed_on
+
+    def verdict_on(self, address: str) -> Verdict:
+        """A body in which nothing is paired has been judged as part of its node."""
+        owner = address
+        while owner not in self.verdicts and "/" in owner:
+            owner = owner.rsplit("/", 2)[0]
+        verdict = self.verdicts.get(owner)
+        if verdict is None or owner == address or owner in self._opened:
+            return self.verdicts.get(address, self._other.unpaired)
+        differs = verdict.state == "differ"
+        return (
+            self._other.inside_a_difference if differs else Verdict(verdict.state, verdict.reason)
+        )
+
+    def _judge(self, last: StepRecord, names: Collection[str]) -> Verdict:
+        steps = self._behind(last) if self._unpaired else [last]
+        region = Region(steps, {name: last.outputs[name] for name in names}, self._leaves)
+        if any(self._other.draws(self._run, step) for step in steps):
+            return self._random(region)
+        # One fault shows in every later region that has its node. It is still one fault.
+        earlier = self._suspects.intersection(steps)
+        verdict = judge_region(region, self._other, self._criterion, in_doubt=bool(earlier))
+        if verdict.reason == FOLLOWS.reason:
+            verdict = replace(verdict, suspects=tuple(earlier))
+        elif verdict.differences:
+            verdict = replace(verdict, suspects=self._suspects_of(last, verdict))
+            # A side that ran on our values has no fault of its own to pass on.
+            self._suspects.update(verdict.suspects if self._follows else ())
+        elif verdict.state == "agree" and steps[1:] and self._follows:
+            self._confirm(last, _error(verdict))
+        if verdict.differences:
+            self._mark(steps[:-1], self._other.inside_a_difference)
+        elif steps[1:]:
+            self._mark(steps[:-1], Verdict(verdict.state, verdict.reason))
+        return verdict
+
+    def _random(self, region: Region) -> Verdict:
+        self._mark(region.steps[:-1], RANDOM)
+        if not self._follows:
+            return RANDOM
+        pairs = self._other.evaluate(region)
+        return replace(RANDOM, theirs={name: pair.theirs for name, pair in pairs.items()})
+
+    def _mark(self, steps: Sequence[StepRecord], verdict: Verdict) -> None:
+        """A step in several regions keeps the first verdict, unless a later region clears it."""
+        for step in steps:
+            known = self.verdicts.get(step.node.address)
+            cleared = verdict.state == "agree" and step not in self._suspects
+            if known is None or (cleared and known is not RANDOM and not known.theirs):
+                self.verdicts[step.node.address] = verdict
+
+    def _behind(self, last: StepRecord, confirmed_below: float = 0) -> list[StepRecord]:
+        def maker(reader: StepRecord, ref: Ref) -> StepRecord | None:
+            ended = self._confirmed.get(ref, math.inf) < confirmed_below
+            return (
+                None if ended or reader.op.is_standard("Shape", "Size") else self._unpaired.get(ref)
+            )
+
+        return sorted(behind([last], maker), key=self._order.__getitem__)
+
+    def _suspects_of(self, last: StepRecord, verdict: Verdict) -> list[StepRecord]:
+        steps = self._behind(last, _error(verdict) / _CLEARLY_LESS if self._confirmed else 0)
+        return [step for step in steps[:-1] if step.op.op_type != "Constant"] + [last]
+
+    def _confirm(self, last: StepRecord, error: float) -> None:
+        def maker(reader: StepRecord, ref: Ref) -> StepRecord | None:
+            if ref not in self._unpaired or self._confirmed.get(ref, math.inf) <= error:
+                return None
+            # A wrong index or size would have shown. A wrong element may have been left out.
+            if is_float(element_dtype(ref.get())) and operators.drops_elements(reader.op):
+                return None
+            self._confirmed[ref] = error
+            return self._unpaired[ref]
+
+        behind([last], maker)
+
+
+def _error(verdict: Verdict) -> float:
+    pairs = ((ours, verdict.theirs[name]) for name, ours in verdict.ours.items())
+    return max(0.0 if a is b else relative_error(b.get(), a.get()) for a, b in pairs)

@@ -1,0 +1,76 @@
+"""A part of a run, which can run again on other values or other kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from onnxdbg._analysis.numerics.tolerance import Precision
+from onnxdbg._engine.execution import Leaves
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._model import operators
+from onnxdbg._model.values import Ref
+
+# Recorded values, each with the one that stands in for it.
+Changes = dict[Ref, Ref]
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """The `steps` that make `outputs`, in order. One node is the smallest, the model the largest.
+
+    `precision` is set where the other side computed or stored the values in a coarser type.
+    """
+
+    steps: Sequence[StepRecord]
+    outputs: Mapping[str, Ref]
+    leaves: Leaves
+    precision: Precision = None
+    # What `leaves` give for the outputs, if they are not those that the steps ran on.
+    other_outputs: Mapping[str, Ref] | None = None
+    # The outputs of each run with rounding noise so far, which later verdicts use again.
+    noisy_outputs: list[Mapping[str, Ref]] = field(default_factory=list, init=False)
+
+    @cached_property
+    def computing(self) -> list[StepRecord]:
+        """The steps that do more than move elements about."""
+        return [step for step in self.steps if step.op.op_type not in operators.DATA_MOVEMENT]
+
+    @property
+    def is_one_kernel(self) -> bool:
+        return len(self.computing) <= 1 and not any(step.entered for step in self.computing)
+
+    def maker(self, name: str) -> StepRecord | None:
+        made = (s for s in reversed(self.steps) if self.outputs[name] in s.outputs.values())
+        return next(made, None)
+
+    def rerun(
+        self, run: Callable[[StepRecord, Mapping[str, Ref]], Mapping[str, Ref]]
+    ) -> dict[str, Ref]:
+        """The outputs, when `run` gives each step's results from its inputs as they are by then."""
+        last_reader = {ref: step for step in self.steps for ref in step.inputs.values()}
+        kept = set(self.outputs.values())
+        changes: Changes = {}
+        for step in self.steps:
+            results = run(step, {name: changes.get(ref, ref) for name, ref in step.inputs.items()})
+            for ref in step.inputs.values():
+                if last_reader[ref] is step and ref not in kept:
+                    changes.pop(ref, None)
+            changes |= {ref: results[name] for name, ref in step.outputs.items()}
+        return {name: changes.get(ref, ref) for name, ref in self.outputs.items()}
+
+
+def behind(
+    last: Iterable[StepRecord], maker: Callable[[StepRecord, Ref], StepRecord | None]
+) -> set[StepRecord]:
+    """`last` and the steps that feed them. The walk ends where `maker` gives none for an input."""
+    found = set(last)
+    pending = list(found)
+    while pending:
+        reader = pending.pop()
+        for ref in reader.inputs.values():
+            if (step := maker(reader, ref)) is not None and step not in found:
+                found.add(step)
+                pending.append(step)
+    return found

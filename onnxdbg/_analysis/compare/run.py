@@ -1,0 +1,91 @@
+"""One finished execution of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+import onnx
+
+from onnxdbg._analysis.compare.region import Region
+from onnxdbg._engine.execution import Execution, Leaves
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._model import operators
+from onnxdbg._model.inference import static_types
+from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.values import Ref, describe, identical
+from onnxdbg._runtimes.base import Outcome
+
+
+class Run:
+    """Its steps and values. Nothing changes it, and its leaves can run any of its steps again."""
+
+    def __init__(self, execution: Execution) -> None:
+        self.execution = execution
+        self.graph, self.model = execution.graph, execution.graph.model
+        self.leaves, self.error = execution.leaves, execution.error
+        self.inputs, self.outputs = execution.inputs, execution.outputs
+        self.steps: Sequence[StepRecord] = execution.steps
+
+    @cached_property
+    def by_address(self) -> dict[str, StepRecord]:
+        return {step.node.address: step for step in self.steps}
+
+    @cached_property
+    def producers(self) -> dict[Ref, StepRecord]:
+        """The step that first gave each value, which for a body's result is inside the body."""
+        return {ref: step for step in reversed(self.steps) for ref in step.outputs.values()}
+
+    @cached_property
+    def random(self) -> set[str]:
+        """The addresses of the steps that draw random numbers, themselves or in a body."""
+        found = set()
+        for step in self.execution.steps:
+            if operators.is_random(step.op, step.inputs):
+                parts = step.node.address.split("/")
+                found |= {"/".join(parts[:depth]) for depth in range(1, len(parts) + 1, 2)}
+        return found
+
+    @cached_property
+    def whole(self) -> Region:
+        steps = [step for step in self.execution.steps if not step.node.frame]
+        return Region(steps, self.outputs, self.leaves)
+
+    @cached_property
+    def static_types(self) -> dict[str, onnx.TypeProto]:
+        return static_types(self.model)
+
+
+class Reusing:
+    """Leaves for a second run, in which a step whose inputs are as before need not run again.
+
+    `known` gives such a step's outputs, if they are at hand. `leaves_for` runs any other.
+    """
+
+    def __init__(
+        self,
+        first: Run,
+        leaves_for: Callable[[StepRecord | None], Leaves],
+        known: Callable[[StepRecord], Mapping[str, Ref] | None] = lambda step: step.outputs,
+    ) -> None:
+        self._first, self._leaves_for, self._known = first, leaves_for, known
+        self.name, self.resources = leaves_for(None).name, leaves_for(None).resources
+        self.overrides = first.leaves.overrides
+
+    def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
+        step = self._first.by_address.get(node.address)
+        if step is not None:
+            # Random numbers stay as they were drawn, for as long as they fit.
+            drawn = node.address in self._first.random
+            known, alike = (step.outputs, _fits) if drawn else (self._known(step), same)
+            if known and all(alike(values[name], ref) for name, ref in step.inputs.items()):
+                return Outcome((), step.runtime, 0.0, recorded=known)
+        return self._leaves_for(step).run(node, values)
+
+
+def _fits(a: Ref, b: Ref) -> bool:
+    return describe(a.get()) == describe(b.get())
+
+
+def same(a: Ref, b: Ref) -> bool:
+    return a is b or identical(a.get(), b.get())

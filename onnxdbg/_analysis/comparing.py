@@ -1,0 +1,100 @@
+"""Compares a run with a second runtime or a dump: `compare`, and the start of `diagnose`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from onnxdbg._analysis.compare import pipeline
+from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.compare.criterion import Criterion
+from onnxdbg._analysis.compare.run import Run
+from onnxdbg._analysis.counterparts.dump import DumpedValues
+from onnxdbg._analysis.counterparts.runtime import LiveRuntime
+from onnxdbg._analysis.experiments.whole_model import WholeModel, check_whole_model
+from onnxdbg._analysis.explain.mismatches import node_findings
+from onnxdbg._analysis.report.assembly import report_of
+from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.subject import Subject
+from onnxdbg._analysis.watches import holds
+from onnxdbg._engine.execution import Execution, Leaves, Unsorted
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._errors import listed
+from onnxdbg._model.inputs import Inputs
+from onnxdbg._progress import Progress
+from onnxdbg._runtimes.failures import Interrupted
+
+# A run that is longer may prove endless, and then little of it is judged.
+_SENT_EARLY = 20_000
+_JUDGED_OF_ENDLESS = 1000
+
+
+def compare(subject: Subject, recorded: Execution | None, progress: Progress) -> ReportRecord:
+    with compared(subject, recorded, progress) as (nodes, whole):
+        notes = list(whole.notes)
+        if names := [name for name, ref in nodes.run.outputs.items() if holds(np.isnan, [ref])]:
+            notes.append(f"There is NaN in the output {listed(names)}. diagnose finds its origin.")
+        findings = [*node_findings(nodes, bodies=not whole.blames_annotation), *whole.findings]
+        return report_of(nodes, findings, notes, checked_whole=whole.two_levels)
+
+
+@contextmanager
+def compared(
+    subject: Subject, recorded: Execution | None, progress: Progress
+) -> Iterator[tuple[Comparison, WholeModel]]:
+    """Goes on from `recorded`, where a session has come some way. The workers stay open inside."""
+
+    def tick(stage: str, done: int, total: int) -> None:
+        if subject.resources.interrupt.is_set():
+            raise Interrupted
+        progress(stage, done, total)
+
+    subject.model.stamps.require_same_weights()
+    with ExitStack() as stack:
+        kernels, live = stack.enter_context(closing(subject.kernels())), None
+        if subject.against is not None:
+            forked = recorded is not None and recorded.altered
+            live = LiveRuntime(subject, subject.against, kernels, forked=forked)
+            stack.callback(live.close)
+            run = _run(subject, recorded, live.rescue, live.send_ahead, progress)
+        else:
+            run = _run(subject, recorded, kernels, lambda step: None, progress)
+        error = run.error
+        unsorted = error and isinstance(error.failure, Unsorted) and not subject.model.sort
+        if error and unsorted and not run.execution.altered:
+            # Converters write such files, and onnxruntime sorts them without a word.
+            note = f"The nodes are not sorted, which onnx's checker rejects: see {error.node}."
+            inputs = Inputs(run.inputs, (*subject.inputs.notes, note))
+            again = replace(subject, model=subject.model.in_dependency_order(), inputs=inputs)
+            yield stack.enter_context(compared(again, None, progress))
+            return
+        other = live or DumpedValues(subject)
+        criterion = Criterion(subject.tolerance)
+        verdicts = pipeline.compare(run, other, criterion, tick)
+        nodes = Comparison(subject, run, kernels, other, criterion, verdicts, tick)
+        yield nodes, check_whole_model(nodes, live)
+
+
+def _run(
+    subject: Subject,
+    recorded: Execution | None,
+    leaves: Leaves,
+    send_ahead: Callable[[StepRecord], None],
+    progress: Progress,
+) -> Run:
+    def send_early(step: StepRecord) -> None:
+        if execution.moments[-1].steps_done <= _SENT_EARLY:
+            send_ahead(step)
+
+    if recorded is None:
+        execution = Execution(subject.model.graph, subject.inputs.values, leaves)
+    else:
+        execution = recorded.branch(len(recorded.moments) - 1, leaves)
+    for step in execution.steps[:_SENT_EARLY]:
+        send_ahead(step)
+    execution.run(progress, f"Running {leaves.name}", send_early)
+    run = Run(execution.shortened(_JUDGED_OF_ENDLESS) if execution.is_over_limit else execution)
+    for step in run.steps[_SENT_EARLY:]:
+        send_ahead(step)
+    return run

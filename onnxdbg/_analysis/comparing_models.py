@@ -1,0 +1,132 @@
+"""Compares a converted model with the one that it was made from: `compare_models`."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from onnxdbg._analysis.compare import pipeline
+from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.compare.criterion import Criterion
+from onnxdbg._analysis.counterparts.second_model.alignment import Pairs, align
+from onnxdbg._analysis.counterparts.second_model.baseline import Baseline
+from onnxdbg._analysis.counterparts.second_model.both import BothModels
+from onnxdbg._analysis.counterparts.second_model.flow import Flow
+from onnxdbg._analysis.counterparts.second_model.likeness import UNLIKE, form, sample, unlikeness
+from onnxdbg._analysis.counterparts.second_model.padding import Padding
+from onnxdbg._analysis.drift.cost import cost_notes
+from onnxdbg._analysis.drift.summary import drift_report
+from onnxdbg._analysis.drift.untouched import check_untouched
+from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.subject import Subject
+from onnxdbg._engine.execution import Execution
+from onnxdbg._errors import OnnxDbgError, listed, quoted
+from onnxdbg._model.graph import Graph
+from onnxdbg._model.values import describe, tensors_in
+from onnxdbg._progress import Progress
+
+_SIDES = ("candidate", "baseline")
+
+
+def paired_names(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
+    """By name, and the rest by position if as many are left on both sides."""
+    left = [name for name in ours if name not in theirs]
+    right = [name for name in theirs if name not in ours]
+    by_position = dict(zip(left, right, strict=True)) if len(left) == len(right) else {}
+    return {name: name for name in ours if name in theirs} | by_position
+
+
+def compare_subjects(
+    first: Subject,
+    second: Subject,
+    input_names: Mapping[str, str],
+    padding: Padding,
+    progress: Progress,
+) -> ReportRecord:
+    graphs = second.model.graph, first.model.graph
+    output_names = paired_names(graphs[0].outputs, graphs[1].outputs)
+    if not output_names:
+        raise OnnxDbgError(
+            f"Nothing could be aligned: the baseline gives {listed(graphs[1].outputs)} and the "
+            f"candidate {listed(graphs[0].outputs)}. Give the outputs to compare the same names."
+        )
+    notes = _unpaired_outputs(graphs, output_names)
+    with closing(first.kernels()) as theirs, closing(second.kernels()) as ours:
+        theirs.runner.start()
+        ours.runner.start()
+        original, converted = first.execution(theirs), second.execution(ours)
+        original.run(progress, "Running the baseline")
+        if failed := _failure("baseline", original):
+            counts = Counter[pipeline.State]({"unchecked": len(graphs[1].ops)})
+            notes = [*first.inputs.notes, *notes]
+            sides = _SIDES[1], _SIDES[0]
+            return ReportRecord(
+                first.model, sides, failed, notes, counts, [], original.steps, False
+            )
+        converted.run(progress, "Running the candidate")
+        failed = _failure("candidate", converted)
+        baseline, candidate = Flow(original), Flow(converted)
+        _check_mask(padding, baseline)
+        outputs = {
+            theirs: (candidate.outputs[ours], baseline.outputs[theirs])
+            for ours, theirs in output_names.items()
+            if ours in candidate.outputs
+        }
+        both = BothModels(baseline, candidate, Criterion(first.tolerance), padding, outputs)
+        ends = {candidate.inputs[a]: baseline.inputs[b] for a, b in input_names.items()}
+        ends |= dict(outputs.values())
+        pairs = align(baseline, candidate, ends, progress)
+        if not failed:
+            _require_alignment(both, pairs, ends)
+            progress("Running the untouched models", 0, 1)
+            failed, remarks = check_untouched(both, theirs.runner, ours.runner)
+            notes += remarks
+            notes += cost_notes([first.model, second.model], [original.steps, converted.steps])
+        other = Baseline(both, pairs, progress)
+        verdicts = pipeline.compare(candidate, other, both.criterion, progress)
+        subject = replace(second, inputs=first.inputs)
+        nodes = Comparison(
+            subject, candidate, ours, other, both.criterion, verdicts, progress, _SIDES[0]
+        )
+        return drift_report(nodes, both, other.judged(verdicts), failed, notes)
+
+
+def _unpaired_outputs(graphs: Sequence[Graph], paired: Mapping[str, str]) -> list[str]:
+    return [
+        f"Only the {side} has the output {listed(alone)}, which is not compared."
+        for side, graph, known in zip(_SIDES, graphs, (paired, paired.values()), strict=True)
+        if (alone := [name for name in graph.outputs if name not in known])
+    ]
+
+
+def _failure(side: str, run: Execution) -> list[FindingRecord]:
+    if run.error is None:
+        return []
+    lines = [f"In the {side}, {run.error}", f"Run diagnose on the {side} for the cause."]
+    return [FindingRecord("error", lines, (run.error.node,) if run.error.node else ())]
+
+
+def _check_mask(padding: Padding, baseline: Flow) -> None:
+    shapes = {t.shape for ref in baseline.varying for t in tensors_in(ref.get())}
+    if padding.mask is not None and all(padding.spread_mask(shape) is None for shape in shapes):
+        raise OnnxDbgError(
+            f"The mask has the shape {list(padding.mask.shape)}, which fits no value of the "
+            "baseline. Its axes are the leading ones of the data, such as batch and sequence."
+        )
+
+
+def _require_alignment(both: BothModels, pairs: Pairs, ends: Pairs) -> None:
+    """Two models of one node each can be compared as they are. Larger ones must share something."""
+    outputs = both.output_values()
+    fitting = [(a, b) for a, b in outputs.values() if form(a) == form(b)]
+    alike = any(unlikeness(sample(a), sample(b)) < UNLIKE for a, b in fitting)
+    small = min(len(both.baseline.steps), len(both.candidate.steps)) <= 1
+    if pairs.keys() - ends.keys() or alike or (small and fitting):
+        return
+    name, (ours, theirs) = next(iter(outputs.items()))
+    raise OnnxDbgError(
+        "Nothing could be aligned: no value of the candidate has the place or the numbers of one "
+        f"in the baseline, and the output {quoted(name)}, {describe(theirs)}, is unlike the "
+        f"candidate's {describe(ours)}. Are these two forms of the same model?"
+    )

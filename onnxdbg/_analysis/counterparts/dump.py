@@ -1,0 +1,86 @@
+"""Values that were computed elsewhere: a dump, a trace, or the values that the user expects."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from onnxdbg._analysis.compare.pipeline import Counterpart, Pair, Verdict
+from onnxdbg._analysis.compare.region import Region
+from onnxdbg._analysis.compare.run import Reusing, Run
+from onnxdbg._analysis.numerics.tolerance import Precision, coarsest
+from onnxdbg._analysis.subject import Subject
+from onnxdbg._engine.execution import Leaves
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.values import Array, Ref, Value, frozen, identical, is_float
+
+
+class DumpedValues(Counterpart):
+    """Each node runs on the dump's own inputs, so only the culprit is blamed."""
+
+    def __init__(self, subject: Subject) -> None:
+        dump, store = subject.dump, subject.resources.store
+        assert dump is not None
+        self.name = dump.name
+        self.unpaired = Verdict("unchecked", f"nothing in {dump.name} depends on it")
+        self._dump, self._store = dump, store
+        self._fitted: dict[tuple[str, str], Ref] = {}
+        # The values that the dump holds in a coarser type than the model's.
+        self._coarse: dict[Ref, Precision] = {}
+
+    def followed_on(self, run: Run) -> Leaves:
+        return Reusing(run, lambda step: run.leaves)
+
+    def paired(self, step: StepRecord) -> Collection[str]:
+        return [name for name in step.outputs if self._dump.value(step.node, name)]
+
+    def evaluate(self, region: Region) -> Mapping[str, Pair]:
+        last, pairs = region.steps[-1], {}
+        read = (ref for step in region.steps for ref in step.inputs.values())
+        of_inputs = coarsest(*map(self._coarse.get, read)) if self._coarse else None
+        for name, ours in region.outputs.items():
+            dumped = self._dump.value(last.node, name) or ours
+            value, stored_in = in_the_models_form(dumped.get(), ours.get())
+            # A value of its own for a coarse one, which marks the regions that read it.
+            same = identical(value, ours.get()) and not stored_in
+            theirs = ours if same else self._store.keep(value, ours.constant)
+            self._fitted[last.node.address, name] = theirs
+            if stored_in:
+                self._coarse[theirs] = stored_in
+            precision = coarsest(stored_in, of_inputs)
+            pairs[name] = Pair(ours, theirs, replace(region, precision=precision))
+        return pairs
+
+    def end_to_end(self, node: NodeRecord, name: str) -> Ref | None:
+        return self._fitted.get((node.address, name))
+
+
+def in_the_models_form(dumped: Value, ours: Value) -> tuple[Value, Precision]:
+    """Dumps often hold int32 for int64, a flat buffer, or a coarser float, which is named too."""
+    if isinstance(ours, list) and isinstance(dumped, list) and len(dumped) == len(ours):
+        elements = [in_the_models_form(*pair) for pair in zip(dumped, ours, strict=True)]
+        return [value for value, _ in elements] or ours, coarsest(*(one for _, one in elements))
+    if isinstance(ours, np.ndarray) and isinstance(dumped, list):
+        with suppress(ValueError):  # a ragged list stays one, and so differs
+            dumped = np.array(dumped)
+    if not (isinstance(dumped, np.ndarray) and isinstance(ours, np.ndarray)):
+        return dumped, None
+    fits = dumped.ndim == 1 or dumped.squeeze().shape == ours.squeeze().shape
+    dumped = dumped.reshape(ours.shape) if fits and dumped.size == ours.size else dumped
+    if dumped.dtype == ours.dtype or ours.dtype.kind == "O":
+        return frozen(dumped), None
+    try:
+        with np.errstate(all="ignore"):
+            converted: Array = dumped.astype(ours.dtype)
+            if not is_float(ours.dtype):
+                return frozen(converted if np.all(converted == dumped) else dumped), None
+            if not (is_float(dumped.dtype) and dumped.itemsize < ours.itemsize):
+                return frozen(converted), None
+            if dumped.shape == ours.shape:
+                # Where saving has only rounded an element, or overflowed, ours is the better copy.
+                converted = np.where(ours.astype(dumped.dtype) == dumped, ours, converted)
+    except (TypeError, ValueError):
+        return frozen(dumped), None
+    return frozen(converted), dumped.dtype

@@ -1,0 +1,144 @@
+"""The graph that the optimiser makes, checked against the nodes that it replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.compare.pipeline import FOLLOWS, Counterpart, Pair, Verdict, compare
+from onnxdbg._analysis.compare.region import Region
+from onnxdbg._analysis.compare.run import Reusing, Run
+from onnxdbg._analysis.counterparts.saved_graph import SavedGraph, save_and_expose
+from onnxdbg._analysis.numerics.gaps import Difference
+from onnxdbg._analysis.report.rows import Row
+from onnxdbg._engine.execution import Leaves
+from onnxdbg._engine.kernels import Kernels
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._model.graph import Op
+from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.values import Ref, Value, identical, is_small
+from onnxdbg._runtimes.base import Outcome, Runner
+from onnxdbg._runtimes.failures import RunFailure
+
+
+class Rewrite(NamedTuple):
+    """Original nodes whose result, which `row` has, comes out otherwise when they are optimised."""
+
+    ops: Sequence[Op]
+    row: Row
+    difference: Difference
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`faulty` reaches an output. `is_clean` says that every region was checked, and none does."""
+
+    faulty: Rewrite | None = None
+    is_clean: bool = False
+    outputs: Mapping[str, Value] = field(default_factory=dict)
+
+
+class OptimisedGraph(Counterpart):
+    name = "the optimised graph"
+
+    def __init__(self, nodes: Comparison, runner: Runner, watched: SavedGraph) -> None:
+        self.unwatched = watched.unwatched_outputs
+        self._nodes, self._runner, self._watched = nodes, runner, watched
+
+    @classmethod
+    def watch(cls, nodes: Comparison, runner: Runner) -> OptimisedGraph | None:
+        """None where the graph cannot be saved, or does not run once it has been."""
+        nodes.progress("Saving the optimised graph", 0, 1)
+        try:
+            return cls(nodes, runner, save_and_expose(runner, nodes.run.graph, nodes.run.inputs))
+        except RunFailure:
+            return None
+
+    def survey(self) -> Survey:
+        nodes, run = self._nodes, self._nodes.run
+        try:
+            verdicts = compare(run, self, nodes.criterion, nodes.progress)
+        except RunFailure:
+            return Survey()
+        makers = [run.graph.producers.get(name) for name in run.graph.outputs]
+        ends = [verdicts[op.address] for op in makers if op]
+        reaching = {step for verdict in ends for step in verdict.suspects}
+        for verdict in verdicts.values():
+            if verdict.differences and verdict.suspects[-1] in reaching:
+                return Survey(self._rewrite(verdict))
+        outputs = {name: self._watched.values[name].get() for name in run.graph.outputs}
+        return Survey(
+            None,
+            not any(end is self.unpaired or end.reason == FOLLOWS.reason for end in ends),
+            outputs,
+        )
+
+    def followed_on(self, run: Run) -> Leaves:
+        return _Unoptimised(self._nodes, Kernels(self._runner), self._watched)
+
+    def paired(self, step: StepRecord) -> Collection[str]:
+        return () if step.node.frame else [n for n in step.outputs if n in self._watched.values]
+
+    def evaluate(self, region: Region) -> Mapping[str, Pair]:
+        values = self._watched.values
+        return {name: Pair(ref, values[name], region) for name, ref in region.outputs.items()}
+
+    def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:
+        """Going on with our own value shows whether the optimiser makes up for a difference."""
+        return not verdict.suspects
+
+    def draws(self, run: Run, step: StepRecord) -> bool:
+        dropped = step.op.op_type == "Dropout" and "Dropout" not in self._watched.op_types
+        return super().draws(run, step) and not dropped
+
+    def end_to_end(self, node: NodeRecord, name: str) -> Ref | None:
+        return None if node.frame else self._watched.values.get(name)
+
+    def _rewrite(self, verdict: Verdict) -> Rewrite:
+        (name, difference), *_ = verdict.differences.items()
+        node, theirs = verdict.suspects[-1].node, verdict.theirs[name]
+        first = self._nodes.run.by_address[node.address].outputs[name]
+        row = Row(
+            node, name, "differ", self.name, verdict.ours[name], theirs, first, lambda: theirs
+        )
+        return Rewrite([step.op for step in verdict.suspects], row, difference)
+
+
+class _Unoptimised(Reusing):
+    """Runs the original nodes, but for those that the optimised graph has run on these values.
+
+    A node that agreed in both runtimes runs in the first one, which is usually in this process.
+    """
+
+    def __init__(self, nodes: Comparison, kernels: Kernels, watched: SavedGraph) -> None:
+        def agreed(step: StepRecord | None) -> bool:
+            return step is not None and nodes.verdicts[step.node.address].state == "agree"
+
+        def known(step: StepRecord) -> Mapping[str, Ref] | None:
+            own = step.runtime == kernels.name and kernels.runner is nodes.kernels.runner
+            return step.outputs if own or agreed(step) else None
+
+        super().__init__(nodes.run, lambda step: nodes.kernels if agreed(step) else kernels, known)
+        self._watched = watched
+
+    def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
+        op, made = node.op, self._watched.values
+        read = self._watched.kept.get(op)
+        if (
+            read is not None
+            and len(read) == len(op.inputs)
+            and all(map(_reads_same, map(values.get, op.inputs), read))
+            and all(name in made for name in op.outputs if name)
+        ):
+            return Outcome((), self.name, 0.0, recorded={n: made[n] for n in op.outputs if n})
+        return super().run(node, values)
+
+
+def _reads_same(ours: Ref | None, other: Ref | None) -> bool:
+    if ours is other or ours is None or other is None:
+        return ours is other
+    # A kernel may take another path once a weight has become a constant.
+    comparable = ours.constant == other.constant or is_small(ours.get())
+    return comparable and identical(ours.get(), other.get())

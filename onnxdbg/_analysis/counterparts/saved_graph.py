@@ -1,0 +1,127 @@
+"""Saves the graph that the optimiser makes, and runs it with its values exposed.
+
+Exposing a value of the original model stops the rewrites that would remove it. So the values are
+exposed in the optimised graph instead, where many have kept their names.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import onnx
+
+from onnxdbg._model.graph import Graph, Op
+from onnxdbg._model.values import Ref, Value, identical, is_small
+from onnxdbg._model.weights import read_tensor
+from onnxdbg._runtimes.base import Runner
+
+
+@dataclass(frozen=True)
+class SavedGraph:
+    """`values` are those that kept their names.
+
+    `kept` has the nodes that kept their operator and attributes, with what they read now.
+    """
+
+    unwatched_outputs: list[Value]
+    values: Mapping[str, Ref]
+    kept: Mapping[Op, Sequence[Ref | None]]
+    op_types: Collection[str]
+
+
+def save_and_expose(
+    runner: Runner, graph: Graph, inputs: Mapping[str, Ref], *, thrifty: bool = True
+) -> SavedGraph:
+    """If `thrifty`, values between nodes that are as they were take a second run to read."""
+    with tempfile.TemporaryDirectory(prefix="onnxdbg-") as folder:
+        path = Path(folder, "optimised.onnx")
+        unwatched = runner.run_model(inputs, save_to=path)
+        model = onnx.load(path, load_external_data=False)
+        optimised = model.graph
+        weights = {one.name: _weight(one, path, graph) for one in optimised.initializer}
+        kept = {op: node.input for node in optimised.node if (op := _original_of(node, graph))}
+        survivors = _survivors(graph, optimised)
+        later = _between_intact_nodes(graph, kept, weights) if thrifty else set()
+        optimised.output.extend(onnx.ValueInfoProto(name=n) for n in survivors if n not in later)
+        path.write_bytes(model.SerializeToString())
+        read = {value.name for value in optimised.input}
+        feeds = {name: ref for name, ref in inputs.items() if name in read}
+        outputs = runner.run_model(feeds, model=path, level="none")
+    everything = cache(partial(save_and_expose, runner, graph, inputs, thrifty=False))
+
+    def fetch(name: str) -> Value:
+        return everything().values[name].get()
+
+    keep = runner.resources.store.keep
+    values = {one.name: keep(value) for one, value in zip(optimised.output, outputs, strict=True)}
+    values |= {name: Ref.lazy(partial(fetch, name)) for name in survivors if name in later}
+    readable = {**feeds, **values, **weights}
+    reads = {op: [readable.get(name) for name in names] for op, names in kept.items()}
+    return SavedGraph(unwatched, values, reads, {node.op_type for node in optimised.node})
+
+
+def _survivors(original: Graph, optimised: onnx.GraphProto) -> list[str]:
+    """The names that are left of the original's values, but for the outputs."""
+    present = [
+        *(name for node in optimised.node for name in node.output),
+        *(tensor.name for tensor in optimised.initializer),
+    ]
+    return [
+        name
+        for name in dict.fromkeys(present)
+        if name in original.producers
+        if name not in original.outputs and not _is_target(original, name)
+    ]
+
+
+def _between_intact_nodes(
+    graph: Graph, kept: Mapping[Op, Sequence[str]], weights: Mapping[str, Ref | None]
+) -> set[str]:
+    def is_as_it_was(before: str, now: str) -> bool:
+        if now not in weights:
+            return before == now and not (now and _is_target(graph, now))
+        weight, original = weights[now], graph.initializers.get(before)
+        if weight is None or _is_target(graph, before):
+            return False
+        return weight is original or is_small(weight.get())
+
+    intact = {
+        op
+        for op, names in kept.items()
+        if len(names) == len(op.inputs) and all(map(is_as_it_was, op.inputs, names))
+        if not any(_is_target(graph, name) for name in op.outputs)
+    }
+    made = {name for op in intact for name in op.outputs}
+    made -= {name for op, names in kept.items() if op not in intact for name in names}
+    return {name for name in made if intact.issuperset(graph.consumers.get(name, ()))}
+
+
+def _is_target(graph: Graph, name: str) -> bool:
+    """A Reshape's target keeps its name when sizes in it are rewritten as 0 or -1."""
+    readers = graph.consumers.get(name, ())
+    return all(op.is_standard("Reshape") and op.inputs[0] != name for op in readers)
+
+
+def _weight(tensor: onnx.TensorProto, path: Path, original: Graph) -> Ref | None:
+    """None for a large one that the optimiser made or changed, as its file is about to go."""
+    value = read_tensor(tensor, path)
+    known = original.initializers.get(tensor.name)
+    if known is not None and identical(known.get(), value):
+        return known
+    return None if tensor.external_data else Ref(value, constant=True)
+
+
+def _original_of(node: onnx.NodeProto, graph: Graph) -> Op | None:
+    op = graph.producers.get(next(iter(node.output), ""))
+    if op is None or op.roles or op.schema is None:
+        return None
+    if (node.domain, node.op_type, tuple(node.output)) != (op.domain, op.op_type, op.outputs):
+        return None
+    # onnxruntime writes out the attributes that were left to their defaults.
+    defaults = {name: formal.default_value for name, formal in op.schema.attributes.items()}
+    before, after = (defaults | {a.name: a for a in one.attribute} for one in (op.proto, node))
+    return op if before == after else None

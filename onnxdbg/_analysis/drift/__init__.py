@@ -1,0 +1,1 @@
+"""Ranks and explains the places where a converted model drifts from its original."""

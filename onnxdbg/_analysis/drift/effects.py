@@ -1,0 +1,148 @@
+"""Ranks regions by what their own error does to the outputs."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnxdbg._analysis.compare.region import Changes
+from onnxdbg._analysis.counterparts.second_model.baseline import Match
+from onnxdbg._analysis.counterparts.second_model.both import BothModels
+from onnxdbg._analysis.counterparts.second_model.flow import Flow
+from onnxdbg._analysis.counterparts.second_model.quantised import real_value, stored_as
+from onnxdbg._analysis.numerics.tolerance import ordinary
+from onnxdbg._model.values import Ref, Value, as_native, frozen, is_float, tensors_in
+from onnxdbg._progress import Progress
+from onnxdbg._runtimes.failures import RunFailure
+
+# A rerun's cost is counted in the bytes that it moves, so that results do not depend on the clock.
+_BUDGET_BYTES, _BYTES_A_STEP = 2e9, 2e5
+_FEWEST_RERUNS, _RERUNS_AT_ONCE, _CONFIRMED = 12, 16, 3
+
+
+@dataclass(frozen=True)
+class Effect:
+    """`error` is that of the worst output, when the baseline gets only these regions' errors."""
+
+    regions: Sequence[Match]
+    error: float
+    measured: bool = False
+    beyond_tolerance: bool = False
+    # The candidate's error once it has the baseline's results for these regions.
+    repaired: float | None = None
+
+
+def ranked(both: BothModels, causes: Sequence[Sequence[Match]], progress: Progress) -> list[Effect]:
+    """Worst first. Those with the largest own errors are measured, and the rest estimated."""
+    baseline = both.baseline
+    causes = sorted(causes, key=lambda regions: -_own(regions))
+    moved = sum(t.nbytes for ref in baseline.varying for t in tensors_in(ref.get()))
+    affordable = _BUDGET_BYTES / (1 + moved + _BYTES_A_STEP * len(baseline.steps))
+    chosen = causes[: max(_FEWEST_RERUNS, int(affordable))]
+    effects = []
+    for start in range(0, len(chosen), _RERUNS_AT_ONCE):
+        batch = chosen[start : start + _RERUNS_AT_ONCE]
+        trials = [{region.partner: region for region in regions} for regions in batch]
+        results = _rerun(both, baseline, trials, "Measuring effects", progress)
+        for regions, changes in zip(batch, results, strict=True):
+            if changes is None:
+                effects.append(Effect(regions, math.inf, True, True))
+                continue
+            outputs = {
+                name: (real_value(baseline, ref, changes[ref]), real_value(baseline, ref))
+                for name, (_, ref) in both.outputs.items()
+                if ref in changes
+            }
+            error = max((both.error(*pair) for pair in outputs.values()), default=0.0)
+            beyond = any(both.departs(name, *pair) for name, pair in outputs.items())
+            effects.append(Effect(regions, error, True, beyond))
+    usable = [e for e in effects if 0 < _own(e.regions) < math.inf and e.error < math.inf]
+    gain = statistics.median([e.error / _own(e.regions) for e in usable] or [1.0])
+    effects += [Effect(regions, gain * _own(regions)) for regions in causes[len(chosen) :]]
+    order = both.candidate.varying
+    return sorted(effects, key=lambda e: (-e.error, order.get(e.regions[0].value, 0)))
+
+
+def confirmed(both: BothModels, effects: Sequence[Effect], progress: Progress) -> list[Effect]:
+    """Puts the baseline's result into the candidate, for the first few whose type can hold it."""
+    top = [e for e in effects[:_CONFIRMED] if all(_can_hold(both, r) for r in e.regions)]
+    trials = [{region.value: region for region in effect.regions} for effect in top]
+    results = _rerun(both, both.candidate, trials, "Confirming", progress)
+    repaired = {
+        id(effect): max(both.error(*pair) for pair in both.output_values(changes).values())
+        for effect, changes in zip(top, results, strict=True)
+        if changes is not None
+    }
+    return [replace(effect, repaired=repaired.get(id(effect))) for effect in effects]
+
+
+def _own(regions: Sequence[Match]) -> float:
+    return max(region.unspoilt.error for region in regions)
+
+
+def _can_hold(both: BothModels, region: Match) -> bool:
+    expected = region.found.theirs
+    stored = Ref(stored_as(both.candidate, region.value, expected))
+    kept = real_value(both.candidate, region.value, stored)
+    return both.error(kept, expected) < region.found.error / 2
+
+
+def _rerun(
+    both: BothModels,
+    flow: Flow,
+    trials: Sequence[dict[Ref, Match]],
+    stage: str,
+    progress: Progress,
+) -> list[Changes | None]:
+    """Each trial's changes to the outputs, or None where it fails.
+
+    All trials pass a node together, so that the runtime prepares its weights only once.
+    """
+    results: list[Changes | None] = [
+        {ref: _planted(both, flow, r, ref) for ref, r in trial.items() if ref not in flow.producer}
+        for trial in trials
+    ]
+    for done, step in enumerate(flow.steps):
+        progress(stage, done, len(flow.steps))
+        spent = flow.last_read_by(step)
+        for number, (trial, changes) in enumerate(zip(trials, results, strict=True)):
+            if changes is None:
+                continue
+            try:
+                flow.rerun(step, changes)
+            except RunFailure:
+                results[number] = None
+            for ref in trial.keys() & step.outputs.values():
+                changes[ref] = _planted(both, flow, trial[ref], changes.get(ref, ref))
+            for ref in spent:
+                changes.pop(ref, None)
+    return results
+
+
+def _planted(both: BothModels, flow: Flow, region: Match, current: Ref) -> Ref:
+    """The baseline's value with the region's own error added, or the candidate's without it."""
+    if flow is both.baseline:
+        ref, before, after = region.partner, region.unspoilt.theirs, region.unspoilt.ours
+    else:
+        ref, before, after = region.value, region.found.ours, region.found.theirs
+    return Ref(stored_as(flow, ref, _shifted(real_value(flow, ref, current), before, after)))
+
+
+def _shifted(value: Value, before: Value, after: Value) -> Value:
+    """`value`, changed in the way that `before` changes into `after`."""
+    if not (
+        isinstance(value, np.ndarray)
+        and isinstance(before, np.ndarray)
+        and isinstance(after, np.ndarray)
+        and value.shape == before.shape == after.shape
+    ):
+        return after
+    if not is_float(value.dtype):
+        return frozen(np.where(before == after, value, after))
+    now, old, new = as_native(value), as_native(before), as_native(after)
+    with np.errstate(all="ignore"):
+        # A mask stays one, and a NaN that the region merely hands on is not its doing.
+        moved = np.where(ordinary(value) & np.isfinite(old), now + (new - old), now)
+    return frozen(np.where(now == old, new, moved))

@@ -1,0 +1,61 @@
+"""Runs both models whole, as the user does. Node by node, nothing is fused or checked on load."""
+
+from typing import NamedTuple
+
+from onnxdbg._analysis.compare.region import Changes
+from onnxdbg._analysis.counterparts.second_model.both import BothModels
+from onnxdbg._analysis.counterparts.second_model.flow import Flow
+from onnxdbg._analysis.drift.wording import by
+from onnxdbg._analysis.numerics.tolerance import bounds
+from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._model.values import Ref
+from onnxdbg._runtimes.base import Runner
+from onnxdbg._runtimes.failures import RunFailure
+
+# Errors within this factor of each other tell the same story.
+_ALIKE, _FAR_WORSE = 2, 8
+
+
+class Remarks(NamedTuple):
+    findings: list[FindingRecord]
+    notes: list[str]
+
+
+def check_untouched(both: BothModels, theirs: Runner, ours: Runner) -> Remarks:
+    if not ours.runtime.runs_models:
+        return Remarks([], [])
+    try:
+        original = _run_whole(both.baseline, theirs)
+    except RunFailure as failure:
+        note = f"The baseline runs only node by node. As a whole it fails: {failure.reason}"
+        return Remarks([], [note])
+    try:
+        converted = _run_whole(both.candidate, ours)
+    except RunFailure as failure:
+        head = f"Each node of the candidate runs, but {ours.name} fails on the whole model"
+        lines = [f"{head}: {failure.reason}", "Run diagnose on the candidate for the cause."]
+        return Remarks([FindingRecord("error", lines)], [])
+    if both.baseline.random or both.candidate.random:
+        return Remarks([], [])
+    stepped, whole = both.output_values(), both.output_values(converted, original)
+    apart, fused = (max(both.error(*pair) for pair in each.values()) for each in (stepped, whole))
+    worse = whole if fused > apart else stepped
+    alike = max(apart, fused) <= _ALIKE * min(apart, fused)
+    if alike or not any(both.departs(name, *pair) for name, pair in worse.items()):
+        return Remarks([], [])
+    told = (
+        f"Run whole in {ours.name}, the outputs differ {by(fused)}, and node by node {by(apart)}."
+    )
+    # What fusing does to the baseline is what rounding can explain.
+    fusing = both.output_values(None, original)
+    noise = max(both.error(fusing[name][1], theirs) for name, (_, theirs) in stepped.items())
+    allowed = bounds(both.precision, both.criterion.tolerance)[0] if both.precision else 0
+    if fused > _FAR_WORSE * max(apart, noise, allowed):
+        lines = [told, "Run diagnose on the candidate for the rewrite that does this."]
+        return Remarks([FindingRecord("optimizer", lines)], [])
+    return Remarks([], [f"{told} Fusion, or float16 chains computed in float32, may be why."])
+
+
+def _run_whole(flow: Flow, runner: Runner) -> Changes:
+    outputs = zip(flow.model.graph.outputs, runner.run_model(flow.inputs), strict=True)
+    return {flow.outputs[name]: Ref(value) for name, value in outputs}

@@ -1,0 +1,108 @@
+"""Narrows a fault of the optimised model down to a level, a pass and a few nodes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from onnxdbg._analysis.counterparts.optimised_graph import Rewrite
+from onnxdbg._analysis.experiments.annotations import blame_annotation
+from onnxdbg._analysis.experiments.shrinking import shortest_prefix
+from onnxdbg._analysis.experiments.trial import Trial
+from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._errors import quoted
+from onnxdbg._model.extract import ancestors
+from onnxdbg._model.graph import Op
+from onnxdbg._model.node import NodeRecord
+
+_NODES_NAMED = 6
+_Nodes = tuple[NodeRecord, ...]
+
+
+def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> FindingRecord:
+    """`whole` is known to show the fault. `rewrite` is where it starts, if that is known."""
+    group, part = _smallest_part(whole, rewrite)
+    nodes, part = _into_bodies(tuple(map(NodeRecord, group)), part)
+    levels = whole.runner.levels
+    level = next((one for one in levels[1:-1] if part.breaks_when_optimised(one)), levels[-1])
+    culprits = _passes_to_disable(part)
+
+    agent = f"pass {' with '.join(culprits)}" if culprits else "optimiser"
+    named = ", ".join(map(str, nodes[:_NODES_NAMED])) + (", ..." if nodes[_NODES_NAMED:] else "")
+    culprit = f'The {agent} of {whole.runner.label}, at the level "{level}",'
+    lines = [f"{culprit} breaks {named or 'the model'}."]
+    if rewrite is not None:
+        told = rewrite.difference.told("the original", "the optimised graph")
+        lines.append(f"  On identical inputs, {quoted(rewrite.row.name)} {told}.")
+    lines.append(f"  {symptom}")
+    stale = blame_annotation(
+        whole.stepped, lambda m: not replace(whole, model=m).breaks_when_optimised()
+    )
+    if stale is not None:
+        lines.append(f"The cause is a stale annotation: {stale.text}. Remove or correct it.")
+        nodes = tuple(dict.fromkeys([*filter(None, [stale.node]), *nodes[-2:]]))
+    if culprits:
+        cured = part is whole or not whole.breaks_when_optimised(None, culprits)
+        tried = "the model" if cured else "these nodes; the outputs still differ"
+        lines.append(f"  ort.InferenceSession(model, disabled_optimizers={culprits})")
+        lines.append(f"That cures {tried} (tried).")
+    else:
+        lower = levels[levels.index(level) - 1]
+        lines.append(f'No pass can be disabled to cure it. Use the level "{lower}".')
+
+    case = partial(part.case, "optimizer", level, rewrite.difference if rewrite else None)
+    suspect = "model" if stale else whole.runner.name
+    finding = FindingRecord("optimizer", lines, nodes, suspect, culprits[-1] if culprits else None)
+    return replace(
+        finding, case=case, value=rewrite and rewrite.row.name, row=rewrite and rewrite.row
+    )
+
+
+def _smallest_part(whole: Trial, rewrite: Rewrite | None) -> tuple[Sequence[Op], Trial]:
+    for ops in _starting_groups(whole, rewrite):
+        if group := whole.smallest_part(Trial.breaks_when_optimised, ops):
+            return group, whole.part(group)
+    return (rewrite.ops if rewrite else ()), whole
+
+
+def _into_bodies(nodes: _Nodes, part: Trial) -> tuple[_Nodes, Trial]:
+    """Where a loop, a branch or a call is at fault, looks for the nodes inside it that are."""
+    addresses = {node.address for node in nodes if node.op.roles}
+    ends = [
+        position
+        for position, *_ in part.stepped.execution.moments
+        if position.node is None and (caller := position.frame.caller) and caller.node
+        if caller.node.address in addresses
+    ]
+    # Of a loop's iterations, the first and the last.
+    for end in dict.fromkeys(ends[:1] + ends[-1:]):
+        body = [op for op in end.frame.graph.ops if not op.is_standard("Constant")]
+        if group := part.smallest_part(Trial.breaks_when_optimised, body, end):
+            inner = tuple(NodeRecord(op, end.frame.address) for op in group)
+            return _into_bodies(inner, part.part(group, end))
+    return nodes, part
+
+
+def _starting_groups(whole: Trial, rewrite: Rewrite | None) -> list[Sequence[Op]]:
+    """A rewrite may need a node's neighbours, or shapes that only its ancestors give."""
+    every = whole.computing_ops
+    if rewrite is None:
+        return [every]
+    graph, core = whole.stepped.graph, set(rewrite.ops)
+    after = {op for one in core for name in one.outputs for op in graph.consumers.get(name, ())}
+    before = {graph.producers.get(name) for op in core for name in op.reads}
+    upstream = set(ancestors(rewrite.ops[-1], lambda op: True))
+    groups = (core, core | after | before, upstream | after)
+    return [[op for op in every if op in group] for group in groups]
+
+
+def _passes_to_disable(part: Trial) -> list[str]:
+    def cures(names: Sequence[str]) -> bool:
+        return not part.breaks_when_optimised(None, names)
+
+    order, needed = part.runner.passes(part.model), list[str]()
+    if not (order and cures(order)):
+        return []
+    while order and not (needed and cures(needed)):
+        *order, last = shortest_prefix(order, lambda more: cures([*needed, *more]))
+        needed.append(last)
+    return needed[::-1]

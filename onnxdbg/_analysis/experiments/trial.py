@@ -1,0 +1,129 @@
+"""A model, or a part of one, to run whole under different settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import onnx
+
+from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.compare.region import Region
+from onnxdbg._analysis.compare.run import Run
+from onnxdbg._analysis.experiments.shrinking import smallest_group
+from onnxdbg._analysis.numerics.gaps import Difference
+from onnxdbg._analysis.report.reproducer import Case
+from onnxdbg._engine.frames import Position
+from onnxdbg._model.extract import Extract, extract
+from onnxdbg._model.graph import Op
+from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.values import Ref, Value
+from onnxdbg._runtimes.base import Runner
+from onnxdbg._runtimes.failures import RunFailure
+
+Outputs = Mapping[str, Value]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`region` has its steps in the node-by-node run `stepped`. No `model` is the untouched one."""
+
+    nodes: Comparison
+    runner: Runner
+    stepped: Run
+    region: Region
+    feeds: Mapping[str, Ref]
+    model: onnx.ModelProto | None = None
+
+    @classmethod
+    def untouched(cls, nodes: Comparison, runner: Runner, stepped: Run) -> Trial:
+        return cls(nodes, runner, stepped, stepped.whole, stepped.inputs)
+
+    @property
+    def computing_ops(self) -> list[Op]:
+        return [op for op in self.stepped.graph.ops if not op.is_standard("Constant")]
+
+    @property
+    def node_by_node(self) -> Outputs:
+        return {name: ref.get() for name, ref in self.region.outputs.items()}
+
+    @cached_property
+    def unoptimised(self) -> Outputs:
+        return self.run("none")
+
+    def part(self, ops: Sequence[Op], end: Position | None = None) -> Trial:
+        """Some nodes of the main graph, or of the body that ends at `end`."""
+        types = None if end else self.stepped.static_types
+        end = end or self.stepped.execution.main
+        model, feeds = extract(ops, end.lookup, types)
+        addresses = (NodeRecord(op, end.frame.address).address for op in ops)
+        steps = [step for one in addresses if (step := self.stepped.by_address.get(one))]
+        outputs = {value.name: end.lookup(value.name) or Ref(None) for value in model.graph.output}
+        region = Region(steps, outputs, self.stepped.leaves)
+        return replace(self, region=region, feeds=feeds, model=model)
+
+    def smallest_part(
+        self, fails: Callable[[Trial], bool], ops: Sequence[Op], end: Position | None = None
+    ) -> Sequence[Op]:
+        """Empty if even all of `ops` do not fail by themselves."""
+        if not (ops and fails(self.part(ops, end))):
+            return ()
+        return smallest_group(ops, lambda group: fails(self.part(group, end)))
+
+    def run(
+        self, level: str | None = None, disabled: Sequence[str] = (), one_thread: bool = False
+    ) -> Outputs:
+        self.nodes.progress("Running the model whole", 0, 1)
+        outputs = self.runner.run_model(
+            self.feeds, model=self.model, level=level, disabled=disabled, one_thread=one_thread
+        )
+        return self.named(outputs)
+
+    def named(self, outputs: Sequence[Value]) -> Outputs:
+        graph = (self.model or self.stepped.model.proto).graph
+        return {info.name: value for info, value in zip(graph.output, outputs, strict=True)}
+
+    def difference(self, ours: Outputs, theirs: Outputs) -> tuple[str, Difference] | None:
+        """The first output that differs by more than rounding."""
+        for name, value in ours.items():
+            if found := self.nodes.criterion.judge(self.region, name, value, theirs[name]):
+                return name, found
+        return None
+
+    def departure(self, ours: Outputs, theirs: Outputs) -> tuple[str, Difference] | None:
+        """The same, but rounding that the model has amplified counts too."""
+        for name, value in ours.items():
+            if found := self.nodes.criterion.departure(self.region, name, value, theirs[name]):
+                return name, found
+        return None
+
+    def fails(self) -> bool:
+        try:
+            self.run()
+        except RunFailure:
+            return True
+        return False
+
+    def differs_from_nodes(self) -> bool:
+        try:
+            return self.difference(self.run(), self.node_by_node) is not None
+        except RunFailure:
+            return False
+
+    def breaks_when_optimised(self, level: str | None = None, disabled: Sequence[str] = ()) -> bool:
+        try:
+            plain = self.unoptimised
+        except RunFailure:
+            return False
+        try:
+            return self.difference(self.run(level, disabled), plain) is not None
+        except RunFailure:
+            return True
+
+    def case(self, kind: str, level: str, found: Difference | None = None) -> Case:
+        part = self if self.model else self.part(self.computing_ops)
+        assert part.model is not None
+        piece, tolerance = Extract(part.model, dict(part.feeds)), self.nodes.subject.tolerance
+        values = list(part.node_by_node.values())
+        return Case(kind, piece, self.runner.runtime, tolerance, values, level, found)

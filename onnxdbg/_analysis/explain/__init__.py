@@ -1,0 +1,1 @@
+"""Says why a node fails, differs or makes NaN, and which side is wrong."""

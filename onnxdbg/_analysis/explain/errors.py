@@ -1,0 +1,192 @@
+"""Findings for nodes that raise: the node, the cause, where it came from, what to try."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.compare.run import Run
+from onnxdbg._analysis.explain.misfits import Misfit, find_misfit
+from onnxdbg._analysis.explain.provenance import Index, Origin, Provenance
+from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report.reproducer import case_of_step
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._errors import printable, quoted
+from onnxdbg._model.values import (
+    declared_shape,
+    describe,
+    describe_type,
+    describe_with_content,
+    number,
+    place,
+)
+from onnxdbg._runtimes.failures import Died, RunFailure, Unsupported
+
+_Traced = list[tuple[str, int | Index, Origin | None]]
+_INPUTS_LISTED = 6
+_LONGEST_REASON = 400
+
+
+def error_finding(
+    nodes: Comparison, step: StepRecord, failures: Sequence[RunFailure]
+) -> FindingRecord:
+    """`failures` has one entry where the other runtime ran the node, and two where both raised."""
+    node, misfit = step.node, find_misfit(step)
+    raised = [failure for failure in failures if not isinstance(failure, Unsupported)] or failures
+    alone = failures[0].runtime if len(failures) == 1 and failures[0].runtime else None
+    where = f" in {alone}" if alone else ""
+    traced = _trace(nodes.run, step, misfit) if misfit else []
+    reason = misfit.text if misfit else shortened(raised[0].reason)
+    lines = [f"{node} fails{where}: {reason.rstrip('.')}.", *_input_table(step, traced)]
+    others = [f for f in raised if isinstance(f, Died)] if misfit else raised[1:]
+    lines += [f"In {failure.runtime}: {shortened(failure.reason)}." for failure in others]
+    if alone and not misfit and step.outputs:
+        other = nodes.kernels.name if alone == nodes.other.name else nodes.other.name
+        lines.append(f"It runs in {other}, on the same inputs.")
+    named = [node]
+    if misfit and misfit.parts and (undeclared := _against_declaration(nodes.run)):
+        lines.append(undeclared)
+    elif misfit and (
+        baked := _fixed_at_export(step, misfit, traced) or _fixed_index(misfit, traced)
+    ):
+        advice, constants = baked
+        lines.append(advice)
+        named += list(dict.fromkeys(origin.node for origin in constants if origin.node))[:2]
+    # A broken rule, a malformed graph, or two runtimes that refuse alike.
+    certain = misfit or not raised[0].runtime or len({f.runtime for f in raised}) > 1
+    suspect = "model" if certain and not isinstance(raised[0], Unsupported) else None
+    runtimes = [failure.runtime for failure in raised]
+    op = node.op
+    # Alone, a node that overwrites another's value has nothing to overwrite.
+    overwrites = any(op.graph.producers[name] is not op for name in op.outputs if name)
+    case = None if overwrites else partial(case_of_step, "error", step, nodes.subject, runtimes)
+    value = misfit.parts[0][0] if misfit and misfit.parts else None
+    return FindingRecord("error", lines, tuple(named), suspect, value=value, case=case)
+
+
+def shortened(reason: str) -> str:
+    text = " ".join(reason.split()).rstrip(".")
+    return text if len(text) <= _LONGEST_REASON else f"{text[:_LONGEST_REASON]}..."
+
+
+def _trace(run: Run, step: StepRecord, misfit: Misfit) -> _Traced:
+    provenance = Provenance(run)
+    return [
+        (name, target, provenance.follow(name, step.inputs[name], target))
+        for name, target in misfit.parts
+    ]
+
+
+def _input_table(step: StepRecord, traced: _Traced) -> list[str]:
+    op = step.op
+    formals = op.schema.inputs if op.schema else []
+    rows = []
+    for position, name in enumerate(op.inputs[:_INPUTS_LISTED]):
+        if name in step.input_values:
+            role = formals[min(position, len(formals) - 1)].name if formals else "input"
+            rows.append((role, name, _remarks(step, name, traced)))
+    lines = []
+    for role, name, remarks in rows:
+        role = role.ljust(max(len(row[0]) for row in rows))
+        lines.append(
+            f"  {role}  {printable(name)}  {describe_with_content(step.input_values[name])}"
+        )
+        if step.inputs[name].constant:
+            lines[-1] += "  a constant"
+        lines += [f"  {' ' * len(role)}    {remark}" for remark in remarks]
+    return lines
+
+
+def _remarks(step: StepRecord, name: str, traced: _Traced) -> list[str]:
+    own = [(t, origin) for n, t, origin in traced if n == name and origin]
+    if step.inputs[name].constant:
+        return []
+    # Of many sizes, those that can change from run to run are the ones worth reading about.
+    telling = [(target, origin) for target, origin in own if origin.dimension]
+    if own and not isinstance(own[0][0], int):
+        telling += [(target, origin) for target, origin in own if origin.constant]
+    value = np.asarray(step.input_values[name])
+    return [
+        f"its axis {target} {origin}"
+        if isinstance(target, int)
+        else f"the {number(value[target])}{f' at {place(target)}' if target else ''} {origin}"
+        for target, origin in (telling or own)[:4]
+    ]
+
+
+def _against_declaration(run: Run) -> str | None:
+    """An input whose size is not the one that the model declares explains any later misfit."""
+    for name, ref in run.inputs.items():
+        declared, value = run.graph.annotations.get(name), ref.get()
+        if declared is None or not isinstance(value, np.ndarray):
+            continue
+        for axis, size in enumerate((declared_shape(declared) or ())[: value.ndim]):
+            if isinstance(size, int) and size >= 0 and size != value.shape[axis]:
+                return (
+                    f"The model takes {quoted(name)} as {describe_type(declared)}, but was given "
+                    f"{describe(value)}. Its axis {axis} was fixed at export: use the size {size}."
+                )
+    return None
+
+
+def _fixed_index(misfit: Misfit, traced: _Traced) -> tuple[str, list[Origin]] | None:
+    """An index goes beyond a dynamic dimension, because it or a loop's length is a constant."""
+    if misfit.needs is None:
+        return None
+    (_, _, index), (_, _, axis) = traced
+    if not (index and axis and axis.dimension) or index.derived or axis.derived:
+        return None
+    if index.trips is not None:
+        return (
+            f"That fits {axis.dimension} = {index.trips}, so the trip count of {index.node} was "
+            f"probably fixed at export. Make it follow {axis.dimension}, or use that size."
+        ), [index]
+    if index.constant and misfit.needs > 1:
+        return (
+            f"That needs {axis.dimension} to be {misfit.needs} or more. If the index should follow "
+            f"{axis.dimension}, as in a Python loop that was unrolled, it was fixed at export."
+        ), []
+    return None
+
+
+def _fixed_at_export(
+    step: StepRecord, misfit: Misfit, traced: _Traced
+) -> tuple[str, list[Origin]] | None:
+    """One side follows an input's dynamic dimension, and the other, a constant, does not."""
+    if misfit.sides is None:
+        return None
+    halves = traced[: misfit.split], traced[misfit.split :]
+    for side in (0, 1):
+        moving, fixed = halves[side], halves[1 - side]
+        follows = {origin.dimension for _, _, origin in fixed if origin}
+        if any(origin is None for _, _, origin in fixed):
+            continue
+        constants = [origin for _, _, origin in fixed if origin and origin.constant]
+        if fixed and not constants:
+            continue
+        have, need = misfit.sides[side], misfit.sides[1 - side]
+        fits = [
+            (origin.dimension, origin.size * need // have)
+            for _, _, origin in moving
+            if origin and origin.dimension and origin.dimension not in follows
+            if origin.size and have and origin.in_proportion and origin.size * need % have == 0
+        ]
+        # Where several dimensions would do, the one whose size the constant spells out.
+        sizes = {_number_at(step, name, target) for name, target, _ in fixed}
+        fits.sort(key=lambda fit: fit[1] not in sizes or fit[1] == 1)
+        if fits:
+            dimension, size = fits[0]
+            exact = [o for n, t, o in fixed if o and o.constant and _number_at(step, n, t) == size]
+            culprits = exact or constants
+            what = culprits[0].text if culprits else "the node"
+            return (
+                f"That fits {dimension} = {size}, so {what} was probably fixed at export. "
+                f"Export with {dimension} dynamic, or use that size."
+            ), culprits
+    return None
+
+
+def _number_at(step: StepRecord, name: str, target: int | Index) -> int:
+    value = np.asarray(step.input_values[name])
+    return int(value.shape[target] if isinstance(target, int) else value[target])

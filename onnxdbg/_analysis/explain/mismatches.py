@@ -1,0 +1,80 @@
+"""Findings for the nodes that differ or fail."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.compare.pipeline import Verdict
+from onnxdbg._analysis.explain.errors import error_finding
+from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report.reproducer import case_of_step
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._errors import counted, quoted
+from onnxdbg._model.graph import Op
+from onnxdbg._model.values import describe
+
+
+def node_findings(nodes: Comparison, *, bodies: bool) -> list[FindingRecord]:
+    """One for each node, however often it runs. `bodies` includes loops, branches and calls."""
+    differing: dict[Op, list[StepRecord]] = {}
+    for address, step in nodes.run.by_address.items():
+        if nodes.verdicts[address].state == "differ" and (bodies or not step.entered):
+            differing.setdefault(step.op, []).append(step)
+    findings = []
+    for first, *repeats in differing.values():
+        verdict = nodes.verdicts[first.node.address]
+        if verdict.failure is not None:
+            findings.append(error_finding(nodes, first, [verdict.failure]))
+        else:
+            findings.append(_mismatch(nodes, verdict, len(repeats)))
+    if (error := nodes.run.error) is None:
+        return findings
+    if error.step is None:
+        return [*findings, FindingRecord("error", [str(error)], suspect="model")]
+    last = error_finding(nodes, error.step, error.failure.of_both or [error.failure])
+    # A reproducer would have to pass the limit too.
+    return [*findings, replace(last, case=None) if nodes.run.execution.is_over_limit else last]
+
+
+def _mismatch(nodes: Comparison, verdict: Verdict, repeats: int) -> FindingRecord:
+    *inner, step = verdict.suspects
+    names = _sides(nodes, step)
+    gaps = [f"  {quoted(name)} {gap.told(*names)}." for name, gap in verdict.differences.items()]
+    if inner:
+        lines = [
+            f"One of {len(inner) + 1} nodes gives different results on identical inputs, most "
+            f"likely between {inner[0].node} and {step.node}.",
+            *gaps,
+            "To narrow it down, give the values between them too.",
+        ]
+    else:
+        lines = [f"{step.node} gives different results on identical inputs.", *gaps, *_facts(step)]
+    if repeats:
+        lines.append(f"  It differs in {counted(repeats, 'later execution')} too.")
+    case = partial(case_of_step, "mismatch", step, nodes.subject, verdict=verdict)
+    return FindingRecord(
+        "mismatch",
+        lines,
+        tuple(suspect.node for suspect in reversed(verdict.suspects)),
+        case=case if nodes.other.kernels else None,
+        value=next(iter(verdict.differences)),
+    )
+
+
+def _sides(nodes: Comparison, step: StepRecord) -> Sequence[str]:
+    ours, theirs = nodes.kernels.runner, nodes.other.kernels and nodes.other.kernels.runner
+    if theirs and step.entered and not theirs.runtime.runs_models:
+        return "separate nodes", ours.name
+    if theirs and ours.name == theirs.name:
+        labels = ours.label, theirs.label
+        return labels if labels[0] != labels[1] else (f"the first {labels[0]}", "the second")
+    return ours.name, nodes.other.name
+
+
+def _facts(step: StepRecord) -> list[str]:
+    inputs = [f"{quoted(name)} {describe(value)}" for name, value in step.input_values.items()]
+    attributes = step.node.attributes.items()
+    plain = [f"{k}={v!r}" for k, v in attributes if isinstance(v, int | float | str | list)]
+    facts = {"reads": ", ".join(inputs[:4]), "has": ", ".join(plain)[:200]}
+    return [f"  It {verb} {text}." for verb, text in facts.items() if text]

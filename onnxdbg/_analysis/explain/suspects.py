@@ -1,0 +1,95 @@
+"""Asks further witnesses which of two disagreeing runtimes is wrong. It never guesses."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.compare.noise import widened
+from onnxdbg._analysis.compare.region import Region
+from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._engine.execution import expansion
+from onnxdbg._engine.kernels import Kernels, run_function
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._model.values import Ref, Value, is_float
+from onnxdbg._runtimes.base import RuntimeRecord
+from onnxdbg._runtimes.failures import RunFailure
+from onnxdbg._runtimes.reference import Reference
+from onnxdbg._runtimes.registry import third_opinions
+
+# What it is, the side whose code or habits it shares (and so cannot clear), and how to hear it.
+_Witness = tuple[str, Kernels | None, Callable[[], Sequence[Value]]]
+
+
+def with_suspect(nodes: Comparison, finding: FindingRecord, step: StepRecord) -> FindingRecord:
+    """For a node that differs, or that raises in just one runtime."""
+    ours, theirs = nodes.kernels, nodes.other.kernels
+    if finding.suspect or step.entered or theirs is None or ours.name == theirs.name:
+        return finding
+    results = {ours: step.outputs, theirs: nodes.verdicts[step.node.address].theirs}
+    if step.runtime != ours.name:
+        results = {ours: {}, theirs: step.outputs}
+    heard, accused = [], set()
+    for description, partial_to, hear in _witnesses(nodes, step, (ours, theirs)):
+        try:
+            testimony = dict(zip(step.op.outputs, hear(), strict=False))
+        except RunFailure:
+            continue
+        backed = [side for side, made in results.items() if _backs(nodes, step, testimony, made)]
+        if len(backed) == 1 and backed[0] is not partial_to:
+            accused.add(theirs.name if backed[0] is ours else ours.name)
+            heard.append(f"{description} agrees with {backed[0].name}")
+    conclusion = "Nothing settles which is right."
+    if heard:
+        conclusion = f"{'The evidence conflicts' if len(accused) > 1 else 'Evidence'}: "
+        conclusion += f"{'; '.join(heard)}."
+    suspect = accused.pop() if len(accused) == 1 else None
+    return replace(finding, lines=[*finding.lines, conclusion], suspect=suspect)
+
+
+def _witnesses(nodes: Comparison, step: StepRecord, sides: Sequence[Kernels]) -> Iterator[_Witness]:
+    op, subject = step.op, nodes.subject
+
+    def run(side: Kernels, values: Mapping[str, Ref]) -> Sequence[Value]:
+        return side.runner.run_node(op, values).outputs
+
+    def ask(runtime: RuntimeRecord) -> Sequence[Value]:
+        with closing(Kernels(runtime.open(subject.model, subject.resources))) as kernels:
+            return kernels.run(step.node, step.inputs).outputs
+
+    if (wide := widened(step.inputs, np.dtype(np.float64))) != step.inputs:
+        for side in sides:
+            yield f"{side.name} in float64", side, partial(run, side, wide)
+    stock = Kernels(Reference().open(subject.model, subject.resources))
+    if function := expansion(op, step.inputs):
+        body = partial(run_function, op, function, step.inputs, stock)
+        yield "the operator's function body", None, lambda: body().outputs
+    if all(side.runner.kernel_id(op) != stock.runner.kernel_id(op) for side in sides):
+        yield "the corrected, built-in operator", None, partial(ask, Reference())
+    # Such a runtime follows the common ones in places where they depart from the specification.
+    followed = next((side for side in reversed(sides) if side.runner.runtime.runs_models), None)
+    for title, runtime in third_opinions().items():
+        if all(side.name != runtime.name for side in sides):
+            yield title, followed, partial(ask, runtime)
+
+
+def _backs(
+    nodes: Comparison, step: StepRecord, testimony: Mapping[str, Value], made: Mapping[str, Ref]
+) -> bool:
+    region = Region([step], step.outputs, nodes.run.leaves)
+
+    def agrees(name: str, result: Value) -> bool:
+        told = testimony.get(name)
+        if (
+            isinstance(told, np.ndarray)
+            and isinstance(result, np.ndarray)
+            and is_float(result.dtype)
+        ):
+            with np.errstate(all="ignore"):
+                told = told.astype(result.dtype)
+        return nodes.criterion.judge(region, name, result, told) is None
+
+    return bool(made) and all(agrees(name, ref.get()) for name, ref in made.items())

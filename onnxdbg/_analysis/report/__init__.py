@@ -1,0 +1,1 @@
+"""What the user gets: findings, the report and reproducers."""

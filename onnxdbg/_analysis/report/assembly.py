@@ -1,0 +1,88 @@
+"""Makes the report of any comparison: its counts, its rows, and what was left unchecked."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.report.rows import Row
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._errors import counted, one_line
+
+_TYPES_LISTED = 5
+
+
+def report_of(
+    nodes: Comparison,
+    findings: Sequence[FindingRecord],
+    notes: Sequence[str],
+    *,
+    checked_whole: bool = False,
+    rows: Iterable[Row] | None = None,
+) -> ReportRecord:
+    run, every_row = nodes.run, list(rows_of(nodes) if rows is None else rows)
+    counts = Counter(verdict.state for verdict in nodes.verdicts.values())
+    reasons = list(_unchecked(nodes))
+    if run.error is not None and run.error.node is not None:
+        skipped = max(len(run.graph.ops) - run.execution.main.index - 1, 0)
+        counts["unchecked"] += skipped + 1
+        if skipped:
+            reasons.append(f"Unchecked, as the run ends before: {counted(skipped, 'node')}.")
+    by_value = {(row.node.frame, row.name): row for row in every_row} if findings else {}
+    report = ReportRecord(
+        run.model,
+        (nodes.name or nodes.kernels.name, nodes.other.name),
+        [
+            replace(f, row=by_value.get((f.nodes[0].frame if f.nodes else "", f.value)))
+            if f.value and not f.row
+            else f
+            for f in findings
+        ],
+        [one_line(note) for note in (*nodes.subject.inputs.notes, *reasons, *notes)],
+        counts,
+        every_row,
+        run.execution.steps if rows is None else _with_values_of(every_row, run.execution.steps),
+        checked_whole or counts["agree"] > 0,
+    )
+    for reader in (report, *report.findings):
+        nodes.subject.resources.store.join(reader)
+    return report
+
+
+def rows_of(nodes: Comparison) -> Iterator[Row]:
+    for address, step in nodes.run.by_address.items():
+        verdict = nodes.verdicts[address]
+        for name, ref in step.outputs.items():
+            sound = verdict.differences and name in verdict.ours and name not in verdict.differences
+            yield Row(
+                *(step.node, name, "agree" if sound else verdict.state, verdict.reason),
+                ours=verdict.ours.get(name, ref),
+                theirs=verdict.theirs.get(name) if name in verdict.ours else None,
+                our_end_to_end=ref,
+                their_end_to_end=partial(nodes.other.end_to_end, step.node, name),
+            )
+
+
+def _with_values_of(rows: Iterable[Row], steps: Iterable[StepRecord]) -> list[StepRecord]:
+    """Shown beside the other side's values, quantised ones must be real numbers too."""
+    shown = {(row.node, row.name): row.our_end_to_end for row in rows}
+    return [
+        replace(step, outputs={n: shown.get((step.node, n), r) for n, r in step.outputs.items()})
+        for step in steps
+    ]
+
+
+def _unchecked(nodes: Comparison) -> Iterator[str]:
+    by_reason: dict[str, Counter[str]] = {}
+    for address, verdict in nodes.verdicts.items():
+        if verdict.state == "unchecked":
+            op_type = nodes.run.by_address[address].op.op_type
+            by_reason.setdefault(verdict.reason, Counter())[op_type] += 1
+    for reason, types in by_reason.items():
+        shown = ", ".join(name for name, _ in types.most_common(_TYPES_LISTED))
+        shown += ", ..." if len(types) > _TYPES_LISTED else "."
+        count = counted(types.total(), "node")
+        yield f"Unchecked, as {reason}: {count}. Types: {shown}"

@@ -1,0 +1,65 @@
+"""The result of a comparison or a diagnosis."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from onnxdbg._analysis.compare.pipeline import State
+from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report.rows import Row
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._errors import counted, one_line
+from onnxdbg._model.graph import Model
+
+_FINDINGS_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False)
+class ReportRecord:
+    """`checked` says that something was compared, if only the model as a whole."""
+
+    model: Model
+    sides: tuple[str, str]
+    findings: Sequence[FindingRecord]
+    notes: Sequence[str]
+    counts: Counter[State]
+    rows: Sequence[Row]
+    steps: Sequence[StepRecord]
+    checked: bool
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings and self.checked
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": 1,
+            "ok": self.ok,
+            "counts": {state: self.counts[state] for state in get_args(State)},
+            "findings": [finding.to_dict() for finding in self.findings],
+            "notes": list(self.notes),
+        }
+
+    @property
+    def headline(self) -> str:
+        if self.findings:
+            return counted(len(self.findings), "finding")
+        return "No finding" if self.ok else "Nothing could be checked"
+
+    @property
+    def tally(self) -> str:
+        each = ", ".join(f"{self.counts[state]:,} {state}" for state in get_args(State))
+        return f"{' against '.join(self.sides)}: {counted(self.counts.total(), 'node')}, {each}"
+
+    def __str__(self) -> str:
+        parts = [f"{self.headline} in {one_line(self.model.name)}\n{self.tally}"]
+        for number, finding in enumerate(self.findings[:_FINDINGS_SHOWN], 1):
+            parts.append(f"{number}. [{finding.kind}] " + textwrap.indent(str(finding), "   ")[3:])
+        if rest := self.findings[_FINDINGS_SHOWN:]:
+            nodes = ", ".join(str(finding.nodes[0]) for finding in rest[:10] if finding.nodes)
+            parts.append(f"And {len(rest)} more, at {nodes}{', ...' if len(rest) > 10 else '.'}")
+        if self.notes:
+            parts.append("\n".join(f"Note: {note}" for note in self.notes))
+        return "\n\n".join(parts)

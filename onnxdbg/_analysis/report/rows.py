@@ -1,0 +1,42 @@
+"""Both sides of one value."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnxdbg._analysis.compare.pipeline import State
+from onnxdbg._analysis.numerics.distances import UNKNOWN, Distance, distance
+from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.values import Ref, Value
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One value of one step. Figures are computed when they are first asked for."""
+
+    node: NodeRecord
+    name: str
+    verdict: State
+    reason: str
+    # On identical inputs.
+    ours: Ref
+    theirs: Ref | None
+    # End to end: each side on its own results so far. The second may take a run to find out.
+    our_end_to_end: Ref
+    their_end_to_end: Callable[[], Ref | None]
+    # Leaves out of the figures what does not count, such as padding.
+    counted: Callable[[Value], Value] | None = None
+
+    @cached_property
+    def own(self) -> Distance:
+        return self._distance(self.ours, self.theirs)
+
+    @cached_property
+    def accumulated(self) -> Distance:
+        return self._distance(self.our_end_to_end, self.their_end_to_end())
+
+    def _distance(self, ours: Ref, theirs: Ref | None) -> Distance:
+        if theirs is None:
+            return UNKNOWN
+        values = ours.get(), theirs.get()
+        return distance(*(map(self.counted, values) if self.counted else values))

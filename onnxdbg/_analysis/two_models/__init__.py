@@ -1,1 +1,0 @@
-"""Compares a converted model with the one that it was made from."""

@@ -1,0 +1,1 @@
+"""How to run a model in each runtime without onnxdbg. A reproducer gets the text of one file."""
