@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
 from onnxdbg._api.view import View, view_of
@@ -149,11 +148,9 @@ class Trace(View[TraceRecord], Sequence[Step]):
     def __getitem__(self, index: slice) -> Sequence[Step]: ...
     def __getitem__(self, index: int | slice) -> Step | Sequence[Step]:
         steps = self._record.steps
-        return (
-            list(map(partial(view_of, Step), steps[index]))
-            if isinstance(index, slice)
-            else view_of(Step, steps[index])
-        )
+        if isinstance(index, slice):
+            return [view_of(Step, step) for step in steps[index]]
+        return view_of(Step, steps[index])
 
     def __len__(self) -> int:
         return len(self._record.steps)

@@ -1,6 +1,7 @@
 """How much a correct kernel rounds, where that depends on the operator or on a tensor's size."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,17 @@ from onnxdbg._model.values import Array, as_native, is_float, is_integer
 _SATURATING = (
     *("Sigmoid", "Tanh", "Erf", "Softplus", "Elu", "Selu", "Celu", "Sin", "Cos", "Gelu", "Mish"),
     *("Swish", "HardSigmoid", "HardSwish", "LogSoftmax", "GRU", "LSTM", "RNN"),
+    *("BlackmanWindow", "HammingWindow", "HannWindow", "LinearClassifier", "SVMClassifier"),
+    *("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"),
 )
 _SUMS_FROM_AXIS = ("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization")
 _SUMS_OVER_SPACE = ("InstanceNormalization", "GroupNormalization", "GlobalAveragePool")
 _INTERPOLATES = ("Resize", "Upsample", "GridSample", "RoiAlign")
+# Noise on their inputs reaches every term. Others have constants inside, or terms that cancel.
+_TRANSPARENT = re.compile(
+    "MatMul|Gemm|Conv|Einsum|Reduce|Pool|Norm|Softmax|CumSum|Attention|uantize"
+)
+_ULPS_OF_OPAQUE = 256
 
 
 def accumulator_ulp(dtype: np.dtype[Any]) -> float:
@@ -62,11 +70,23 @@ def own_error(step: StepRecord, output: Array) -> tuple[float, float]:
     elif op.is_standard("DFT", "STFT"):
         length = _transform_length(step, data.shape)
         # Any length but a power of two needs phases up to that many turns.
-        ulps = 4 * math.pi * length if length & (length - 1) else 0
+        ulps = 4 * math.pi * length if length & (length - 1) else _ULPS_OF_OPAQUE
+    elif op.is_standard("Range"):
+        ulps = output.size  # a kernel may add up its steps
     else:
-        absolute = 4 * ulp(output.dtype) if op.is_standard(*_SATURATING) else 0
-        return (math.sqrt(terms(step)) - 1) * unit, absolute
+        absolute = 4 * ulp(output.dtype) if op.op_type in _SATURATING else 0
+        if not (
+            op.op_type in operators.ELEMENTWISE | operators.EXACT or _TRANSPARENT.search(op.op_type)
+        ):
+            absolute += _ULPS_OF_OPAQUE * unit * _median_size(output)
+        return max(math.sqrt(terms(step)) - 1, 0) * unit, absolute
     return ulps * unit, ulps * unit * typical_size(as_native(output))
+
+
+def _median_size(tensor: Array) -> float:
+    sizes = np.abs(as_native(tensor.flat[:: tensor.size // 1024 | 1]))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.quantile(sizes, 0.5, method="lower")) if sizes.size else 0
 
 
 def _transform_length(step: StepRecord, shape: tuple[int, ...]) -> int:
