@@ -12,6 +12,7 @@ from onnxdbg._analysis.compare.criterion import Criterion
 from onnxdbg._analysis.compare.run import Run
 from onnxdbg._analysis.counterparts.dump import DumpedValues
 from onnxdbg._analysis.counterparts.runtime import LiveRuntime
+from onnxdbg._analysis.experiments.head_start import head_start
 from onnxdbg._analysis.experiments.whole_model import WholeModel, check_whole_model
 from onnxdbg._analysis.explain.mismatches import node_findings
 from onnxdbg._analysis.report.assembly import report_of
@@ -53,6 +54,8 @@ def compared(
     subject.model.stamps.require_same_weights()
     with ExitStack() as stack:
         kernels, live = stack.enter_context(closing(subject.kernels())), None
+        inputs = recorded.inputs if recorded else subject.inputs.values
+        early = stack.enter_context(head_start(subject, inputs))
         if subject.against is not None:
             forked = recorded is not None and recorded.altered
             live = LiveRuntime(subject, subject.against, kernels, forked=forked)
@@ -65,15 +68,16 @@ def compared(
         if error and unsorted and not run.execution.altered:
             # Converters write such files, and onnxruntime sorts them without a word.
             note = f"The nodes are not sorted, which onnx's checker rejects: see {error.node}."
-            inputs = Inputs(run.inputs, (*subject.inputs.notes, note))
-            again = replace(subject, model=subject.model.in_dependency_order(), inputs=inputs)
+            noted = Inputs(run.inputs, (*subject.inputs.notes, note))
+            again = replace(subject, model=subject.model.in_dependency_order(), inputs=noted)
+            stack.close()
             yield stack.enter_context(compared(again, None, progress))
             return
         other = live or DumpedValues(subject)
         criterion = Criterion(subject.tolerance)
         verdicts = pipeline.compare(run, other, criterion, tick)
         nodes = Comparison(subject, run, kernels, other, criterion, verdicts, tick)
-        yield nodes, check_whole_model(nodes, live)
+        yield nodes, check_whole_model(nodes, live, early)
 
 
 def _run(

@@ -127,6 +127,7 @@ class Op:
         # Its place in the order of running, and in the file. Only sorting makes them differ.
         self.index = index
         self.number = number
+        self.label = f"#{number}"
         self.proto = proto = graph.proto.node[number]
         self.name: str = proto.name
         self.op_type: str = proto.op_type

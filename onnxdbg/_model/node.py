@@ -31,7 +31,7 @@ class NodeRecord:
 
     @property
     def address(self) -> str:
-        return f"{self.frame}#{self.op.number}"
+        return self.frame + self.op.label
 
     @property
     def attributes(self) -> Mapping[str, Any]:

@@ -101,6 +101,11 @@ class Runner(ABC):
         """The name, with what tells it from another runner of the same runtime."""
         return self.name
 
+    @property
+    def memory(self) -> int:
+        """The bytes that it holds outside this process."""
+        return 0
+
     def overrides(self, op: Op) -> bool:
         """Whether the user gave an implementation, which then stands in for any body."""
         return False
@@ -110,7 +115,7 @@ class Runner(ABC):
 
     def run_model(
         self,
-        inputs: Mapping[str, Ref],
+        inputs: Mapping[str, Ref] | None,
         *,
         model: onnx.ModelProto | Path | None = None,
         level: str | None = None,
@@ -121,7 +126,8 @@ class Runner(ABC):
         """The outputs of the untouched model as the user runs it, unless told otherwise.
 
         `save_to` gets the graph that really runs, with its weights beside it. Its folder must be a
-        temporary one: if this process is killed, the worker removes it.
+        temporary one: if this process is killed, the worker removes it. Without `inputs` the
+        model is only loaded.
         """
         raise Unsupported(self.name, "it runs only single nodes")
 

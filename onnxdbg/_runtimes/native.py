@@ -59,6 +59,10 @@ class NativeRunner(Runner):
     def label(self) -> str:
         return f"{self.name} {self._confirmed(lambda worker: worker.greeting['version'])}"
 
+    @property
+    def memory(self) -> int:
+        return self._worker.memory if self._worker else 0
+
     def batches(self) -> Lookahead:
         return Lookahead(self)
 
@@ -90,7 +94,7 @@ class NativeRunner(Runner):
 
     def run_model(
         self,
-        inputs: Mapping[str, Ref],
+        inputs: Mapping[str, Ref] | None,
         *,
         model: onnx.ModelProto | Path | None = None,
         level: str | None = None,
@@ -100,7 +104,7 @@ class NativeRunner(Runner):
     ) -> list[Value]:
         spec = self._model_spec(model, level or self.levels[-1], save_to)
         spec |= {"disabled": list(disabled), "one_thread": one_thread}
-        request = {"open": spec, "feeds": self._outgoing(inputs)}
+        request = {"open": spec} | ({} if inputs is None else {"feeds": self._outgoing(inputs)})
         outputs = self._confirmed(lambda worker: self._request(worker, request))["outputs"]
         return [frozen(unpacked(output)) for output in outputs]
 

@@ -10,7 +10,7 @@ from onnxdbg._analysis.compare.comparison import Comparison
 from onnxdbg._analysis.compare.pipeline import FOLLOWS, Counterpart, Pair, Verdict, compare
 from onnxdbg._analysis.compare.region import Region
 from onnxdbg._analysis.compare.run import Reusing, Run
-from onnxdbg._analysis.counterparts.saved_graph import SavedGraph, save_and_expose
+from onnxdbg._analysis.counterparts.saved_graph import SavedGraph
 from onnxdbg._analysis.numerics.gaps import Difference
 from onnxdbg._analysis.report.rows import Row
 from onnxdbg._engine.execution import Leaves
@@ -43,18 +43,8 @@ class Survey:
 class OptimisedGraph(Counterpart):
     name = "the optimised graph"
 
-    def __init__(self, nodes: Comparison, runner: Runner, watched: SavedGraph) -> None:
-        self.unwatched = watched.unwatched_outputs
-        self._nodes, self._runner, self._watched = nodes, runner, watched
-
-    @classmethod
-    def watch(cls, nodes: Comparison, runner: Runner) -> OptimisedGraph | None:
-        """None where the graph cannot be saved, or does not run once it has been."""
-        nodes.progress("Saving the optimised graph", 0, 1)
-        try:
-            return cls(nodes, runner, save_and_expose(runner, nodes.run.graph, nodes.run.inputs))
-        except RunFailure:
-            return None
+    def __init__(self, nodes: Comparison, runner: Runner, saved: SavedGraph) -> None:
+        self._nodes, self._runner, self._saved = nodes, runner, saved
 
     def survey(self) -> Survey:
         nodes, run = self._nodes, self._nodes.run
@@ -68,7 +58,7 @@ class OptimisedGraph(Counterpart):
         for verdict in verdicts.values():
             if verdict.differences and verdict.suspects[-1] in reaching:
                 return Survey(self._rewrite(verdict))
-        outputs = {name: self._watched.values[name].get() for name in run.graph.outputs}
+        outputs = {name: self._saved.values[name].get() for name in run.graph.outputs}
         return Survey(
             None,
             not any(end is self.unpaired or end.reason == FOLLOWS.reason for end in ends),
@@ -76,13 +66,13 @@ class OptimisedGraph(Counterpart):
         )
 
     def followed_on(self, run: Run) -> Leaves:
-        return _Unoptimised(self._nodes, Kernels(self._runner), self._watched)
+        return _Unoptimised(self._nodes, Kernels(self._runner), self._saved)
 
     def paired(self, step: StepRecord) -> Collection[str]:
-        return () if step.node.frame else [n for n in step.outputs if n in self._watched.values]
+        return () if step.node.frame else [n for n in step.outputs if n in self._saved.values]
 
     def evaluate(self, region: Region) -> Mapping[str, Pair]:
-        values = self._watched.values
+        values = self._saved.values
         return {name: Pair(ref, values[name], region) for name, ref in region.outputs.items()}
 
     def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:
@@ -90,11 +80,11 @@ class OptimisedGraph(Counterpart):
         return not verdict.suspects
 
     def draws(self, run: Run, step: StepRecord) -> bool:
-        dropped = step.op.op_type == "Dropout" and "Dropout" not in self._watched.op_types
+        dropped = step.op.op_type == "Dropout" and "Dropout" not in self._saved.op_types
         return super().draws(run, step) and not dropped
 
     def end_to_end(self, node: NodeRecord, name: str) -> Ref | None:
-        return None if node.frame else self._watched.values.get(name)
+        return None if node.frame else self._saved.values.get(name)
 
     def _rewrite(self, verdict: Verdict) -> Rewrite:
         (name, difference), *_ = verdict.differences.items()
@@ -112,7 +102,7 @@ class _Unoptimised(Reusing):
     A node that agreed in both runtimes runs in the first one, which is usually in this process.
     """
 
-    def __init__(self, nodes: Comparison, kernels: Kernels, watched: SavedGraph) -> None:
+    def __init__(self, nodes: Comparison, kernels: Kernels, saved: SavedGraph) -> None:
         def agreed(step: StepRecord | None) -> bool:
             return step is not None and nodes.verdicts[step.node.address].state == "agree"
 
@@ -121,11 +111,11 @@ class _Unoptimised(Reusing):
             return step.outputs if own or agreed(step) else None
 
         super().__init__(nodes.run, lambda step: nodes.kernels if agreed(step) else kernels, known)
-        self._watched = watched
+        self._saved = saved
 
     def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
-        op, made = node.op, self._watched.values
-        read = self._watched.kept.get(op)
+        op, made = node.op, self._saved.values
+        read = self._saved.kept.get(op)
         if (
             read is not None
             and len(read) == len(op.inputs)

@@ -8,16 +8,20 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 
+from onnxdbg._model import operators
 from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.values import Ref, Value, identical, is_small
 from onnxdbg._model.weights import read_tensor
 from onnxdbg._runtimes.base import Runner
+from onnxdbg._runtimes.failures import RunFailure
 
 
 @dataclass(frozen=True)
@@ -27,19 +31,42 @@ class SavedGraph:
     `kept` has the nodes that kept their operator and attributes, with what they read now.
     """
 
-    unwatched_outputs: list[Value]
     values: Mapping[str, Ref]
     kept: Mapping[Op, Sequence[Ref | None]]
     op_types: Collection[str]
 
 
-def save_and_expose(
-    runner: Runner, graph: Graph, inputs: Mapping[str, Ref], *, thrifty: bool = True
-) -> SavedGraph:
+class Untouched(NamedTuple):
+    """The outputs of the model as the user runs it, and the optimised graph if that is due."""
+
+    outputs: list[Value]
+    saved: SavedGraph | None = None
+
+
+def run_untouched(runner: Runner, inputs: Mapping[str, Ref]) -> Untouched:
+    # The outputs of a random model prove nothing, so its regions are needed in any case.
+    random = any(op.op_type in operators.RANDOM_OPS for op in runner.model.graph.ops)
+    if random and len(runner.levels) > 1:
+        with suppress(RunFailure):
+            return Untouched(*_save_and_expose(runner, inputs, run_first=True))
+    return Untouched(runner.run_model(inputs))
+
+
+def save_optimised(runner: Runner, inputs: Mapping[str, Ref]) -> SavedGraph | None:
+    """None where the graph cannot be saved, or does not run once it has been."""
+    with suppress(RunFailure):
+        return _save_and_expose(runner, inputs)[1]
+    return None
+
+
+def _save_and_expose(
+    runner: Runner, inputs: Mapping[str, Ref], *, run_first: bool = False, thrifty: bool = True
+) -> tuple[list[Value], SavedGraph]:
     """If `thrifty`, values between nodes that are as they were take a second run to read."""
+    graph = runner.model.graph
     with tempfile.TemporaryDirectory(prefix="onnxdbg-") as folder:
         path = Path(folder, "optimised.onnx")
-        unwatched = runner.run_model(inputs, save_to=path)
+        unwatched = runner.run_model(inputs if run_first else None, save_to=path)
         model = onnx.load(path, load_external_data=False)
         optimised = model.graph
         weights = {one.name: _weight(one, path, graph) for one in optimised.initializer}
@@ -51,17 +78,17 @@ def save_and_expose(
         read = {value.name for value in optimised.input}
         feeds = {name: ref for name, ref in inputs.items() if name in read}
         outputs = runner.run_model(feeds, model=path, level="none")
-    everything = cache(partial(save_and_expose, runner, graph, inputs, thrifty=False))
+    everything = cache(partial(_save_and_expose, runner, inputs, thrifty=False))
 
     def fetch(name: str) -> Value:
-        return everything().values[name].get()
+        return everything()[1].values[name].get()
 
     keep = runner.resources.store.keep
     values = {one.name: keep(value) for one, value in zip(optimised.output, outputs, strict=True)}
     values |= {name: Ref.lazy(partial(fetch, name)) for name in survivors if name in later}
     readable = {**feeds, **values, **weights}
     reads = {op: [readable.get(name) for name in names] for op, names in kept.items()}
-    return SavedGraph(unwatched, values, reads, {node.op_type for node in optimised.node})
+    return unwatched, SavedGraph(values, reads, {node.op_type for node in optimised.node})
 
 
 def _survivors(original: Graph, optimised: onnx.GraphProto) -> list[str]:

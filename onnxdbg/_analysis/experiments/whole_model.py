@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from typing import NamedTuple
 
 from onnxdbg._analysis.compare.comparison import Comparison
 from onnxdbg._analysis.compare.run import Run
 from onnxdbg._analysis.counterparts.optimised_graph import OptimisedGraph, Survey
 from onnxdbg._analysis.counterparts.runtime import LiveRuntime
+from onnxdbg._analysis.counterparts.saved_graph import SavedGraph, run_untouched, save_optimised
 from onnxdbg._analysis.experiments.amplification import size_and_cause
 from onnxdbg._analysis.experiments.annotations import blame_annotation
+from onnxdbg._analysis.experiments.head_start import HeadStart
 from onnxdbg._analysis.experiments.optimiser_fault import optimiser_finding
 from onnxdbg._analysis.experiments.trial import Outputs, Trial
 from onnxdbg._analysis.numerics.gaps import Difference
@@ -39,20 +42,33 @@ class WholeModel:
     blames_annotation: bool = False
 
 
-def check_whole_model(nodes: Comparison, live: LiveRuntime | None) -> WholeModel:
+class _Side(NamedTuple):
+    """`stepped` gives the runtime's own run node by node, which is needed only to explain."""
+
+    runner: Runner
+    stepped: Callable[[], Run]
+    early: HeadStart | None = None
+
+
+def check_whole_model(
+    nodes: Comparison, live: LiveRuntime | None, early: HeadStart | None
+) -> WholeModel:
     result, run = WholeModel(), nodes.run
     if run.execution.altered:
         result.notes.append("Values were replaced by a fork, so the untouched model was not run.")
         return result
-    sides = [(nodes.kernels.runner, lambda: run)]
+    sides = [_Side(nodes.kernels.runner, lambda: run)]
     if live is not None:
-        sides.insert(0, (live.kernels.runner, lambda: live.own_run(run, nodes.progress)))
+        sides.insert(
+            0, _Side(live.kernels.runner, lambda: live.own_run(run, nodes.progress), early)
+        )
     checked: dict[Hashable, Runner] = {}
-    for runner, stepped in sides:
+    for side in sides:
+        runner = side.runner
         if runner.runtime.runs_models and not (run.error or _fails_alone(nodes, runner)):
             setup = (runner.label, runner.levels)
             if checked.setdefault(setup, runner) is runner:
-                _Check(nodes, runner, stepped, result).run()
+                _Check(nodes, side, result).run()
     if len({runner.levels for runner in checked.values()}) > 1 and not result.refusal:
         result.two_levels = not run.random
         result.notes.append("Each level of optimisation was compared on the whole model.")
@@ -69,15 +85,13 @@ def _fails_alone(nodes: Comparison, runner: Runner, *, bodies: bool = False) -> 
 
 
 class _Check:
-    """`stepped` gives the runtime's own run node by node, which is needed only to explain."""
-
-    def __init__(
-        self, nodes: Comparison, runner: Runner, stepped: Callable[[], Run], result: WholeModel
-    ) -> None:
-        self._nodes, self._runner, self._stepped, self._result = nodes, runner, stepped, result
+    def __init__(self, nodes: Comparison, side: _Side, result: WholeModel) -> None:
+        self._nodes, self._result = nodes, result
+        self._runner, self._stepped, self._early = side
+        runner = side.runner
         self._name = runner.label if nodes.kernels.name == nodes.other.name else runner.name
         self._random, self._optimises = bool(nodes.run.random), len(runner.levels) > 1
-        self._optimised: OptimisedGraph | None = None
+        self._saved: SavedGraph | None = None
 
     def run(self) -> None:
         nodes = self._nodes
@@ -98,23 +112,34 @@ class _Check:
         elif not nodes.nodes_agree:
             self._check_against_own_nodes(outputs)
         elif departure := first.departure(outputs, first.node_by_node):
-            if not self._regions_account_for(first, outputs):
-                self._check_against_own_nodes(outputs)
-            elif not self._widens_float16(first, outputs, departure):
-                told = size_and_cause(first, outputs, first.node_by_node)
-                head = f"Run whole, {self._name} moves the outputs from those of the single nodes"
-                self._note(f"{head} {told}{_REGIONS_AGREE}")
+            self._check_against_first_runtime(first, outputs, departure)
 
     def _untouched(self, whole: Trial) -> Outputs:
-        if self._random and self._optimises:
-            # The outputs of a random model prove nothing, so its regions are needed in any case.
-            self._optimised = OptimisedGraph.watch(self._nodes, self._runner)
-        return whole.named(self._optimised.unwatched) if self._optimised else whole.run()
+        self._nodes.progress("Running the untouched model", 0, 1)
+        begun = self._early.result(run_untouched) if self._early else None
+        outputs, self._saved = begun or run_untouched(self._runner, whole.feeds)
+        return whole.named(outputs)
 
     @cached_property
     def _survey(self) -> Survey:
-        graph = self._optimised or OptimisedGraph.watch(self._nodes, self._runner)
-        return graph.survey() if graph else Survey()
+        self._nodes.progress("Saving the optimised graph", 0, 1)
+        saved = self._saved or (self._early.result(save_optimised) if self._early else None)
+        saved = saved or save_optimised(self._runner, self._nodes.run.inputs)
+        return OptimisedGraph(self._nodes, self._runner, saved).survey() if saved else Survey()
+
+    def _check_against_first_runtime(
+        self, whole: Trial, outputs: Outputs, departure: tuple[str, Difference]
+    ) -> None:
+        """Where nodes and rewritten regions all agree, the runtime need not run node by node."""
+        cause = cache(partial(size_and_cause, whole, outputs, whole.node_by_node))
+        if self._early and self._optimises:
+            self._early.begin(save_optimised, whole.feeds)
+            cause()
+        if not self._regions_account_for(whole, outputs):
+            self._check_against_own_nodes(outputs)
+        elif not self._widens_float16(whole, outputs, departure):
+            head = f"The outputs of the whole model in {self._name} differ from those of its nodes"
+            self._note(f"{head} {cause()}{_REGIONS_AGREE}")
 
     def _regions_account_for(self, whole: Trial, outputs: Outputs) -> bool:
         """If watching the optimised graph changed its result, its regions prove nothing."""

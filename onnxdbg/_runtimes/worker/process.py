@@ -20,6 +20,8 @@ from pathlib import Path
 from threading import Event
 from typing import IO, Any, cast
 
+import psutil
+
 from onnxdbg._errors import OnnxDbgError, printable
 from onnxdbg._runtimes.failures import Died, Interrupted, TimedOut
 from onnxdbg._runtimes.worker import wire
@@ -92,6 +94,13 @@ class Worker:
     @property
     def alive(self) -> bool:
         return self._end.alive and self._process.poll() is None
+
+    @property
+    def memory(self) -> int:
+        with contextlib.suppress(psutil.Error):
+            held = psutil.Process(self._process.pid).memory_info()
+            return int(held.rss - getattr(held, "shared", 0))
+        return 0
 
     @property
     def is_busy(self) -> bool:
