@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -53,10 +54,8 @@ def compare_subjects(
         )
     notes = _unpaired_outputs(graphs, output_names)
     with closing(first.kernels()) as theirs, closing(second.kernels()) as ours:
-        theirs.runner.start()
-        ours.runner.start()
         original, converted = first.execution(theirs), second.execution(ours)
-        original.run(progress, "Running the baseline")
+        _run_both(original, converted, progress, at_once=first.runtime.runs_models)
         if failed := _failure("baseline", original):
             counts = Counter[pipeline.State]({"unchecked": len(graphs[1].ops)})
             notes = [*first.inputs.notes, *notes]
@@ -64,9 +63,8 @@ def compare_subjects(
             return ReportRecord(
                 first.model, sides, failed, notes, counts, [], original.steps, False
             )
-        converted.run(progress, "Running the candidate")
         failed = _failure("candidate", converted)
-        baseline, candidate = Flow(original), Flow(converted)
+        baseline, candidate = Flow(original, theirs.runner), Flow(converted, ours.runner)
         _check_mask(padding, baseline)
         outputs = {
             theirs: (candidate.outputs[ours], baseline.outputs[theirs])
@@ -90,6 +88,21 @@ def compare_subjects(
             subject, candidate, ours, other, both.criterion, verdicts, progress, _SIDES[0]
         )
         return drift_report(nodes, both, other.judged(verdicts), failed, notes)
+
+
+def _run_both(original: Execution, converted: Execution, progress: Progress, at_once: bool) -> None:
+    """Each of two workers can run its model while this process is busy with the other."""
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            begun = thread.submit(original.run) if at_once else None
+            if begun is None:
+                original.run(progress, "Running the baseline")
+            converted.run(progress, "Running the candidate")
+            if begun is not None:
+                begun.result()
+        except BaseException:
+            original.resources.interrupt.set()
+            raise
 
 
 def _unpaired_outputs(graphs: Sequence[Graph], paired: Mapping[str, str]) -> list[str]:

@@ -13,6 +13,7 @@ from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._api.arguments import without_inputs
 from onnxdbg._api.report import Report
 from onnxdbg._api.runtime import Runtime
+from onnxdbg._engine.collector import fewer_collections
 from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model.inputs import Inputs, prepare_inputs
 from onnxdbg._model.limits import LimitsOption
@@ -21,6 +22,7 @@ from onnxdbg._model.value_files import read_values
 from onnxdbg._progress import ProgressOption, reporting
 
 
+@fewer_collections()
 def compare_models(
     baseline: ModelSource | ReferenceEvaluator,
     candidate: ModelSource | ReferenceEvaluator,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -65,6 +65,17 @@ class RuntimeRecord(ABC):
         return {}
 
 
+class Link(Protocol):
+    """A recorded step."""
+
+    @property
+    def op(self) -> Op: ...
+    @property
+    def inputs(self) -> Mapping[str, Ref]: ...
+    @property
+    def outputs(self) -> Mapping[str, Ref]: ...
+
+
 class Batches(Protocol):
     """Runs nodes ahead of the time at which their results are needed."""
 
@@ -113,6 +124,15 @@ class Runner(ABC):
     def batches(self) -> Batches | None:
         return None
 
+    def run_chains(
+        self, links: Sequence[Link], trials: Sequence[Mapping[Ref, Ref]], wanted: Collection[Ref]
+    ) -> list[dict[Ref, Ref]] | None:
+        """For each trial, what its changes to some values make of those that are wanted.
+
+        None where that is no quicker than one node at a time, or a shape changes, or a node fails.
+        """
+        return None
+
     def run_model(
         self,
         inputs: Mapping[str, Ref] | None,
@@ -134,9 +154,6 @@ class Runner(ABC):
     def passes(self, model: onnx.ModelProto | None) -> list[str]:
         """What can be disabled of the optimiser's work on the model, the likeliest cause first."""
         return []
-
-    def start(self) -> None:  # noqa: B027
-        """Begins slow preparations in the background."""
 
     def close(self) -> None:  # noqa: B027
         """Frees processes and files. The runner starts them again if it is used afterwards."""

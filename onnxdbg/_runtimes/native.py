@@ -1,7 +1,7 @@
 """What all runtimes in a worker process share: the process, and its one-node sessions."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,8 +14,9 @@ from onnxdbg._model.values import (
     frozen,
     is_small,
 )
-from onnxdbg._runtimes.base import Outcome, Runner, RuntimeRecord, settle_outputs
-from onnxdbg._runtimes.failures import Died, TimedOut
+from onnxdbg._runtimes.base import Link, Outcome, Runner, RuntimeRecord, settle_outputs
+from onnxdbg._runtimes.chains import run_chains
+from onnxdbg._runtimes.failures import Died, RunFailure, TimedOut
 from onnxdbg._runtimes.lookahead import Lookahead
 from onnxdbg._runtimes.one_node import OneNodeModel
 from onnxdbg._runtimes.one_node_sessions import OneNodeSessions
@@ -66,9 +67,6 @@ class NativeRunner(Runner):
     def batches(self) -> Lookahead:
         return Lookahead(self)
 
-    def start(self) -> None:
-        self.idle_worker()
-
     def close(self) -> None:
         worker, self._worker = self._worker, None
         if worker is not None and self._leaves_worker_clean:
@@ -91,6 +89,15 @@ class NativeRunner(Runner):
         if question and len(self._answers) < _KEPT_ANSWERS and all(map(is_small, outputs)):
             self._answers[question] = outcome
         return outcome
+
+    def run_chains(
+        self, links: Sequence[Link], trials: Sequence[Mapping[Ref, Ref]], wanted: Collection[Ref]
+    ) -> list[dict[Ref, Ref]] | None:
+        try:
+            return run_chains(self, links, trials, wanted)
+        except RunFailure:
+            self.idle_worker().close()  # it may not know of sessions that are counted as open
+            return None
 
     def run_model(
         self,

@@ -122,13 +122,15 @@ def _beyond_noise(gaps: Gaps, effects: Iterator[Array], region: Region) -> Gaps:
         return gaps
     # A tie falls to either side, and no further.
     factor = NOISE_FACTOR if gaps.ours.dtype.kind == "c" or is_rounded(gaps.ours) else 1
+    # It takes four samples for a tie to have fallen both ways.
+    fewest = 1 if region.is_one_kernel and factor > 1 else _FEWEST_SAMPLES
     allowed = np.zeros(len(gaps))
     for count, effect in enumerate(effects, 1):
         allowed = np.maximum(allowed, factor * effect)
         if (gaps.excess <= allowed).all():
             break
         hopeless = gaps.excess.max() > _OUT_OF_REACH * allowed.max()
-        if hopeless and count > 1 and len(gaps) >= _MANY_ELEMENTS:
+        if hopeless and count >= fewest and len(gaps) >= _MANY_ELEMENTS:
             break
     excused = gaps.excess <= allowed
     if not region.is_one_kernel and 0 < (~excused).mean() <= _RARE:

@@ -100,6 +100,13 @@ def _rerun(
 
     All trials pass a node together, so that the runtime prepares its weights only once.
     """
+    plain = not (flow.random or any(step.entered for step in flow.steps))
+    if plain and all(len(trial) == 1 for trial in trials):
+        # With one change in each, nothing need be looked at on the way.
+        progress(stage, 0, 1)
+        first = [{ref: _planted(both, flow, r, ref) for ref, r in one.items()} for one in trials]
+        if ends := flow.runner.run_chains(flow.steps, first, set(flow.outputs.values())):
+            return list(ends)
     results: list[Changes | None] = [
         {ref: _planted(both, flow, r, ref) for ref, r in trial.items() if ref not in flow.producer}
         for trial in trials

@@ -110,14 +110,16 @@ class Gaps:
         if len(axes) < 2:
             return self
         tensor = np.ascontiguousarray(self.theirs)
-        excused = np.zeros(len(self), bool)
-        for start in range(0, len(self), _BLOCK // 8):
-            left = np.arange(start, min(start + _BLOCK // 8, len(self)))
+        excused, end = np.zeros(len(self), bool), 0
+        while end < len(self):
+            start, end = end, min(4 * end + 256, end + _BLOCK // 8, len(self))
+            left = np.arange(start, end)
             for offsets in (_ADJACENT, _NEARBY):
                 allowed = rtol * _size_around(tensor, self.places[left], axes, offsets)
                 excused[left] = self.excess[left] <= allowed
-                left = left[~excused[left]]
-            if len(left):
+                if not len(left := left[~excused[left]]):
+                    break
+            else:
                 break
         return self.without(excused)
 

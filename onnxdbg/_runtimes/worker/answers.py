@@ -26,6 +26,8 @@ class Answerer:
         self._sessions: dict[int, Any] = {}
         # By slot: the other runtime's values.
         self._given: dict[int, Any] = {}
+        # The same for the chain that is under way. None once one of its nodes has failed.
+        self._chained: dict[int, Any] | None = {}
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         if "reset" in request:
@@ -35,6 +37,8 @@ class Answerer:
             return {}
         if "jobs" in request:
             return self._batch(request)
+        if "chain" in request:
+            return self._chain(request)
         session = self._session(request)
         if isinstance(session, dict):
             return session
@@ -65,6 +69,28 @@ class Answerer:
             del self._given[slot]
         self._given.update(request["given"])
         return {"answers": [self._job(job) for job in request["jobs"]]}
+
+    def _chain(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Each node's results stay here for the next. The last request fetches some."""
+        if self._chained is not None:
+            self._chained.update(request["given"])
+        for job in request["chain"]:
+            session, slots = self._session(job), self._chained
+            if slots is None:
+                continue  # its session is opened all the same, since the debugger counts on that
+            try:
+                feeds = {name: slots[slot] for name, slot in job["feeds"].items()}
+                slots.update(zip(job["keep"], self._backend.run(session, feeds), strict=True))
+            except Exception:
+                self._chained = None
+            for slot in job["drop"]:
+                del slots[slot]
+        if "fetch" not in request:
+            return {}
+        slots, self._chained = self._chained, {}
+        return {
+            "values": None if slots is None else {slot: slots[slot] for slot in request["fetch"]}
+        }
 
     def _job(self, job: dict[str, Any]) -> dict[int, Any] | None:
         """The outputs that are not as given, by slot."""

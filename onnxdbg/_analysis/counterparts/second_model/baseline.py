@@ -224,7 +224,8 @@ class Baseline(Counterpart):
             stored = stored_as(baseline, original, current(match.given[original]))
             if not identical(stored, original.get()):
                 changes[original] = Ref(stored)
-        steps = [baseline.rerun(step, changes) for step in match.originals]
+        twin = None if altered or len(match.steps) != 1 else match.steps[0]
+        steps = [baseline.rerun(step, changes, twin) for step in match.originals]
         made = Region(steps, {"": changes.get(match.partner, match.partner)}, baseline.leaves)
         region = both.measurable(made, match.partner, match.precision)
         ours = current(match.value)

@@ -1,6 +1,6 @@
 """One run of a model as a flat graph of values, parts of which can be run again."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from onnxdbg._engine.execution import Execution, run_alone
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
 from onnxdbg._model.values import Ref, is_integer
+from onnxdbg._runtimes.base import Runner
 
 _HIGHEST_RANK = 8
 
@@ -21,8 +22,9 @@ class Flow(Run):
     A value is `varying` unless it is a weight, a shape, or made of those alone.
     """
 
-    def __init__(self, execution: Execution) -> None:
+    def __init__(self, execution: Execution, runner: Runner) -> None:
         super().__init__(execution)
+        self.runner = runner
         self.steps: list[StepRecord] = []
         self.producer: dict[Ref, StepRecord] = {}
         self.consumers: dict[Ref, list[StepRecord]] = {}
@@ -85,17 +87,30 @@ class Flow(Run):
     def draws(self, steps: Iterable[StepRecord]) -> bool:
         return any(step.node.address in self.random for step in steps)
 
-    def rerun(self, step: StepRecord, changes: Changes) -> StepRecord:
-        """Adds to `changes` what they change of the step's outputs. Raises what stops it."""
+    def rerun(
+        self, step: StepRecord, changes: Changes, twin: StepRecord | None = None
+    ) -> StepRecord:
+        """Adds to `changes` what they change of the step's outputs. Raises what stops it.
+
+        `twin` is a step of the other model, which may have done just that already.
+        """
         if changes.keys().isdisjoint(step.inputs.values()) or self.draws([step]):
             return step
         inputs = {name: changes.get(ref, ref) for name, ref in step.inputs.items()}
-        outputs = run_alone(step.node, inputs, self.leaves).outputs
+        if twin and _does_the_same(twin, step, inputs):
+            outputs = dict(zip(step.outputs, twin.outputs.values(), strict=True))
+        else:
+            outputs = dict(run_alone(step.node, inputs, self.leaves).outputs)
         for name, recorded in step.outputs.items():
             if recorded not in changes and not same(outputs[name], recorded):
                 changes[recorded] = outputs[name]
         made = {name: changes.get(ref, ref) for name, ref in step.outputs.items()}
         return replace(step, inputs=inputs, outputs=made)
+
+
+def _does_the_same(twin: StepRecord, step: StepRecord, inputs: Mapping[str, Ref]) -> bool:
+    alike = (twin.op.signature, twin.runtime) == (step.op.signature, step.runtime)
+    return alike and all(map(same, twin.inputs.values(), inputs.values()))
 
 
 def input_at(step: StepRecord, position: int) -> Ref | None:

@@ -1,6 +1,8 @@
 """How alike two values are, judged quickly from a sample of their elements."""
 
+import math
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 
@@ -33,17 +35,22 @@ def sample(value: Value) -> Array:
         return np.zeros(1)
     flat = value.reshape(-1)
     if flat.size > _SAMPLED:
-        flat = flat[np.random.default_rng(0).integers(0, flat.size, _SAMPLED)]
+        flat = flat[_places(flat.size)]
     numbers = (np.abs(flat) if flat.dtype.kind == "c" else flat).astype(np.float64)
     return np.clip(np.nan_to_num(numbers), -_HUGE, _HUGE)
+
+
+@lru_cache(256)
+def _places(size: int) -> Array:
+    return np.random.default_rng(0).integers(0, size, _SAMPLED)
 
 
 def unlikeness(x: Array, y: Array) -> float:
     """Of two samples."""
     if x.shape != y.shape:
         return np.inf
-    size = max(float(np.square(x).sum()), float(np.square(y).sum()))
-    return float(np.sqrt(np.square(x - y).sum() / size)) if size else 0.0
+    size = max(x.dot(x), y.dot(y))
+    return math.sqrt((gap := x - y).dot(gap) / size) if size else 0.0
 
 
 class Corrected:
