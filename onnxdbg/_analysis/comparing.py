@@ -6,25 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxdbg._analysis.compare import pipeline
-from onnxdbg._analysis.compare.comparison import Comparison
-from onnxdbg._analysis.compare.criterion import Criterion
-from onnxdbg._analysis.compare.run import Run
+from onnxdbg._analysis.compare import Comparison, Criterion, Run, pipeline
 from onnxdbg._analysis.counterparts.dump import DumpedValues
 from onnxdbg._analysis.counterparts.runtime import LiveRuntime
-from onnxdbg._analysis.experiments.head_start import head_start
 from onnxdbg._analysis.experiments.whole_model import WholeModel, check_whole_model
 from onnxdbg._analysis.explain.mismatches import node_findings
-from onnxdbg._analysis.report.assembly import report_of
-from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.report import ReportRecord, report_of
 from onnxdbg._analysis.subject import Subject
-from onnxdbg._analysis.watches import holds
 from onnxdbg._engine.execution import Execution, Leaves, Unsorted
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import listed
 from onnxdbg._model.inputs import Inputs
+from onnxdbg._model.values import holds
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.failures import Interrupted
+from onnxdbg._runtimes.head_start import head_start
 
 # A run that is longer may prove endless, and then little of it is judged.
 _SENT_EARLY = 20_000
@@ -55,7 +51,9 @@ def compared(
     with ExitStack() as stack:
         kernels, live = stack.enter_context(closing(subject.kernels())), None
         inputs = recorded.inputs if recorded else subject.inputs.values
-        early = stack.enter_context(head_start(subject, inputs))
+        early = stack.enter_context(
+            head_start(subject.against, subject.model, subject.resources, inputs)
+        )
         if subject.against is not None:
             forked = recorded is not None and recorded.altered
             live = LiveRuntime(subject, subject.against, kernels, forked=forked)

@@ -6,9 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
-from onnxdbg._analysis.compare import pipeline
-from onnxdbg._analysis.compare.comparison import Comparison
-from onnxdbg._analysis.compare.criterion import Criterion
+from onnxdbg._analysis.compare import Comparison, Criterion, pipeline
 from onnxdbg._analysis.counterparts.second_model.alignment import Pairs, align
 from onnxdbg._analysis.counterparts.second_model.baseline import Baseline
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
@@ -18,8 +16,7 @@ from onnxdbg._analysis.counterparts.second_model.padding import Padding
 from onnxdbg._analysis.drift.cost import cost_notes
 from onnxdbg._analysis.drift.summary import drift_report
 from onnxdbg._analysis.drift.untouched import check_untouched
-from onnxdbg._analysis.report.finding import FindingRecord
-from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.report import FindingRecord, ReportRecord
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
 from onnxdbg._errors import OnnxDbgError, listed, quoted

@@ -2,16 +2,13 @@
 
 from functools import partial
 
-from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.compare import Comparison
 from onnxdbg._analysis.comparing import compared
 from onnxdbg._analysis.explain.mismatches import node_findings
 from onnxdbg._analysis.explain.nonfinite import NonFinite
 from onnxdbg._analysis.explain.nonfinite_text import nonfinite_findings, nonfinite_notes
 from onnxdbg._analysis.explain.suspects import with_suspect
-from onnxdbg._analysis.report.assembly import report_of
-from onnxdbg._analysis.report.finding import FindingRecord
-from onnxdbg._analysis.report.report import ReportRecord
-from onnxdbg._analysis.report.reproducer import case_of_step
+from onnxdbg._analysis.report import FindingRecord, ReportRecord, case_of_step, report_of
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.step import StepRecord

@@ -7,23 +7,23 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from onnxdbg._analysis import comparing, diagnosis
-from onnxdbg._analysis import sweep as sweeping
 from onnxdbg._analysis.numerics.tolerance import Tolerance
-from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.report import ReportRecord
 from onnxdbg._analysis.subject import Subject
+from onnxdbg._api import sweep as sweeping
 from onnxdbg._api.arguments import Against, AnyModel, prepare, without_inputs
 from onnxdbg._api.report import Report
 from onnxdbg._api.runtime import Runtime, as_runtime
 from onnxdbg._api.session import Session
 from onnxdbg._api.steps import Trace
 from onnxdbg._api.view import unwrap
-from onnxdbg._driver import Driver
 from onnxdbg._engine.collector import fewer_collections
 from onnxdbg._engine.trace import TraceRecord
 from onnxdbg._engine.trace_file import is_trace_file, read_trace
 from onnxdbg._errors import OnnxDbgError, as_path
 from onnxdbg._model.limits import LimitsOption
 from onnxdbg._progress import ProgressOption, reporting
+from onnxdbg._session.driver import Driver
 
 if TYPE_CHECKING:
     import pandas

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onnxdbg import _display
-from onnxdbg._analysis.report.finding import FindingRecord, Kind
-from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.report import FindingRecord, Kind, ReportRecord
 from onnxdbg._api.steps import Node
 from onnxdbg._api.view import View, unwrap, view_of
 from onnxdbg._errors import OnnxDbgError, as_path

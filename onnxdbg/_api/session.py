@@ -10,12 +10,12 @@ from onnxdbg import _display
 from onnxdbg._api.report import Report
 from onnxdbg._api.steps import Node, NodeError, Step, Trace, node_view
 from onnxdbg._api.view import View, view_of
-from onnxdbg._driver import Driver, Level
 from onnxdbg._engine.breakpoints import BreakpointRecord
 from onnxdbg._engine.debugger import Debugger, Reason, StopRecord
 from onnxdbg._engine.step import Values
 from onnxdbg._errors import printable
 from onnxdbg._model.values import Value
+from onnxdbg._session.driver import Driver, Level
 
 Condition = Callable[[Step], object]
 

@@ -5,20 +5,22 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from onnx.reference import ReferenceEvaluator
 
 from onnxdbg._analysis.comparing_models import compare_subjects, paired_names
-from onnxdbg._analysis.counterparts.second_model.padding import Padding, read_mask
+from onnxdbg._analysis.counterparts.second_model.padding import Padding
 from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._api.arguments import without_inputs
 from onnxdbg._api.report import Report
 from onnxdbg._api.runtime import Runtime
 from onnxdbg._engine.collector import fewer_collections
-from onnxdbg._errors import OnnxDbgError
+from onnxdbg._errors import OnnxDbgError, quoted, suggestion
 from onnxdbg._model.inputs import Inputs, prepare_inputs
 from onnxdbg._model.limits import LimitsOption
 from onnxdbg._model.loading import ModelSource
 from onnxdbg._model.value_files import read_values
+from onnxdbg._model.values import Array, Ref, describe
 from onnxdbg._progress import ProgressOption, reporting
 
 
@@ -77,6 +79,29 @@ def compare_models(
         second = replace(second, inputs=prepare_inputs(ours, given | extra, within))
     except OnnxDbgError as error:
         raise OnnxDbgError(f"The candidate cannot take the baseline's inputs. {error}") from error
-    padding = Padding(read_mask(mask, first.inputs.values))
+    padding = Padding(_read_mask(mask, first.inputs.values))
     with reporting(progress) as report:
         return Report(compare_subjects(first, second, input_names, padding, report))
+
+
+def _read_mask(mask: Any, inputs: Mapping[str, Ref]) -> Array | None:
+    """True where there is data."""
+    if mask is None:
+        return None
+    if isinstance(mask, str):
+        if mask not in inputs:
+            hint = suggestion(mask, inputs)
+            raise OnnxDbgError(f"The mask {quoted(mask)} is not an input of the baseline.{hint}")
+        mask = inputs[mask].get()
+    try:
+        array = np.asarray(mask)
+    except (TypeError, ValueError) as error:
+        raise OnnxDbgError(f"The mask cannot be made an array: {error}") from error
+    if array.dtype.kind in "OUS" or not array.ndim or not np.isin(array, (0, 1)).all():
+        raise OnnxDbgError(
+            "The mask is an array, or the name of an input, with 1 for data and 0 for padding. "
+            f"This one is {describe(array)}, and is not that."
+        )
+    if not array.any():
+        raise OnnxDbgError("The mask is 0 everywhere, which leaves nothing to compare.")
+    return array.astype(bool)

@@ -1,6 +1,6 @@
 """The values that flow through a graph, and their types."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeGuard
 
 import ml_dtypes
@@ -71,6 +71,11 @@ def tensors_in(value: Value) -> Iterator[Array]:
             yield from tensors_in(element)
     elif isinstance(value, dict):
         yield np.array(list(value.values()))
+
+
+def holds(test: Callable[[Array], Array], refs: Iterable[Ref]) -> bool:
+    tensors = (tensor for ref in refs for tensor in tensors_in(ref.get()))
+    return any(is_float(tensor.dtype) and test(tensor).any() for tensor in tensors)
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

@@ -160,9 +160,7 @@ class Lookahead:
             job.done = True
             if job.twin is not None:
                 if first := job.twin.answer:
-                    same = first is job.twin.outputs
-                    named = zip(job.outputs, first.values(), strict=True)
-                    job.answer = job.outputs if same else dict(named)
+                    job.answer = dict(zip(job.outputs, first.values(), strict=True))
             elif (departures := next(replies)) is not None:
                 job.answer = self._outputs(job, departures)
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from onnxdbg import _display
-from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.report import ReportRecord
 from onnxdbg._api.session import Session
 from onnxdbg._api.view import unwrap
-from onnxdbg._driver import Driver
+from onnxdbg._session.driver import Driver
 from onnxdbg._ui import summary
 
 

@@ -4,9 +4,9 @@ import argparse
 from typing import Any
 
 from onnxdbg._analysis.numerics.tolerance import Tolerance
-from onnxdbg._analysis.watches import CONDITIONS
 from onnxdbg._api.session import Session
 from onnxdbg._runtimes.registry import RUNTIMES
+from onnxdbg._session.watches import CONDITIONS
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:

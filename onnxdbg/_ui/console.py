@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from onnxdbg._analysis.watches import CONDITIONS
 from onnxdbg._api.session import Breakpoint, Session, Stop
 from onnxdbg._api.view import unwrap
 from onnxdbg._engine.execution import coming_step
@@ -17,6 +16,7 @@ from onnxdbg._errors import OnnxDbgError, printable, quoted, suggestion
 from onnxdbg._model import protos
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Value, as_native, describe, describe_with_content, is_float
+from onnxdbg._session.watches import CONDITIONS
 
 _ALIASES = {
     "s": "step",

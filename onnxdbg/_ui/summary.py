@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from html import escape
 
-from onnxdbg._analysis.report.report import ReportRecord
-from onnxdbg._analysis.report.rows import Row
-from onnxdbg._driver import Driver
+from onnxdbg._analysis.report import ReportRecord, Row
 from onnxdbg._model.values import describe
+from onnxdbg._session.driver import Driver
 
 _FINDINGS_SHOWN = 20
 _ROWS_SHOWN = 8

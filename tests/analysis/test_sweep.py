@@ -9,7 +9,7 @@ import pytest
 
 import onnxdbg
 from onnxdbg import OnnxDbgError
-from onnxdbg._analysis import sweep
+from onnxdbg._api import sweep
 from tests.support import floats, parse, unavailable
 
 MODEL = parse(

@@ -54,8 +54,8 @@ class Unchecked(Exception):
 
 RANDOM = Verdict("unchecked", "the result is random")
 FOLLOWS = Verdict("unchecked", "it depends on nodes that differ earlier")
-# Where rounding explains an error this large, it would hide a fault too.
-_DROWNED = 0.1
+DROWNED = Verdict("unchecked", "rounding alone is large enough to hide a fault")
+_DROWNING_ERROR = 0.1
 # A region that agrees clears its nodes of a later difference only if it is this much closer.
 _CLEARLY_LESS = 5
 
@@ -133,9 +133,9 @@ def judge_region(
             if found := criterion.judge(*given):
                 differences[name] = found
             elif pair.region.steps[1:] and pair.region.noisy_outputs:
-                drowned |= relative_error(*given[2:]) > _DROWNED
+                drowned |= relative_error(*given[2:]) > _DROWNING_ERROR
     if drowned and not differences:
-        return Verdict("unchecked", "rounding alone changes the result a lot", ours, theirs)
+        return replace(DROWNED, ours=ours, theirs=theirs)
     return Verdict("differ" if differences else "agree", "", ours, theirs, differences)
 
 

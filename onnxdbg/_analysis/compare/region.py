@@ -16,7 +16,7 @@ from onnxdbg._model.values import Ref
 Changes = dict[Ref, Ref]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Region:
     """The `steps` that make `outputs`, in order. One node is the smallest, the model the largest.
 
@@ -42,8 +42,11 @@ class Region:
         return len(self.computing) <= 1 and not any(step.entered for step in self.computing)
 
     def maker(self, name: str) -> StepRecord | None:
-        made = (s for s in reversed(self.steps) if self.outputs[name] in s.outputs.values())
-        return next(made, None)
+        return self._makers.get(self.outputs[name])
+
+    @cached_property
+    def _makers(self) -> dict[Ref, StepRecord]:
+        return {ref: step for step in self.steps for ref in step.outputs.values()}
 
     def rerun(
         self, run: Callable[[StepRecord, Mapping[str, Ref]], Mapping[str, Ref]]

@@ -6,9 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxdbg._analysis.compare.pipeline import Counterpart, Pair, Verdict
-from onnxdbg._analysis.compare.region import Region
-from onnxdbg._analysis.compare.run import Reusing, Run
+from onnxdbg._analysis.compare import Counterpart, Pair, Region, Reusing, Run, Verdict
 from onnxdbg._analysis.numerics.tolerance import Precision, coarsest
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Leaves

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from onnxdbg._analysis.compare.comparison import Comparison
-from onnxdbg._analysis.compare.pipeline import FOLLOWS, Counterpart, Pair, Verdict, compare
-from onnxdbg._analysis.compare.region import Region
-from onnxdbg._analysis.compare.run import Reusing, Run
-from onnxdbg._analysis.counterparts.saved_graph import SavedGraph
+from onnxdbg._analysis.compare import (
+    DROWNED,
+    Comparison,
+    Counterpart,
+    Pair,
+    Region,
+    Reusing,
+    Run,
+    Verdict,
+    compare,
+)
 from onnxdbg._analysis.numerics.gaps import Difference
-from onnxdbg._analysis.report.rows import Row
+from onnxdbg._analysis.report import Row
 from onnxdbg._engine.execution import Leaves
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._engine.step import StepRecord
@@ -21,6 +27,7 @@ from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value, identical, is_small
 from onnxdbg._runtimes.base import Outcome, Runner
 from onnxdbg._runtimes.failures import RunFailure
+from onnxdbg._runtimes.saved_graph import SavedGraph
 
 
 class Rewrite(NamedTuple):
@@ -33,11 +40,14 @@ class Rewrite(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    """`faulty` reaches an output. `is_clean` says that every region was checked, and none does."""
+    """`faulty` reaches an output. If no region does, the graph gave `clean_outputs`."""
 
     faulty: Rewrite | None = None
-    is_clean: bool = False
-    outputs: Mapping[str, Value] = field(default_factory=dict)
+    clean_outputs: Mapping[str, Value] | None = None
+    summary: str = " The regions that the optimiser rewrote could not all be checked."
+
+    def __str__(self) -> str:
+        return self.summary
 
 
 class OptimisedGraph(Counterpart):
@@ -58,12 +68,12 @@ class OptimisedGraph(Counterpart):
         for verdict in verdicts.values():
             if verdict.differences and verdict.suspects[-1] in reaching:
                 return Survey(self._rewrite(verdict))
+        if any(end is self.unpaired or end.suspects for end in ends):
+            return Survey()
         outputs = {name: self._saved.values[name].get() for name in run.graph.outputs}
-        return Survey(
-            None,
-            not any(end is self.unpaired or end.reason == FOLLOWS.reason for end in ends),
-            outputs,
-        )
+        hidden = sum(v.reason == DROWNED.reason and bool(v.ours) for v in verdicts.values())
+        but = f", but for {hidden} in which {DROWNED.reason}" if hidden else ""
+        return Survey(None, outputs, f" Every rewritten region agrees on identical inputs{but}.")
 
     def followed_on(self, run: Run) -> Leaves:
         return _Unoptimised(self._nodes, Kernels(self._runner), self._saved)

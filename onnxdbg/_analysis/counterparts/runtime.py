@@ -4,9 +4,16 @@ from collections.abc import Collection, Mapping
 from contextlib import closing, suppress
 from threading import Event, Lock
 
-from onnxdbg._analysis.compare.pipeline import Counterpart, Pair, Unchecked, Verdict
-from onnxdbg._analysis.compare.region import Region
-from onnxdbg._analysis.compare.run import Reusing, Run, same
+from onnxdbg._analysis.compare import (
+    Counterpart,
+    Pair,
+    Region,
+    Reusing,
+    Run,
+    Unchecked,
+    Verdict,
+    same,
+)
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution, Leaves
 from onnxdbg._engine.kernels import Kernels

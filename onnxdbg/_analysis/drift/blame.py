@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onnxdbg._analysis.compare.pipeline import RANDOM
+from onnxdbg._analysis.compare import RANDOM
 from onnxdbg._analysis.counterparts.second_model.baseline import Match, Results
 from onnxdbg._analysis.counterparts.second_model.both import BothModels, lowest_precision
 from onnxdbg._analysis.counterparts.second_model.quantised import real_value

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxdbg._analysis.compare.criterion import Criterion
-from onnxdbg._analysis.compare.region import Region
+from onnxdbg._analysis.compare import Criterion, Region
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import (
     BothModels,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxdbg._analysis.compare.region import Changes
+from onnxdbg._analysis.compare import Changes
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import Flow

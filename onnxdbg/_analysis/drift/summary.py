@@ -3,17 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.compare import Comparison
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.quantised import real_ref
 from onnxdbg._analysis.drift.advice import advice
 from onnxdbg._analysis.drift.blame import Blame
 from onnxdbg._analysis.drift.wording import by, drift_finding
-from onnxdbg._analysis.report.assembly import report_of, rows_of
-from onnxdbg._analysis.report.finding import FindingRecord
-from onnxdbg._analysis.report.report import ReportRecord
-from onnxdbg._analysis.report.rows import Row
+from onnxdbg._analysis.report import FindingRecord, ReportRecord, Row, report_of, rows_of
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model.values import Ref
 
@@ -28,20 +25,15 @@ def drift_report(
     notes: Sequence[str],
 ) -> ReportRecord:
     blame = Blame(both, matches, nodes.progress)
-    rows = dict(_rows(nodes, both, matches, blame))
-    findings = [
-        replace(
-            drift_finding(both, effect, blame.changed.get(effect.regions[0], ()), blame.total),
-            row=rows.get(effect.regions[0].value),
-        )
-        for effect in blame.effects
-    ]
+    rows = list(_rows(nodes, both, matches, blame))
+    findings, row_of = list(errors), dict(reversed(rows))
+    for effect in blame.effects:
+        finding = drift_finding(both, effect, blame.changed.get(effect.regions[0], ()), blame.total)
+        findings.append(replace(finding, row=row_of.get(effect.regions[0].value)))
     worst = sorted(blame.errors.items(), key=lambda item: -item[1])[:_LISTED]
+    told = {name: f"differs {by(error)}" if error else "is the same" for name, error in worst}
     every_note = [
-        *(
-            f"The output {quoted(n)} {f'differs {by(e)}' if e else 'is the same'}."
-            for n, e in worst
-        ),
+        *(f"The output {quoted(name)} {text}." for name, text in told.items()),
         *advice(both, blame.effects),
         *blame.notes,
         _coverage(both, matches),
@@ -49,9 +41,7 @@ def drift_report(
     ]
     # Every node may differ a little, and the outputs still be within the tolerance.
     checked = any(not match.unchecked for match in matches)
-    return report_of(
-        nodes, [*errors, *findings], every_note, checked_whole=checked, rows=rows.values()
-    )
+    return report_of(nodes, findings, every_note, checked_whole=checked, rows=[r for _, r in rows])
 
 
 def _coverage(both: BothModels, matches: Sequence[Match]) -> str:
@@ -79,10 +69,8 @@ def _rows(
         if match := ending.get(ref):
             rank = f", ranked {ranks[ref]}" if ref in ranks else ""
             reason = match.unchecked or f"against {quoted(theirs.name(match.partner))}{rank}"
-            real, expected = (
-                real_ref(ours, ref),
-                None if match.unchecked else Ref(match.found.theirs),
-            )
+            real = real_ref(ours, ref)
+            expected = None if match.unchecked else Ref(match.found.theirs)
             row = replace(row, reason=reason, ours=real, theirs=expected, our_end_to_end=real)
         elif match := within.get(ours.by_address[row.node.address]):
             row = replace(row, reason=f"judged with {quoted(ours.name(match.value))}")

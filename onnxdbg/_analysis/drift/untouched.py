@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-from onnxdbg._analysis.compare.region import Changes
+from onnxdbg._analysis.compare import Changes
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
 from onnxdbg._analysis.drift.wording import by
-from onnxdbg._analysis.numerics.tolerance import bounds
-from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report import FindingRecord
 from onnxdbg._model.values import Ref
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure
@@ -46,11 +45,9 @@ def check_untouched(both: BothModels, theirs: Runner, ours: Runner) -> Remarks:
     told = (
         f"Run whole in {ours.name}, the outputs differ {by(fused)}, and node by node {by(apart)}."
     )
-    # What fusing does to the baseline is what rounding can explain.
-    fusing = both.output_values(None, original)
-    noise = max(both.error(fusing[name][1], theirs) for name, (_, theirs) in stepped.items())
-    allowed = bounds(both.precision, both.criterion.tolerance)[0] if both.precision else 0
-    if fused > _FAR_WORSE * max(apart, noise, allowed):
+    flow = both.candidate
+    each = ((name, converted[ref].get(), ref.get()) for name, ref in flow.outputs.items())
+    if fused > _FAR_WORSE * apart and any(both.criterion.judge(flow.whole, *one) for one in each):
         lines = [told, "Run diagnose on the candidate for the rewrite that does this."]
         return Remarks([FindingRecord("optimizer", lines)], [])
     return Remarks([], [f"{told} Fusion, or float16 chains computed in float32, may be why."])

@@ -14,7 +14,7 @@ from onnxdbg._analysis.counterparts.second_model.quantised import (
 from onnxdbg._analysis.drift.advice import involves_quantisation, to_keep_in_float
 from onnxdbg._analysis.drift.constants import Changed, percent
 from onnxdbg._analysis.drift.effects import Effect
-from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report import FindingRecord
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, printable, quoted
 from onnxdbg._model import operators

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from onnxdbg._analysis.compare.run import Run
+from onnxdbg._analysis.compare import Run
 from onnxdbg._analysis.experiments.shrinking import shortest_prefix
 from onnxdbg._errors import quoted
 from onnxdbg._model import protos

@@ -8,7 +8,7 @@ from onnxdbg._analysis.counterparts.optimised_graph import Rewrite
 from onnxdbg._analysis.experiments.annotations import blame_annotation
 from onnxdbg._analysis.experiments.shrinking import shortest_prefix
 from onnxdbg._analysis.experiments.trial import Trial
-from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report import FindingRecord
 from onnxdbg._errors import quoted
 from onnxdbg._model.extract import ancestors
 from onnxdbg._model.graph import Op

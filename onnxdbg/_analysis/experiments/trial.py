@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import onnx
 
-from onnxdbg._analysis.compare.comparison import Comparison
-from onnxdbg._analysis.compare.region import Region
-from onnxdbg._analysis.compare.run import Run
+from onnxdbg._analysis.compare import Comparison, Region, Run
 from onnxdbg._analysis.experiments.shrinking import smallest_group
 from onnxdbg._analysis.numerics.gaps import Difference
-from onnxdbg._analysis.report.reproducer import Case
+from onnxdbg._analysis.report import Case
 from onnxdbg._engine.frames import Position
+from onnxdbg._errors import quoted
 from onnxdbg._model.extract import Extract, extract
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord
@@ -23,6 +23,14 @@ from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure
 
 Outputs = Mapping[str, Value]
+
+
+class Departure(NamedTuple):
+    output: str
+    difference: Difference
+
+    def told(self, our_name: str, their_name: str) -> str:
+        return f"output {quoted(self.output)} {self.difference.told(our_name, their_name)}"
 
 
 @dataclass(frozen=True)
@@ -84,19 +92,20 @@ class Trial:
         graph = (self.model or self.stepped.model.proto).graph
         return {info.name: value for info, value in zip(graph.output, outputs, strict=True)}
 
-    def difference(self, ours: Outputs, theirs: Outputs) -> tuple[str, Difference] | None:
+    def difference(self, ours: Outputs, theirs: Outputs) -> Departure | None:
         """The first output that differs by more than rounding."""
-        for name, value in ours.items():
-            if found := self.nodes.criterion.judge(self.region, name, value, theirs[name]):
-                return name, found
-        return None
+        return self._first(self.nodes.criterion.judge, ours, theirs)
 
-    def departure(self, ours: Outputs, theirs: Outputs) -> tuple[str, Difference] | None:
+    def departure(self, ours: Outputs, theirs: Outputs) -> Departure | None:
         """The same, but rounding that the model has amplified counts too."""
-        for name, value in ours.items():
-            if found := self.nodes.criterion.departure(self.region, name, value, theirs[name]):
-                return name, found
-        return None
+        return self._first(self.nodes.criterion.departure, ours, theirs)
+
+    def difference_from(self, outputs: Outputs, one_thread: bool = False) -> Departure | None:
+        """Of a new run."""
+        try:
+            return self.difference(outputs, self.run(one_thread=one_thread))
+        except RunFailure as failure:
+            return Departure(next(iter(outputs)), Difference("is", "there", f"lost ({failure})"))
 
     def fails(self) -> bool:
         try:
@@ -121,9 +130,15 @@ class Trial:
         except RunFailure:
             return True
 
-    def case(self, kind: str, level: str, found: Difference | None = None) -> Case:
+    def case(self, kind: str, level: str | None = None, found: Difference | None = None) -> Case:
         part = self if self.model else self.part(self.computing_ops)
         assert part.model is not None
         piece, tolerance = Extract(part.model, dict(part.feeds)), self.nodes.subject.tolerance
-        values = list(part.node_by_node.values())
-        return Case(kind, piece, self.runner.runtime, tolerance, values, level, found)
+        expected, level = list(part.node_by_node.values()), level or self.runner.levels[-1]
+        return Case(kind, piece, self.runner.runtime, tolerance, expected, level, found)
+
+    def _first(
+        self, judge: Callable[..., Difference | None], ours: Outputs, theirs: Outputs
+    ) -> Departure | None:
+        each = ((name, judge(self.region, name, ours[name], theirs[name])) for name in ours)
+        return next((Departure(name, found) for name, found in each if found), None)

@@ -5,12 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from onnxdbg._analysis.compare.comparison import Comparison
-from onnxdbg._analysis.compare.run import Run
+from onnxdbg._analysis.compare import Comparison, Run
 from onnxdbg._analysis.explain.misfits import Misfit, find_misfit
 from onnxdbg._analysis.explain.provenance import Index, Origin, Provenance
-from onnxdbg._analysis.report.finding import FindingRecord
-from onnxdbg._analysis.report.reproducer import case_of_step
+from onnxdbg._analysis.report import FindingRecord, case_of_step
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import printable, quoted
 from onnxdbg._model.values import (

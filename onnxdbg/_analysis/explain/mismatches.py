@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from onnxdbg._analysis.compare.comparison import Comparison
-from onnxdbg._analysis.compare.pipeline import Verdict
+from onnxdbg._analysis.compare import Comparison, Verdict
 from onnxdbg._analysis.explain.errors import error_finding
-from onnxdbg._analysis.report.finding import FindingRecord
-from onnxdbg._analysis.report.reproducer import case_of_step
+from onnxdbg._analysis.report import FindingRecord, case_of_step
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model.graph import Op

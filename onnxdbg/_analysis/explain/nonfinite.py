@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from onnxdbg._analysis.compare.run import Run
+from onnxdbg._analysis.compare import Run
 from onnxdbg._analysis.explain.misfits import find_misfit
 from onnxdbg._analysis.explain.movement import move, moved_inputs
 from onnxdbg._analysis.explain.nan_casts import CastIntegers, casts_to_integer

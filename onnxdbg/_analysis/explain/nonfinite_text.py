@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.compare import Comparison
 from onnxdbg._analysis.explain.errors import shortened
 from onnxdbg._analysis.explain.misfits import find_misfit
 from onnxdbg._analysis.explain.nan_casts import casts_to_integer
 from onnxdbg._analysis.explain.nonfinite import Birth, NonFinite, operands
 from onnxdbg._analysis.explain.provenance import Index, broadcast_index, first_index
-from onnxdbg._analysis.report.finding import FindingRecord
-from onnxdbg._analysis.report.reproducer import case_of_step
+from onnxdbg._analysis.report import FindingRecord, case_of_step
 from onnxdbg._engine.step import ErrorRecord, StepRecord
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model import operators

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxdbg._analysis.compare.run import Run
+from onnxdbg._analysis.compare import Run
 from onnxdbg._analysis.explain.movement import move, moved_inputs
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import quoted

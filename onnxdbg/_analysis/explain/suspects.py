@@ -7,10 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.compare import Comparison, Region
 from onnxdbg._analysis.compare.noise import widened
-from onnxdbg._analysis.compare.region import Region
-from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report import FindingRecord
 from onnxdbg._engine.execution import expansion
 from onnxdbg._engine.kernels import Kernels, run_function
 from onnxdbg._engine.step import StepRecord

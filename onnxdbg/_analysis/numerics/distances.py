@@ -66,11 +66,6 @@ def _is_plain(value: Value) -> TypeGuard[Array]:
     return isinstance(value, np.ndarray) and value.dtype == np.float32
 
 
-def largest_gap(a: Value, b: Value) -> float:
-    pair = _comparable(a, b)
-    return math.inf if pair is None else float(np.abs(pair[0] - pair[1]).max(initial=0))
-
-
 def _comparable(a: Value, b: Value) -> tuple[Array, Array] | None:
     """Both values as flat float64, without the masks and non-finite elements that they share."""
     left, right = list(tensors_in(a)), list(tensors_in(b))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from onnxdbg._analysis.compare.comparison import Comparison
+from onnxdbg._analysis.compare import Comparison
 from onnxdbg._analysis.report.finding import FindingRecord
 from onnxdbg._analysis.report.report import ReportRecord
 from onnxdbg._analysis.report.rows import Row

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from onnxdbg._analysis.compare.pipeline import State
+from onnxdbg._analysis.compare import State
 from onnxdbg._analysis.report.finding import FindingRecord
 from onnxdbg._analysis.report.rows import Row
 from onnxdbg._engine.step import StepRecord

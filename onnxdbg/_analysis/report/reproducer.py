@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxdbg._analysis.compare.pipeline import Verdict
+from onnxdbg._analysis.compare import Verdict
 from onnxdbg._analysis.numerics.gaps import Difference
 from onnxdbg._analysis.numerics.tolerance import Tolerance, bounds, typical_size
 from onnxdbg._analysis.subject import Subject
@@ -28,7 +28,6 @@ from onnxdbg._runtimes import standalone
 from onnxdbg._runtimes.base import RuntimeRecord
 from onnxdbg._runtimes.ort import OnnxRuntime
 
-_SCRIPT = Path(__file__).with_name("reproduce_script.py")
 _FAULT_SHOWS = "The fault shows"
 # What every supported onnxruntime loads.
 _IR_VERSION, _OPSET = 10, 21
@@ -123,8 +122,9 @@ def write_reproducer(case: Case, finding: str, folder: Path) -> Path:
 
 def _script(runtime: RuntimeRecord) -> str:
     """With the runtime's own code in place of its import."""
-    own = Path(standalone.__file__).with_name(f"{runtime.name}.py").read_text(encoding="utf-8")
-    return re.sub("from onnxdbg.*\n", lambda _: own + "\n", _SCRIPT.read_text(encoding="utf-8"))
+    files = (Path(standalone.__file__).with_name(f"{name}.py") for name in ("script", runtime.name))
+    script, own = (file.read_text(encoding="utf-8") for file in files)
+    return re.sub("from onnxdbg.*\n", lambda _: own + "\n", script)
 
 
 def _tolerance(case: Case, value: Value) -> tuple[float, float]:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnxdbg._analysis.compare.pipeline import State
+from onnxdbg._analysis.compare import State
 from onnxdbg._analysis.numerics.distances import UNKNOWN, Distance, distance
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Row:
     """One value of one step. Figures are computed when they are first asked for."""
 

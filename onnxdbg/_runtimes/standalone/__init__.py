@@ -1,1 +1,1 @@
-"""How to run a model in each runtime without onnxdbg. A reproducer gets the text of one file."""
+"""How to run a model in each runtime without onnxdbg. A reproducer is `script` and one more."""

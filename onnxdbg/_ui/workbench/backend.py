@@ -11,9 +11,9 @@ from functools import partial
 from threading import Event, Lock, Timer, current_thread
 from typing import Any
 
-from onnxdbg._analysis.report.report import ReportRecord
-from onnxdbg._driver import Driver
+from onnxdbg._analysis.report import ReportRecord
 from onnxdbg._errors import OnnxDbgError, quoted
+from onnxdbg._session.driver import Driver
 from onnxdbg._ui.workbench import assets
 from onnxdbg._ui.workbench.commands import Commands
 from onnxdbg._ui.workbench.queries import Binary, Queries

@@ -8,8 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from onnxdbg._analysis.report.report import ReportRecord
-from onnxdbg._driver import Driver
+from onnxdbg._analysis.report import ReportRecord
 from onnxdbg._engine.breakpoints import BreakpointRecord
 from onnxdbg._engine.debugger import Debugger
 from onnxdbg._errors import OnnxDbgError, quoted
@@ -18,6 +17,7 @@ from onnxdbg._model.graph import Graph
 from onnxdbg._model.inputs import conform_to
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Array, Value, dtype_name
+from onnxdbg._session.driver import Driver
 from onnxdbg._ui.workbench.figures import place, shapes_of, spot, step_figures
 from onnxdbg._ui.workbench.outline import graph_key
 from onnxdbg._ui.workbench.queries import Queries, Source

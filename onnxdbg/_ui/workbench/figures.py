@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxdbg._analysis.drift.cost import multiply_adds
-from onnxdbg._analysis.report.finding import FindingRecord
-from onnxdbg._analysis.report.rows import Row
+from onnxdbg._analysis.report import FindingRecord, Row
+from onnxdbg._engine.multiply_adds import multiply_adds
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord

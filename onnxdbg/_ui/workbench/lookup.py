@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnxdbg._analysis.numerics.distances import largest_gap
-from onnxdbg._analysis.report.report import ReportRecord
-from onnxdbg._analysis.report.rows import Row
+from onnxdbg._analysis.numerics.distances import distance
+from onnxdbg._analysis.report import ReportRecord, Row
 from onnxdbg._engine.frames import Position
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.graph import FUNCTION, Graph, Op
@@ -85,7 +84,7 @@ class Sighting:
         row, ref = self._row(name), self.ref(name)
         if row is None or ref is None or (self.index and self.step in self.index.steps):
             return row
-        return None if largest_gap(ref.get(), row.our_end_to_end.get()) else row
+        return None if distance(ref.get(), row.our_end_to_end.get()).error else row
 
     def _row(self, name: str) -> Row | None:
         return self.index.by_value.get((self._home(name)[1], name)) if self.index else None

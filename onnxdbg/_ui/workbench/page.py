@@ -6,7 +6,7 @@ import json
 from html import escape
 from typing import Any
 
-from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.report import ReportRecord
 from onnxdbg._ui.workbench import assets
 from onnxdbg._ui.workbench.backend import NO_SESSION, report_state
 from onnxdbg._ui.workbench.outline import graph_key

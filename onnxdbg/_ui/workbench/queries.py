@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from onnxdbg._analysis.report.report import ReportRecord
-from onnxdbg._analysis.report.rows import Row
-from onnxdbg._driver import Driver
+from onnxdbg._analysis.report import ReportRecord, Row
 from onnxdbg._engine.frames import Position
 from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._model.graph import Graph, Model
 from onnxdbg._model.values import Ref, Value, describe
+from onnxdbg._session.driver import Driver
 from onnxdbg._ui.workbench import details, figures, tensors
 from onnxdbg._ui.workbench.lookup import ReportIndex, Sighting
 from onnxdbg._ui.workbench.outline import find_graph, graph_key, outline

@@ -5,8 +5,8 @@ from typing import Any
 import anywidget
 from IPython.core.getipython import get_ipython
 
-from onnxdbg._analysis.report.report import ReportRecord
-from onnxdbg._driver import Driver
+from onnxdbg._analysis.report import ReportRecord
+from onnxdbg._session.driver import Driver
 from onnxdbg._ui.workbench import assets
 from onnxdbg._ui.workbench.backend import Backend
 

@@ -9,9 +9,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from onnxdbg._analysis.compare.pipeline import RANDOM, Counterpart, Pair, Unchecked, Verdict
-from onnxdbg._analysis.compare.region import Changes, Region
-from onnxdbg._analysis.compare.run import Run
+from onnxdbg._analysis.compare import (
+    RANDOM,
+    Changes,
+    Counterpart,
+    Pair,
+    Region,
+    Run,
+    Unchecked,
+    Verdict,
+)
 from onnxdbg._analysis.counterparts.second_model.alignment import Pairs, descendants
 from onnxdbg._analysis.counterparts.second_model.both import BothModels, lowest_precision
 from onnxdbg._analysis.counterparts.second_model.quantised import real_ref, real_value, stored_as
@@ -91,15 +98,19 @@ class Baseline(Counterpart):
         }
 
     def paired(self, step: StepRecord) -> Collection[str]:
-        made = self._both.candidate.producer
-        return [
-            n for n, ref in step.outputs.items() if ref in self.matches and made.get(ref) is step
-        ]
+        own = {n: r for n, r in step.outputs.items() if r not in step.inputs.values()}
+        return [name for name, ref in own.items() if ref in self.matches]
 
     def evaluate(self, region: Region) -> Mapping[str, Pair]:
-        return {
-            name: self._pair(self.matches[ref].found, name) for name, ref in region.outputs.items()
-        }
+        pairs = {}
+        for name, ref in region.outputs.items():
+            found = self.matches[ref].found
+            if found.region is None:
+                raise Unchecked(_CANNOT_RUN)
+            ours, theirs = map(Ref, self._both.comparable(found.ours, found.theirs))
+            named = replace(found.region, outputs={name: found.region.outputs[""]})
+            pairs[name] = Pair(ours, ours if found.ours is found.theirs else theirs, named)
+        return pairs
 
     def end_to_end(self, node: NodeRecord, name: str) -> Ref | None:
         match = self.matches.get(self._both.candidate.by_address[node.address].outputs[name])
@@ -107,13 +118,10 @@ class Baseline(Counterpart):
 
     def judged(self, verdicts: Mapping[str, Verdict]) -> list[Match]:
         """The matches, each with the pipeline's verdict in place of its rough one."""
-        judged = []
+        candidate, judged = self._both.candidate, []
         for value, match in self.matches.items():
-            if step := self._both.candidate.producer.get(value):
-                differences = verdicts[step.node.address].differences
-                found = next(
-                    (differences.get(n) for n, r in step.outputs.items() if r is value), None
-                )
+            if step := candidate.producer.get(value):
+                found = verdicts[step.node.address].differences.get(candidate.name(value))
                 match = replace(match, found=match.found._replace(difference=found))
             judged.append(self._with_unspoilt(match))
         return judged
@@ -122,20 +130,10 @@ class Baseline(Counterpart):
         matches = (self.matches.get(ref) for ref in step.outputs.values())
         return any(match and match.unchecked == RANDOM.reason for match in matches)
 
-    def _pair(self, results: Results, name: str) -> Pair:
-        if results.region is None:
-            raise Unchecked(_CANNOT_RUN)
-        ours, theirs = map(Ref, self._both.comparable(results.ours, results.theirs))
-        region = replace(results.region, outputs={name: results.region.outputs[""]})
-        return Pair(ours, theirs if results.ours is not results.theirs else ours, region)
-
     def _with_unspoilt(self, match: Match) -> Match:
         baseline, candidate = self._both.baseline, self._both.candidate
-        spoilt = [
-            source
-            for source in match.sources
-            if source in self.matches and self.matches[source].accumulated > _FAR_OFF
-        ]
+        earlier = filter(None, map(self.matches.get, match.sources))
+        spoilt = any(one.accumulated > _FAR_OFF for one in earlier)
         if match.found.difference is None or not spoilt:
             return replace(match, unspoilt=match.found)
         changes = {

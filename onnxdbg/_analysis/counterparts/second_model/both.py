@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from onnxdbg._analysis.compare.criterion import Criterion
-from onnxdbg._analysis.compare.region import Changes, Region
+from onnxdbg._analysis.compare import Changes, Criterion, Region
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
 from onnxdbg._analysis.counterparts.second_model.quantised import grid_of, real_value

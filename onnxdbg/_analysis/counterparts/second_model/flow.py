@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnxdbg._analysis.compare import Run, same
 from onnxdbg._analysis.compare.region import Changes, behind
-from onnxdbg._analysis.compare.run import Run, same
 from onnxdbg._engine.execution import Execution, run_alone
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from onnxdbg._analysis.compare.region import Changes
+from onnxdbg._analysis.compare import Changes
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
 from onnxdbg._analysis.counterparts.second_model.quantised import real_value, stored_as
 from onnxdbg._engine.step import StepRecord

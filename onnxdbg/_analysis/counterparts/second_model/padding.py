@@ -1,42 +1,14 @@
 """Keeps the padding of a batch out of the figures."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
-from onnxdbg._errors import OnnxDbgError, quoted, suggestion
 from onnxdbg._model.values import (
     Array,
-    Ref,
     Value,
-    describe,
 )
-
-
-def read_mask(mask: Any, inputs: Mapping[str, Ref]) -> Array | None:
-    """True where there is data."""
-    if mask is None:
-        return None
-    if isinstance(mask, str):
-        if mask not in inputs:
-            hint = suggestion(mask, inputs)
-            raise OnnxDbgError(f"The mask {quoted(mask)} is not an input of the baseline.{hint}")
-        mask = inputs[mask].get()
-    try:
-        array = np.asarray(mask)
-    except (TypeError, ValueError) as error:
-        raise OnnxDbgError(f"The mask cannot be made an array: {error}") from error
-    if array.dtype.kind in "OUS" or not array.ndim or not np.isin(array, (0, 1)).all():
-        raise OnnxDbgError(
-            "The mask is an array, or the name of an input, with 1 for data and 0 for padding. "
-            f"This one is {describe(array)}, and is not that."
-        )
-    if not array.any():
-        raise OnnxDbgError("The mask is 0 everywhere, which leaves nothing to compare.")
-    return array.astype(bool)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 from onnxdbg._analysis.comparing import compare
 from onnxdbg._analysis.diagnosis import diagnose
-from onnxdbg._analysis.report.report import ReportRecord
+from onnxdbg._analysis.report import ReportRecord
 from onnxdbg._analysis.subject import Subject
-from onnxdbg._analysis.watches import Mismatch, watch_condition
 from onnxdbg._engine.breakpoints import BreakpointRecord, Predicate
 from onnxdbg._engine.collector import fewer_collections
 from onnxdbg._engine.debugger import Debugger, StopRecord
@@ -27,6 +26,7 @@ from onnxdbg._model.values import Ref, Value
 from onnxdbg._progress import Progress, ProgressOption, reporting
 from onnxdbg._runtimes.failures import Interrupted
 from onnxdbg._runtimes.worker.pool import WorkerPool
+from onnxdbg._session.watches import Mismatch, watch_condition
 
 
 class Level(NamedTuple):

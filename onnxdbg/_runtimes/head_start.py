@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from threading import Event, Lock
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from threadpoolctl import ThreadpoolController
 
-from onnxdbg._analysis.counterparts.saved_graph import run_untouched
-from onnxdbg._analysis.subject import Subject
+from onnxdbg._model.graph import Model
 from onnxdbg._model.values import Ref
-from onnxdbg._runtimes.base import Runner
+from onnxdbg._runtimes.base import Runner, RuntimeRecord
 from onnxdbg._runtimes.failures import Interrupted
+from onnxdbg._runtimes.resources import Resources
+from onnxdbg._runtimes.saved_graph import run_untouched
 
 T = TypeVar("T")
 # Below both, a second process costs more than it saves.
@@ -37,40 +39,45 @@ class _Stop(Event):
 
 
 class HeadStart:
-    def __init__(self, runner: Runner, thread: ThreadPoolExecutor, stop: _Stop) -> None:
-        self._runner, self._thread, self._stop = runner, thread, stop
+    """Work on whole models. It takes a runner and the inputs. With no worker, none begins early."""
+
+    def __init__(self, submit: Callable[..., Future[Any]] | None = None, stop: _Stop | None = None):
+        self._submit, self._stop = submit, stop
         self._begun: dict[Callable[..., Any], Future[Any]] = {}
 
-    def begin(self, work: Callable[..., Any], *arguments: Any) -> None:
-        """`work` takes a runner, and then the arguments."""
-        if work not in self._begun:
-            self._begun[work] = self._thread.submit(work, self._runner, *arguments)
+    def begin(self, work: Callable[..., Any], inputs: Mapping[str, Ref]) -> bool:
+        if self._submit is not None:
+            self._begun[work] = self._submit(work, inputs)
+        return work in self._begun
 
-    def result(self, work: Callable[..., T]) -> T | None:
-        """None if it was not begun, or grew too large before the nodes had kept the limits."""
+    def result(self, work: Callable[..., T], runner: Runner, inputs: Mapping[str, Ref]) -> T:
+        """It is done now, on `runner`, if it was not begun or was given up for its size."""
         try:
-            return self._begun[work].result() if work in self._begun else None
-        except Interrupted:
-            return None
+            if work in self._begun:
+                with suppress(Interrupted):
+                    return cast(T, self._begun[work].result())
+            return work(runner, inputs)
         finally:
-            self._stop.runner = None  # the nodes have kept them
+            if self._stop is not None:
+                self._stop.runner = None  # the nodes have kept the limits, so the model does too
 
 
 @contextmanager
-def head_start(subject: Subject, inputs: Mapping[str, Ref]) -> Iterator[HeadStart | None]:
-    """Begins the untouched run of the second runtime, where that pays."""
-    model, resources, runtime = subject.model, subject.resources, subject.against
+def head_start(
+    runtime: RuntimeRecord | None, model: Model, resources: Resources, inputs: Mapping[str, Ref]
+) -> Iterator[HeadStart]:
+    """Begins the untouched run, where that pays."""
     large = len(model.graph.ops) >= _MANY_NODES or model.weight_bytes >= _MANY_WEIGHT_BYTES
     budget = min(resources.store.limit // 2, resources.limits.value_size)
     affordable = model.weight_bytes + _WORKER_BYTES <= budget
     if not (large and affordable and runtime and runtime.runs_models):
-        yield None
+        yield HeadStart()
         return
     stop = _Stop(resources.interrupt, budget)
-    runner = stop.runner = runtime.open(model, subject.using(interrupt=stop).resources)
+    runner = stop.runner = runtime.open(model, replace(resources, interrupt=stop))
     with closing(runner), _cores_left_for_workers(), ThreadPoolExecutor(1) as thread:
         try:
-            early = HeadStart(runner, thread, stop)
+            early = HeadStart(lambda work, feeds: thread.submit(work, runner, feeds), stop)
             early.begin(run_untouched, inputs)
             yield early
         finally:

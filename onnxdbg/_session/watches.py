@@ -1,12 +1,10 @@
 """The conditions that a watch can name."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container
 
 import numpy as np
 
-from onnxdbg._analysis.compare.criterion import Criterion
-from onnxdbg._analysis.compare.pipeline import judge_region
-from onnxdbg._analysis.compare.region import Region
+from onnxdbg._analysis.compare import Criterion, Region, judge_region
 from onnxdbg._analysis.counterparts.runtime import LiveRuntime
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.breakpoints import Predicate
@@ -14,7 +12,7 @@ from onnxdbg._engine.kernels import Kernels
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import OnnxDbgError, listed
 from onnxdbg._model import operators
-from onnxdbg._model.values import Array, Ref, as_native, is_float, tensors_in
+from onnxdbg._model.values import Array, Ref, as_native, holds
 from onnxdbg._runtimes.base import RuntimeRecord
 
 # Anything from here up rounds to infinity in float16.
@@ -34,11 +32,6 @@ _ELEMENT_TESTS: dict[str, Callable[[Array], Array]] = {
     "fp16_overflow": _beyond_float16,
 }
 CONDITIONS = (*_ELEMENT_TESTS, "mismatch")
-
-
-def holds(test: Callable[[Array], Array], refs: Iterable[Ref]) -> bool:
-    tensors = (tensor for ref in refs for tensor in tensors_in(ref.get()))
-    return any(is_float(tensor.dtype) and test(tensor).any() for tensor in tensors)
 
 
 class Mismatch:

@@ -1,0 +1,1 @@
+"""What drives a session for its front ends: its commands, and the conditions of watches."""
