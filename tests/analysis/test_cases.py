@@ -34,7 +34,7 @@ def test_the_first_finding_is_the_root_cause_and_can_be_reproduced(name, tmp_pat
 
     assert len(report.findings) == 1, report
     assert finding.kind == label["kind"]
-    assert set(names(finding)) & set(label["culprits"])
+    assert set(names(finding)) & set(label["culprits"]) or not label["culprits"]
     assert len(set(names(finding)) - set(label["culprits"])) <= 2
     assert finding.optimizer == label.get("optimizer")
     assert label["wrong_side"] == "unclear" or finding.suspect in (label["wrong_side"], None)

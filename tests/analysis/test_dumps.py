@@ -101,6 +101,58 @@ def test_a_float16_dump_is_held_to_float16(tmp_path):
     assert onnxdbg.compare(MODEL, INPUTS, against=str(tmp_path / "dump.npz")).ok
 
 
+def test_saving_as_float16_may_move_what_a_node_amplifies():
+    model = parse("m (float[64,16] x) => (p) <float k = {3}> { a = Mul(x, k)  p = Softmax(a) }")
+    inputs = {"x": normal(64, 16) + 12}
+    values = values_of(onnxdbg.record(model, inputs, runtime="onnxruntime"))
+    halves = {name: value.astype(np.float16) for name, value in values.items()}
+    assert onnxdbg.compare(model, inputs, against=halves).ok
+
+    halves["p"] = halves["p"][::-1]
+    assert [one.value for one in onnxdbg.compare(model, inputs, against=halves).findings] == ["p"]
+
+
+def test_expected_values_may_be_a_mapping_of_arrays_or_lists(wrong):
+    right = onnxdbg.record(MODEL, INPUTS)
+    assert onnxdbg.compare(MODEL, INPUTS, against={"y": right.value("y").tolist()}).ok
+
+    (finding,) = onnxdbg.diagnose(MODEL, against=INPUTS | values_of(wrong)).findings
+    assert (names(finding), finding.value, finding.suspect) == (["wrong"], "b", None)
+    assert "wrong in" not in finding.message
+    with pytest.raises(OnnxDbgError, match='"why"'):
+        onnxdbg.compare(MODEL, INPUTS, against={"why": right.value("y")})
+
+
+def test_one_fault_in_a_sparse_dump_is_one_finding():
+    blocks = (f"a{n} = Tanh(h{n})  [add{n}] h{n + 1} = Add(h{n}, a{n})" for n in range(8))
+    model = parse(f"m (float[64] h0) => (float[64] h8) {{ {' '.join(blocks)} }}")
+    h, values = normal(64), {}
+    for n in range(8):
+        values[f"a{n}"] = np.tanh(h)
+        h = h + values[f"a{n}"] * np.float32(1.1 if n == 1 else 1)
+
+    report = onnxdbg.compare(model, [normal(64)], against=values | {"h8": h})
+
+    (finding,) = report.findings
+    assert "add1" in names(finding)
+    assert any("differ earlier" in note for note in report.notes)
+
+
+@pytest.mark.parametrize(
+    ("node", "opset"),
+    [
+        ("k = Constant<value_ints = [9]>()  y, i = TopK<sorted = 0>(x, k)", 18),
+        ("y, unread = Dropout(x)", 10),
+    ],
+)
+def test_what_the_specification_leaves_open_is_open_in_a_trace_too(node, opset):
+    model, inputs = (
+        parse(f"m (float[4,50] x) => (float[4,?] y) {{ {node} }}", opset),
+        [normal(4, 50)],
+    )
+    assert onnxdbg.compare(model, against=onnxdbg.record(model, inputs, runtime="onnxruntime")).ok
+
+
 def test_a_trace_is_judged_inside_bodies_and_brings_its_inputs():
     model, inputs = case("loop_scan_rank")
     trace = onnxdbg.record(model, inputs, runtime=skewing("Sin", np.sin))

@@ -183,3 +183,12 @@ def test_compare_agrees_on_a_nan_and_points_to_diagnose():
     report = onnxdbg.compare(*case("softmax_masked_row"))
     assert report.ok
     assert "diagnose" in report.notes[0]
+
+
+def test_every_origin_among_many_is_counted_once():
+    nodes = " ".join(f"a{n} = Sqrt(x)  s{n + 1} = Add(s{n}, a{n})" for n in range(300))
+    model = parse(f"m (float[2] x, float[2] s0) => (float[2] s300) {{ {nodes} }}")
+    report = onnxdbg.diagnose(model, [floats(1, -1), floats(0, 0)])
+
+    assert [finding.value for finding in report.findings] == [f"a{n}" for n in range(300)]
+    assert "#2 -> #3 -> #5 -> (295 more) -> #597 -> #599" in report.findings[1].message

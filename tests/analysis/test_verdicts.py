@@ -7,6 +7,7 @@ from onnx.reference.op_run import OpRun
 import onnxdbg
 from onnxdbg import OnnxDbgError, Tolerance
 from tests.support import case, floats, names, normal, parse
+from tests.two_models.models import with_weights
 
 
 def with_operator(name, function):
@@ -78,6 +79,33 @@ def test_names_stay_text_in_html_and_in_a_terminal():
 )
 def test_a_tolerance_can_be_chosen(tolerance, ok):
     assert onnxdbg.compare(CHAIN, runtime=SKEWED, tolerance=tolerance).ok == ok
+
+
+def test_a_tolerance_holds_for_the_whole_model_too():
+    model = with_weights(
+        """m (float[1,8,16,16] x) => (float[1,8,16,16] y) {
+            c = Conv<pads = [1, 1, 1, 1]>(x, w)  y = BatchNormalization(c, s, b, b, s) }""",
+        w=normal(8, 8, 3, 3),
+        s=np.abs(normal(8, seed=1)) + 0.1,
+        b=normal(8, seed=2),
+    )
+    plain = {"runtime": onnxdbg.runtime("onnxruntime", optimization="none")}
+    assert onnxdbg.compare(model, **plain).ok
+    exact = onnxdbg.compare(model, **plain, tolerance=Tolerance(rtol=0, atol=0))
+    assert [finding.kind for finding in exact.findings] == ["optimizer"]
+
+
+@pytest.mark.parametrize(
+    "float16", ["h = Cast<to = 10>(x)  z = Cast<to = 1>(h)", "z = Identity(x)"], ids=["on", "off"]
+)
+def test_one_float16_value_does_not_excuse_the_whole_model(float16):
+    model = parse(f"""m (float[64] x) => (float[64] y)
+        <float coarse = {{0.05}}, float fine = {{0.03}}, uint8 zero = {{128}}> {{ {float16}
+        a = QuantizeLinear(z, coarse, zero)  b = DequantizeLinear(a, coarse, zero)
+        c = QuantizeLinear(b, fine, zero)  d = DequantizeLinear(c, fine, zero)  y = Sin(d) }}""")
+    (finding,) = onnxdbg.compare(model, [normal(64)]).findings
+    assert finding.optimizer == "DoubleQDQPairsRemover"
+    assert [node.op_type for node in finding.nodes[:2]] == ["QuantizeLinear", "DequantizeLinear"]
 
 
 def test_a_bad_tolerance_is_refused():
@@ -152,6 +180,13 @@ def test_rounding_is_no_finding(node, x):
 def test_rounding_that_grows_with_size_is_no_finding(node, x):
     report = onnxdbg.compare(parse(f"m (float[?,?,?] x) => (y) {{ {node} }}", 17), [x])
     assert report.ok, report
+
+
+@pytest.mark.parametrize("window", ["Hann", "Hamming", "Blackman"])
+def test_the_ends_of_a_window_are_no_finding(window):
+    assert onnxdbg.compare(
+        parse(f"m (int64 n) => (float[?] y) {{ y = {window}Window(n) }}"), [400]
+    ).ok
 
 
 @pytest.mark.parametrize("shape", [(2, 70000), (4000, 2)])

@@ -10,13 +10,16 @@ import onnx
 import pandas
 import psutil
 import pytest
+from onnx.reference.op_run import OpRun
 
 import onnxdbg
-from onnxdbg._runtimes import lookahead
+from onnxdbg._runtimes import head_start, lookahead
 from onnxdbg._runtimes.native import NativeRunner
-from onnxdbg._runtimes.worker import process
+from onnxdbg._runtimes.worker import pool, process
 from onnxdbg._runtimes.worker.pool import SHARED_WORKERS
 from tests.support import case, names, normal, parse
+from tests.two_models import converting
+from tests.two_models.models import convnet
 
 LAYERS = "".join(
     f"""a{n} = MatMul(v{n}, w)  b{n} = Tanh(a{n})  t{n} = Transpose(b{n})  s{n} = Shape(t{n})
@@ -78,12 +81,123 @@ def test_like_nodes_that_share_a_kernel_keep_their_own_names_in_errors():
     assert '"b" is float32 and "n" is int64' in str(onnxdbg.record(model).error)
 
 
+def test_like_nodes_are_each_held_against_the_one_answer():
+    class Neg(OpRun):
+        def _run(self, x):
+            return (x if self.onnx_node.name == "second" else -x,)
+
+    model = parse("m (float x) => (float a, float b) { a = Neg(x)  [second] b = Neg(x) }")
+    report = onnxdbg.compare(model, [2], runtime=onnxdbg.runtime("reference", new_ops=[Neg]))
+    assert [names(finding) for finding in report.findings] == [["second"]]
+
+
+def test_chains_give_the_effects_of_single_calls(monkeypatch):
+    model, inputs = convnet()
+    bad = converting.scaled(converting.static(model, inputs), "r1_scale", 1 / 16)
+    answers, run_chains = [], NativeRunner.run_chains
+    monkeypatch.setattr(
+        NativeRunner, "run_chains", lambda *a: answers.append(run_chains(*a)) or answers[-1]
+    )
+    chained = onnxdbg.compare_models(model, bad, inputs).to_dict()
+    monkeypatch.setattr(NativeRunner, "run_chains", lambda *_: None)
+
+    assert any(answers)
+    assert onnxdbg.compare_models(model, bad, inputs).to_dict() == chained
+
+
+def children():
+    return set(psutil.Process().children())
+
+
+def test_a_worker_serves_the_next_call_and_ends_when_it_has_been_idle(monkeypatch):
+    SHARED_WORKERS.end_idle()
+    others = children()
+    onnxdbg.compare(SKIPS, INPUTS)
+    workers = children() - others
+    onnxdbg.compare(*case("integer_div_mul_fusion"))
+    assert workers
+    assert children() - others == workers
+
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0)
+    onnxdbg.compare(SKIPS, INPUTS)
+    assert psutil.wait_procs(workers, timeout=30)[1] == []
+
+
+def test_a_kept_worker_reads_weights_that_were_written_again(tmp_path):
+    for factor in (1, 2):
+        model = parse("m (float[2,64] x) => (float[2,64] y) { y = MatMul(x, w) }")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(normal(64, 64) * factor, "w"))
+        (tmp_path / "w").unlink(missing_ok=True)
+        onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w")
+        report = onnxdbg.compare(tmp_path / "m.onnx", [normal(2, 64)])
+        assert (report.ok, report.notes) == (True, [])
+
+
+def test_a_worker_that_is_killed_from_outside_blames_nobody():
+    stages = {}
+    onnxdbg.diagnose(SKIPS, INPUTS, progress=lambda stage, *_: stages.setdefault(stage))
+    SHARED_WORKERS.end_idle()
+    others = children()
+    for victim in stages:
+        waiting = [victim]
+
+        def kill_once(stage, *_, waiting=waiting):
+            if stage in waiting:
+                waiting.clear()
+                for worker in children() - others:
+                    worker.kill()
+
+        assert not onnxdbg.diagnose(SKIPS, INPUTS, progress=kill_once).findings, victim
+
+
+def test_accumulated_error_is_computed_when_it_is_read(single_calls):
+    report = onnxdbg.compare(SKIPS, INPUTS)
+    assert (report.to_dict()["ok"], "No finding" in str(report), single_calls) == (True, True, [])
+
+    assert report.to_pandas().accumulated_error.iloc[-1] > 0
+    assert single_calls
+
+
+@pytest.fixture
+def early(monkeypatch):
+    """Gives even the smallest model a head start."""
+    monkeypatch.setattr(head_start, "_MANY_NODES", 0)
+
+
+@pytest.mark.parametrize(
+    "name", ["integer_div_mul_fusion", "buffer_reuse_shared_dim", "division_kills_runtime"]
+)
+def test_a_head_start_changes_no_report(name, request):
+    usual = onnxdbg.compare(*case(name)).to_dict()
+    request.getfixturevalue("early")
+
+    assert onnxdbg.compare(*case(name)).to_dict() == usual
+    assert not usual["ok"]
+
+
+def test_a_head_start_that_outgrows_its_budget_is_given_up_and_run_later(early, monkeypatch):
+    monkeypatch.setattr(head_start, "_WORKER_BYTES", 0)
+    monkeypatch.setattr(process, "_POLL_SECONDS", 0.001)
+    runners, run_untouched = [], NativeRunner.run_model
+
+    def counted(self, feeds, **options):
+        runners.extend([] if options else [self])
+        return run_untouched(self, feeds, **options)
+
+    monkeypatch.setattr(NativeRunner, "run_model", counted)
+    SHARED_WORKERS.end_idle()
+    report = onnxdbg.compare(*case("integer_div_mul_fusion"), memory_limit="1MB")
+
+    assert len(set(runners)) == 2
+    assert [finding.kind for finding in report.findings] == ["optimizer"]
+
+
 def random_model(element, rest):
     return parse(f"""m ({element}[3] a, {element}[3] b) => ({element}[3] y, float[3] noise)
         <{element} one = {{1}}> {{ noise = RandomNormal<shape = [3]>()  {rest} }}""")
 
 
-def test_a_random_models_regions_are_checked():
+def test_a_random_models_regions_are_checked(early):
     nodes = "[div] q = Div(one, a)  [mul] p = Mul(q, b)  kept = Abs(p)  y = Neg(kept)"
     inputs = [[2, 3, 4], [10, 20, 30]]
 
@@ -126,7 +240,7 @@ def test_views_of_external_weights_reach_the_worker(tmp_path):
     np.testing.assert_allclose(y, x @ normal(70, 80).T[:, -1:0:-2], atol=1e-4)
 
 
-def test_the_whole_model_runs_on_the_inputs_of_a_fork():
+def test_the_whole_model_runs_on_the_inputs_of_a_fork(early):
     with onnxdbg.debug(SKIPS, INPUTS) as session, session.fork({"v0": -INPUTS[0]}) as fork:
         report = fork.compare()
 

@@ -7,6 +7,8 @@ from tests.faults import fusable, planted
 
 # The last four add rare fusions: QLinearSoftmax, Attention, BiasGelu and QLinearMatMul.
 SEEDS = [*range(21), 28, 30, 56, 24]
+# In these, rounding is amplified or falls on ties.
+SEEDS += [66, 73, 93, 132, 138, 183]
 
 
 def test_the_graphs_are_valid_and_the_optimiser_fuses_them(tmp_path):

@@ -50,6 +50,14 @@ def test_no_object_or_error_shows_an_escape(model):
     assert "\x1b" not in "".join(f"{thing} {thing!r}" for thing in shown)
 
 
+@pytest.mark.parametrize("field", ["op_type", "name", "domain"])
+def test_a_name_cannot_add_a_line_to_a_report(field):
+    model = parse("m (float[1] x) => (float[1] y) { y = Sqrt(x) }")
+    setattr(model.graph.node[0], field, "Odd\nNo finding in m")
+    lines = str(onnxdbg.diagnose(model, [[-1]])).splitlines()
+    assert not any(line.strip().startswith("No finding") for line in lines)
+
+
 def test_no_text_of_a_model_is_compiled():
     code, compiled = "canary + 1", []
     sys.addaudithook(

@@ -250,3 +250,16 @@ def test_a_random_node_is_unchecked_and_hides_nothing_after_it():
     assert report.ok
     assert report.to_dict()["counts"]["unchecked"] == 1
     assert culprits(baseline, net(body.format(2.0), w=W * 1.1)) == ["last"]
+
+
+def test_a_random_node_in_a_body_is_no_drift():
+    model = parse("""m (float[4] x) => (float[4] y) <int64 n = {3}> { a = Relu(x)
+        l = Loop(n, "", a) <body = b (int64 i, bool c, float[4] s) => (bool d, float[4] o) {
+            d = Identity(c)  r = RandomNormalLike(s)  o = Add(s, r) }>  y = Neg(l) }""")
+    assert not compare_models(model, model, [normal(4)], runtime="reference").findings
+
+
+def test_float16_inside_the_baselines_region_hides_no_fault():
+    body = "h = Cast<to = 10>(x)  f = Cast<to = 1>(h)  [last] y = MatMul(f, w)"
+    candidate = net("[last] y = MatMul(x, w)", w=W * 1.1)
+    assert culprits(net(body, w=W), candidate, inputs={"x": np.round(X["x"] * 8)}) == ["last"]

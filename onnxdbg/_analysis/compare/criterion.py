@@ -45,7 +45,12 @@ class Criterion:
     def judge(self, region: Region, name: str, ours: Value, theirs: Value) -> Difference | None:
         """None if rounding in the region can turn one result for its output into the other."""
         found = self._difference(region, name, ours, theirs)
-        return None if found and self.agrees_if_widened(region, name, theirs) else found
+        if found is None or not self._may_widen(region):
+            return found
+        own = (region.other_outputs or region.outputs)[name].get()
+        others = [one for one in (ours, theirs) if self._difference(region, name, own, one)]
+        widened = others and all(self.agrees_if_widened(region, name, one) for one in others)
+        return None if widened else found
 
     def rough_difference(
         self, region: Region, name: str, ours: Value, theirs: Value
@@ -60,10 +65,7 @@ class Criterion:
 
     def agrees_if_widened(self, region: Region, name: str, theirs: Value) -> bool:
         """Whether `theirs` is what float16 nodes give if they hand on their results in float32."""
-        inner = (ref.get() for step in region.steps[:-1] for ref in step.outputs.values())
-        if not self.is_automatic or region.is_one_kernel:
-            return False
-        if not any(is_rounded(value) and value.dtype == _FLOAT16 for value in inner):
+        if not self._may_widen(region):
             return False
         with suppress(RunFailure), np.errstate(all="ignore"):
             wide = in_wider_type(region, _FLOAT32)
@@ -72,6 +74,11 @@ class Criterion:
                 ours = ours.astype(theirs.dtype)
             return not self._difference(wide, name, ours, theirs)
         return False
+
+    def _may_widen(self, region: Region) -> bool:
+        inner = (ref.get() for step in region.steps[:-1] for ref in step.outputs.values())
+        chain = self.is_automatic and not region.is_one_kernel
+        return chain and any(is_rounded(value) and value.dtype == _FLOAT16 for value in inner)
 
     def _difference(
         self, region: Region, name: str, ours: Value, theirs: Value

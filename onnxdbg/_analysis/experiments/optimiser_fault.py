@@ -41,10 +41,12 @@ def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> Fi
         lines.append(f"The cause is a stale annotation: {stale.text}. Remove or correct it.")
         nodes = tuple(dict.fromkeys([*filter(None, [stale.node]), *nodes[-2:]]))
     if culprits:
-        cured = part is whole or not whole.breaks_when_optimised(None, culprits)
+        cured = part is whole or _cures_model(whole, culprits)
         tried = "the model" if cured else "these nodes; the outputs still differ"
         lines.append(f"  ort.InferenceSession(model, disabled_optimizers={culprits})")
         lines.append(f"That cures {tried} (tried).")
+    elif not part.breaks_when_optimised():
+        lines.append("No pass could be named, as rounding hides its effect on the outputs.")
     else:
         lower = levels[levels.index(level) - 1]
         lines.append(f'No pass can be disabled to cure it. Use the level "{lower}".')
@@ -55,6 +57,12 @@ def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> Fi
     return replace(
         finding, case=case, value=rewrite and rewrite.row.name, row=rewrite and rewrite.row
     )
+
+
+def _cures_model(whole: Trial, culprits: Sequence[str]) -> bool:
+    """Where rounding hid the fault in the outputs, that it still does proves nothing."""
+    hidden = not whole.breaks_when_optimised()
+    return not whole.breaks_when_optimised(None, culprits, roughly=hidden)
 
 
 def _smallest_part(whole: Trial, rewrite: Rewrite | None) -> tuple[Sequence[Op], Trial]:
@@ -91,7 +99,7 @@ def _starting_groups(whole: Trial, rewrite: Rewrite | None) -> list[Sequence[Op]
     after = {op for one in core for name in one.outputs for op in graph.consumers.get(name, ())}
     before = {graph.producers.get(name) for op in core for name in op.reads}
     upstream = set(ancestors(rewrite.ops[-1], lambda op: True))
-    groups = (core, core | after | before, upstream | after)
+    groups = (core, core | after | before, upstream | after, set(every))
     return [[op for op in every if op in group] for group in groups]
 
 
@@ -100,7 +108,7 @@ def _passes_to_disable(part: Trial) -> list[str]:
         return not part.breaks_when_optimised(None, names)
 
     order, needed = part.runner.passes(part.model), list[str]()
-    if not (order and cures(order)):
+    if not (order and cures(order)) or cures(()):
         return []
     while order and not (needed and cures(needed)):
         *order, last = shortest_prefix(order, lambda more: cures([*needed, *more]))

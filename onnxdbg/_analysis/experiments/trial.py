@@ -120,13 +120,16 @@ class Trial:
         except RunFailure:
             return False
 
-    def breaks_when_optimised(self, level: str | None = None, disabled: Sequence[str] = ()) -> bool:
+    def breaks_when_optimised(
+        self, level: str | None = None, disabled: Sequence[str] = (), *, roughly: bool = False
+    ) -> bool:
+        differs = self.departure if roughly else self.difference
         try:
             plain = self.unoptimised
         except RunFailure:
             return False
         try:
-            return self.difference(self.run(level, disabled), plain) is not None
+            return differs(self.run(level, disabled), plain) is not None
         except RunFailure:
             return True
 
