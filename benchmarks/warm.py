@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 import onnxdbg
 from benchmarks.timing import in_turn, print_head, print_row
+from onnxdbg._runtimes.worker.pool import SHARED_WORKERS
 from tests.real_models import MODELS
 
 # Upstream's evaluator cannot run the other two.
@@ -18,6 +19,7 @@ RATIOS = [
     ("record", "evaluator"),
     ("record", "exposed"),
     ("compare", "script"),
+    ("first_compare", "script"),
     ("diagnose", "compare"),
 ]
 
@@ -45,12 +47,18 @@ def script(path, inputs):
     ]
 
 
+def first_compare(path, inputs):
+    """With no worker left from an earlier call."""
+    SHARED_WORKERS.end_idle()
+    return onnxdbg.compare(path, inputs)
+
+
 def report(models, rounds):
     print_head("Model", "record, s", "compare, s", *(f"{a} / {b}" for a, b in RATIOS))
     complete = []
     for name in models:
         jobs = [onnxdbg.record, onnxdbg.compare, onnxdbg.diagnose]
-        jobs += [evaluator, exposed, script] if name in WITH_PEERS else []
+        jobs += [first_compare, evaluator, exposed, script] if name in WITH_PEERS else []
         given = MODELS[name]()
         times = in_turn({job.__name__: partial(job, *given) for job in jobs}, rounds)
         ratios = [times[a] / times[b] if b in times else "" for a, b in RATIOS]

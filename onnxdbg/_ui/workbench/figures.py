@@ -54,7 +54,7 @@ def report_figures(index: ReportIndex) -> dict[str, Any]:
 
 def _finding(finding: FindingRecord, rows_at: Mapping[str, Sequence[Row]]) -> dict[str, Any]:
     rows = rows_at.get(finding.nodes[0].address, ()) if finding.nodes else ()
-    worst = worst_row(rows)
+    worst = worst_row([row for row in rows if row.name == finding.value] or rows)
     return finding.to_dict() | {
         "nodes": [place(node) for node in finding.nodes],
         "value": worst and worst.name,
