@@ -151,7 +151,7 @@ class Runner(ABC):
         """
         raise Unsupported(self.name, "it runs only single nodes")
 
-    def passes(self, model: onnx.ModelProto | None) -> list[str]:
+    def passes(self, model: onnx.ModelProto | None, disabled: Sequence[str] = ()) -> list[str]:
         """What can be disabled of the optimiser's work on the model, the likeliest cause first."""
         return []
 

@@ -83,13 +83,13 @@ class OrtRunner(NativeRunner):
     def kernel_id(self, op: Op) -> Hashable:
         return (self.name, self._python, repr(self._options.providers))
 
-    def passes(self, model: onnx.ModelProto | None) -> list[str]:
+    def passes(self, model: onnx.ModelProto | None, disabled: Sequence[str] = ()) -> list[str]:
         """Only its log tells."""
         worker = self.idle_worker()
         worker.take_log()
         spec = self._model_spec(model, self.levels[-1], None)
         try:
-            worker.request({"open": spec | {"verbose": True}})
+            worker.request({"open": spec | {"verbose": True, "disabled": list(disabled)}})
         except Died as crash:
             return passes_in_log(crash.printed)
         return passes_in_log(worker.take_log())

@@ -185,3 +185,44 @@ def test_polygraphys_inputs_can_be_read_too(tmp_path):
 
     np.testing.assert_array_equal(trace.value("x"), INPUTS["x"])
     assert trace.notes == ("The file holds 2 runs. The first was used.",)
+
+
+def test_a_fault_that_overflows_the_dumps_type_is_one_finding():
+    model = parse("m (float[40] x) => (y) <float k = {1e5}> { [mul] t = Mul(x, k)  y = Sqrt(t) }")
+    x = np.abs(normal(40))
+    t = x * np.float32(1.02e5)
+    with np.errstate(over="ignore"):
+        dump = {"t": t.astype(np.float16), "y": np.sqrt(t).astype(np.float16)}
+    assert [names(one) for one in onnxdbg.compare(model, [x], against=dump).findings] == [["mul"]]
+
+
+def test_a_float16_dump_excuses_only_what_converting_to_float16_can_do():
+    model = parse("""m (float[1,1,8,8] x) => (y) <float[1] s = {1}, float[1] b = {0}> {
+        y = InstanceNormalization(x, s, b) }""")
+    x = normal(1, 1, 8, 8) + 100
+    y = onnxdbg.record(model, [x.astype(np.float16)]).outputs["y"].astype(np.float16)
+
+    assert not onnxdbg.compare(model, [x], against={"y": y}).findings
+    assert onnxdbg.compare(model, [x], against={"y": y * np.float16(1.2)}).findings
+
+
+def test_a_small_float16_tanh_is_not_zero():
+    x = (normal(100) / 1000).astype(np.float16)
+    model = parse("m (float16[100] x) => (float16[100] y) { y = Tanh(x) }")
+    assert onnxdbg.compare(model, [x]).ok
+    assert onnxdbg.compare(model, [x], against={"y": x * 0}).findings
+
+
+UNSORTED = parse("""m (float[4] x) => (float[2] y, int64[2] j) <int64[1] k = {2}> {
+    v, j = TopK<sorted = 0>(x, k)  y = Neg(v) }""")
+
+
+def test_an_unsorted_topk_may_have_any_order_but_the_same_in_both_outputs():
+    def report(**dump):
+        return onnxdbg.compare(UNSORTED, [[1, 7, 3, 9]], against=dump)
+
+    assert report(v=[9, 7], j=[3, 1]).ok
+    assert report(v=[7, 9], j=[1, 3]).ok
+    assert [finding.value for finding in report(v=[7, 9], j=[3, 1]).findings] == ["v"]
+    assert not report(y=[-7, -9]).findings
+    assert not report(y=[-9, -7]).findings

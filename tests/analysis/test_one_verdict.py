@@ -15,7 +15,7 @@ from onnxdbg._api.arguments import prepare
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import silent
 from onnxdbg._runtimes.saved_graph import SavedGraph
-from tests.support import normal, parse
+from tests.support import floats, normal, parse
 
 
 class Sample(NamedTuple):
@@ -30,7 +30,7 @@ class Sample(NamedTuple):
     @property
     def model(self):
         declared = ", ".join(f"float{list(array.shape)} {n}" for n, array in self.inputs.items())
-        return parse(f"m ({declared}) => (float[?,?] y) {{ [node] y = {self.node} }}", 17)
+        return parse(f"m ({declared}) => (y) {{ [node] y = {self.node} }}", 17)
 
     @property
     def theirs(self):
@@ -69,6 +69,9 @@ PRODUCT = X | {"w": with_outlier(normal(16, 32, seed=1), 1e4, np.s_[:, 0])}
 WIDE = normal(8, 4096) * 100
 CENTRED = {"x": WIDE - WIDE.mean(-1, keepdims=True)}
 MEAN = "ReduceMean<axes = [1]>(x)"
+SIGNALS = {"x": with_outlier(normal(2, 400, 1), 1e5, 0)}
+IMAGE = {"x": with_outlier(normal(1, 2, 16, 16), -1e9, (0, 0, 4, 1)), "s": floats(1, 1, 2, 2)}
+ENLARGED = 'Resize<mode = "linear">(x, "", s)'
 SAMPLES = {
     "the last bit": Sample("Tanh(x)", X, one_ulp_up, "agree"),
     "a thousandth": Sample("Tanh(x)", X, scaled(1.001), "differ"),
@@ -88,6 +91,11 @@ SAMPLES = {
     ),
     "a sum that lacks a term": Sample(
         MEAN, CENTRED, lambda _: CENTRED["x"][:, 1:].sum(1, keepdims=True) / 4096, "differ"
+    ),
+    "a transform beside a loud one": Sample("DFT(x)", SIGNALS, scaled(-1, np.s_[1]), "differ"),
+    "an image beside a mask": Sample(ENLARGED, IMAGE, scaled(-1, np.s_[..., 8:]), "differ"),
+    "a given rtol beside a large channel": Sample(
+        "MatMul(x, w)", PRODUCT, scaled(1.1, np.s_[:, 9]), "differ", Tolerance(rtol=1e-4)
     ),
     "a strict tolerance": Sample("Tanh(x)", X, one_ulp_up, "differ", Tolerance(rtol=0, atol=0)),
     "a wide tolerance": Sample("Tanh(x)", X, scaled(1.001), "agree", Tolerance(rtol=0.01)),

@@ -12,6 +12,7 @@ import pytest
 import onnxdbg
 from onnxdbg import OnnxDbgError
 from onnxdbg._api.view import unwrap
+from onnxdbg._runtimes.worker.pool import SHARED_WORKERS
 from tests.support import case, floats, needs_newer, normal, parse
 
 # Over a hundred seconds of work in one node, which nothing but the end of its process can stop.
@@ -66,6 +67,7 @@ def test_pause_ends_a_hung_kernel_and_the_session_goes_on():
 
 
 def test_a_worker_that_is_killed_while_idle_is_replaced_and_none_outlives_close():
+    SHARED_WORKERS.end_idle()  # or one might end while they are listed
     before = workers()
     with onnxdbg.debug(*case("softmax_opset11"), runtime="onnxruntime") as session:
         session.step()

@@ -149,7 +149,7 @@ def test_rounding_that_both_models_amplify_is_a_note():
     report = compare_models(baseline, candidate, X)
 
     assert report.ok
-    assert 'The model amplifies rounding: that of Mul "third"' in str(report)
+    assert 'The model amplifies rounding: a difference of that size at Mul "third"' in str(report)
 
 
 def test_a_node_that_goes_wrong_only_on_a_harmless_difference_is_found():

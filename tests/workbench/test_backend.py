@@ -9,7 +9,7 @@ import pytest
 
 import onnxdbg
 from onnxdbg._api.view import unwrap
-from onnxdbg._engine.multiply_adds import multiply_adds
+from onnxdbg._engine.sums import multiply_adds
 from onnxdbg._ui.workbench.backend import Backend
 from tests.support import case, normal, parse
 from tests.workbench.models import CHAIN_INPUTS, chain, endless_loop

@@ -13,6 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 import onnxdbg
+from onnxdbg._runtimes.worker.pool import SHARED_WORKERS
 from tests.support import case, parse, unavailable
 from tests.workbench.jupyter import Notebook, Workbench, serving, watched_page
 from tests.workbench.models import CHAIN_INPUTS, HOSTILE, chain, hostile
@@ -210,6 +211,7 @@ def test_a_saved_report_keeps_a_model_s_text_as_text(saved_report):
 
 def test_onnxdbg_lab_listens_on_loopback_only_and_asks_for_its_token(tmp_path):
     (tmp_path / "m.onnx").touch()
+    SHARED_WORKERS.end_idle()  # or one might end while the children are listed
     with serving(tmp_path / "home", tmp_path, ("onnxdbg", "lab", "m.onnx")) as server:
         (process,) = (p for p in psutil.Process().children() if "m.onnx" in p.cmdline())
         listening = set()

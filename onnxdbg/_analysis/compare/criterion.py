@@ -8,17 +8,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxdbg._analysis.compare.noise import NOISE_FACTOR, in_wider_type, is_rounded, with_noise
+from onnxdbg._analysis.compare.noise import (
+    NOISE_FACTOR,
+    has_float16,
+    in_wider_type,
+    is_rounded,
+    with_noise,
+)
 from onnxdbg._analysis.compare.region import Region
 from onnxdbg._analysis.numerics.gaps import Difference, Gaps, apart, tensor_pairs
 from onnxdbg._analysis.numerics.operator_error import own_error
 from onnxdbg._analysis.numerics.tolerance import Tolerance, bounds, coarsest, typical_size
+from onnxdbg._engine.chance import in_order
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
 from onnxdbg._model.values import Array, Value, identical, is_float
 from onnxdbg._runtimes.failures import RunFailure
 
-_FLOAT16, _FLOAT32, _FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
+_FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 # Their own rounding is all that a linear kernel can get wrong, so they need no wider type.
 _LINEAR = ("MatMul", "Gemm", "Conv", "ConvTranspose")
 _WITHOUT_SUMS = operators.EXACT | operators.POINTWISE_ARITHMETIC
@@ -28,6 +35,8 @@ _FEWEST_SAMPLES, _MOST_SAMPLES, _MOST_NOISY_STEPS = 4, 16, 20_000
 _MANY_ELEMENTS = 32
 _OUT_OF_REACH = 100
 _RARE = 0.01
+# With a given rtol, the tensor's size excuses nothing in a part that is this much quieter.
+_FAR_QUIETER = 256
 
 
 @dataclass(frozen=True)
@@ -63,10 +72,12 @@ class Criterion:
         given = region, name, ours, theirs
         return self.rough_difference(*given) or self.judge(*given)
 
-    def agrees_if_widened(self, region: Region, name: str, theirs: Value) -> bool:
+    def is_widened(self, region: Region, name: str, theirs: Value) -> bool:
         """Whether `theirs` is what float16 nodes give if they hand on their results in float32."""
-        if not self._may_widen(region):
-            return False
+        rough = replace(self, roughly=True)
+        return self._may_widen(region) and rough.agrees_if_widened(region, name, theirs)
+
+    def agrees_if_widened(self, region: Region, name: str, theirs: Value) -> bool:
         with suppress(RunFailure), np.errstate(all="ignore"):
             wide = in_wider_type(region, _FLOAT32)
             ours = (wide.other_outputs or wide.outputs)[name].get()
@@ -76,9 +87,8 @@ class Criterion:
         return False
 
     def _may_widen(self, region: Region) -> bool:
-        inner = (ref.get() for step in region.steps[:-1] for ref in step.outputs.values())
         chain = self.is_automatic and not region.is_one_kernel
-        return chain and any(is_rounded(value) and value.dtype == _FLOAT16 for value in inner)
+        return chain and any(has_float16(step.outputs) for step in region.steps[:-1])
 
     def _difference(
         self, region: Region, name: str, ours: Value, theirs: Value
@@ -111,12 +121,20 @@ class Criterion:
             dtype = coarsest(ours.dtype, region.precision, of_ml) if is_rounded(ours) else None
             rtol, atol = bounds(dtype or ours.dtype, self.tolerance)
         if not self.is_automatic:
-            if self.tolerance.atol is None and rtol:
-                atol += min(rtol, absolute) + (rtol * typical_size(theirs) if sums else 0)
-            return Gaps.beyond(ours, theirs, rtol, atol)
-        gaps = Gaps.beyond(ours, theirs, rtol + relative, atol + absolute)
-        if not rtol:
-            gaps = gaps.without(gaps.excess <= absolute)
+            if self.tolerance.atol is not None or not rtol:
+                return Gaps.beyond(ours, theirs, rtol, atol)
+            atol += min(rtol, float(np.min(absolute)))
+            of_terms = rtol * typical_size(theirs) if sums else 0
+            gaps = Gaps.beyond(ours, theirs, rtol, atol + of_terms)
+            if gaps or self.roughly or not sums:
+                return gaps
+            gross = _FAR_QUIETER * rtol
+            return Gaps.beyond(ours, theirs, gross, atol).beyond_neighbours(gross)
+        everywhere = float(np.min(absolute)) if rtol else 0
+        gaps = Gaps.beyond(ours, theirs, rtol + relative, atol + everywhere)
+        if gaps and np.max(absolute) > everywhere:
+            allowed = gaps.at_places(np.broadcast_to(absolute, ours.shape))
+            gaps = gaps.without(gaps.excess <= allowed - everywhere)
         if gaps and sums and rtol:
             gaps = gaps.allowing_for_neighbours(rtol)
         if gaps and (region.precision or not (region.is_one_kernel and types <= operators.EXACT)):
@@ -187,10 +205,4 @@ def _may_be_anything(maker: StepRecord, name: str, ours: Value, theirs: Value) -
 
 
 def _unordered(maker: StepRecord | None, value: Value) -> Value:
-    """TopK with sorted=0 may give its results in any order."""
-    op = maker and maker.op
-    if op and op.is_standard("TopK") and op.attributes.get("sorted") == 0:
-        axis = op.attributes.get("axis", -1)
-        if isinstance(value, np.ndarray) and -value.ndim <= axis < value.ndim:
-            return np.sort(value, axis)
-    return value
+    return in_order(maker.op, value) if maker else value

@@ -10,10 +10,11 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from onnxdbg._analysis.compare.region import Region
-from onnxdbg._analysis.numerics.operator_error import accumulator_ulp, own_error, terms
+from onnxdbg._analysis.numerics.operator_error import accumulator_ulp, own_error
 from onnxdbg._analysis.numerics.tolerance import coarsest, is_computed_in, ulp
 from onnxdbg._engine.execution import Leaves, run_alone
 from onnxdbg._engine.step import StepRecord
+from onnxdbg._engine.sums import terms
 from onnxdbg._model import operators
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Array, Ref, Value, as_native, element_dtype, float_info, frozen
@@ -71,6 +72,10 @@ def widened(values: Mapping[str, Ref], dtype: np.dtype[Any]) -> dict[str, Ref]:
 
 def is_rounded(value: Value) -> TypeGuard[Array]:
     return isinstance(value, np.ndarray) and is_computed_in(value.dtype)
+
+
+def has_float16(values: Mapping[str, Ref]) -> bool:
+    return any(is_rounded(one := ref.get()) and one.dtype == np.float16 for ref in values.values())
 
 
 class _Wrapping:
@@ -147,8 +152,10 @@ class _Noisy(_Wrapping):
             if pointwise and not self._region.is_one_kernel and _is_exact(value):
                 continue
             recorded = element_dtype(step.inputs[name].get())
-            dtype = coarsest(value.dtype, recorded, self._region.precision) or value.dtype
-            relative = max(_ULPS * ulp(dtype), growth * accumulator_ulp(dtype))
+            own = coarsest(value.dtype, recorded) or value.dtype
+            dtype = coarsest(own, self._region.precision) or own
+            # Converting to a coarser type costs half an ulp of that.
+            relative = max(_ULPS * ulp(own), ulp(dtype) / 2, growth * accumulator_ulp(dtype))
             # Near zero, float16 rounds to a fixed step.
             absolute = float(float_info(dtype).smallest_subnormal) if dtype == np.float16 else 0
             if computed and op.op_type in _QUANTISERS:
@@ -159,12 +166,13 @@ class _Noisy(_Wrapping):
         return noisy
 
     def _noisy_output(self, step: StepRecord, output: Array) -> Value:
-        relative, absolute = (error / NOISE_FACTOR for error in own_error(step, output))
+        relative, absolute = own_error(step, output)
+        relative, absolute = relative / NOISE_FACTOR, absolute / NOISE_FACTOR
         if step.op.op_type == "Cast" and not _is_exact(output):
             # An optimiser may drop a cast to a narrower float, and with it the rounding.
             recorded = map(element_dtype, step.output_values.values())
             relative = ulp(coarsest(output.dtype, *recorded) or output.dtype)
-        if not (relative or absolute):
+        if not (relative or np.any(absolute)):
             return output
         return _moved(output, relative, absolute, self._fresh.integers(_PERIOD))
 
@@ -174,16 +182,19 @@ def _quantisation_step(step: StepRecord, data: Array) -> float:
     return float(scales[0].min()) if scales else float(np.ptp(as_native(data))) / 255
 
 
-def _moved(value: Array, relative: float, absolute: float, start: Any) -> Value:
+def _moved(value: Array, relative: float, absolute: float | Array, start: Any) -> Value:
     """Each element up or down by that much, as the signs from `start` say, unless it overflows."""
     flat = as_native(value).reshape(-1)
     signs = _SIGNS[start : start + min(_PERIOD, flat.size)].astype(flat.dtype, copy=False)
     factors, moved = 1 + relative * signs, np.empty(flat.shape, value.dtype)
+    added = np.broadcast_to(np.ravel(absolute), flat.shape) if np.any(absolute) else None
     with np.errstate(all="ignore"):
         for at in range(0, flat.size, _PERIOD):
             block, target = flat[at : at + _PERIOD], moved[at : at + _PERIOD]
             scaled = block * factors[: len(block)]
-            target[...] = scaled + absolute * signs[: len(block)] if absolute else scaled
+            if added is not None:
+                scaled = scaled + added[at : at + _PERIOD] * signs[: len(block)]
+            target[...] = scaled
             np.copyto(target, block, "unsafe", where=np.isinf(target))
     return frozen(moved.reshape(value.shape))
 

@@ -13,6 +13,7 @@ from onnxdbg._analysis.compare.region import Region, behind
 from onnxdbg._analysis.compare.run import Run
 from onnxdbg._analysis.numerics.distances import relative_error
 from onnxdbg._analysis.numerics.gaps import Difference
+from onnxdbg._engine.chance import is_unordered, values_by_index, with_callers
 from onnxdbg._engine.execution import Execution, Leaves
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._engine.step import StepRecord
@@ -55,6 +56,7 @@ class Unchecked(Exception):
 RANDOM = Verdict("unchecked", "the result is random")
 FOLLOWS = Verdict("unchecked", "it depends on nodes that differ earlier")
 DROWNED = Verdict("unchecked", "rounding alone is large enough to hide a fault")
+_UNORDERED = Verdict("unchecked", "a TopK before it may give its results in any order")
 _DROWNING_ERROR = 0.1
 # A region that agrees clears its nodes of a later difference only if it is this much closer.
 _CLEARLY_LESS = 5
@@ -132,8 +134,16 @@ def judge_region(
                 return replace(FOLLOWS, ours=ours, theirs=theirs)
             if found := criterion.judge(*given):
                 differences[name] = found
-            elif pair.region.steps[1:] and pair.region.noisy_outputs:
+            elif (pair.region.steps[1:] or pair.region.precision) and pair.region.noisy_outputs:
                 drowned |= relative_error(*given[2:]) > _DROWNING_ERROR
+    *inner, op = (step.op for step in region.steps)
+    if differences and any(map(is_unordered, inner)):
+        return replace(_UNORDERED, ours=ours, theirs=theirs)
+    if not differences and is_unordered(op) and set(op.outputs) <= pairs.keys():
+        # Each output is right as a set, but an index may stand beside another's value.
+        name, sides = op.outputs[0], (values_by_index(op, side) for side in (ours, theirs))
+        if found := criterion.rough_difference(replace(pairs[name].region, steps=()), name, *sides):
+            differences[name] = replace(found, text=f"in the order of its indices {found.text}")
     if drowned and not differences:
         return replace(DROWNED, ours=ours, theirs=theirs)
     return Verdict("differ" if differences else "agree", "", ours, theirs, differences)
@@ -168,8 +178,7 @@ class _Walk:
         handed_on: Mapping[str, Ref] = {}
         if names := self._other.paired(step):
             if step.node.frame:
-                parts = step.node.address.split("/")
-                self._opened.update("/".join(parts[:depth]) for depth in range(1, len(parts), 2))
+                self._opened.update(with_callers(step.node.address)[:-1])
             verdict = self.verdicts[step.node.address] = self._judge(step, names)
             if self._other.hands_on(step, verdict):
                 handed_on = verdict.theirs

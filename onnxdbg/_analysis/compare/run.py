@@ -8,9 +8,9 @@ from functools import cached_property
 import onnx
 
 from onnxdbg._analysis.compare.region import Region
+from onnxdbg._engine.chance import drawn_values, random_addresses, with_callers
 from onnxdbg._engine.execution import Execution, Leaves
 from onnxdbg._engine.step import StepRecord
-from onnxdbg._model import operators
 from onnxdbg._model.inference import static_types
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, describe, identical
@@ -38,13 +38,14 @@ class Run:
 
     @cached_property
     def random(self) -> set[str]:
-        """The addresses of the steps that draw random numbers, themselves or in a body."""
-        found = set()
-        for step in self.execution.steps:
-            if operators.is_random(step.op, step.inputs):
-                parts = step.node.address.split("/")
-                found |= {"/".join(parts[:depth]) for depth in range(1, len(parts) + 1, 2)}
-        return found
+        return random_addresses(self.execution.steps)
+
+    def drawn(self, region: Region) -> set[str]:
+        """The outputs that depend on random numbers which are drawn in the region."""
+        inside = {step.node.address for step in region.steps}
+        steps = self.execution.steps if self.random else ()
+        drawn = drawn_values(s for s in steps if inside.intersection(with_callers(s.node.address)))
+        return {name for name, ref in region.outputs.items() if ref in drawn}
 
     @cached_property
     def whole(self) -> Region:

@@ -12,7 +12,7 @@ from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Leaves
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.node import NodeRecord
-from onnxdbg._model.values import Array, Ref, Value, frozen, identical, is_float
+from onnxdbg._model.values import Array, Ref, Value, frozen, holds, identical, is_float
 
 
 class DumpedValues(Counterpart):
@@ -50,6 +50,11 @@ class DumpedValues(Counterpart):
             precision = coarsest(stored_in, of_inputs)
             pairs[name] = Pair(ours, theirs, replace(region, precision=precision))
         return pairs
+
+    def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:
+        """Of a wrong value that overflowed when it was saved, nobody knows what was read next."""
+        wrong = (verdict.theirs[name] for name in verdict.differences)
+        return not holds(np.isinf, [ref for ref in wrong if ref in self._coarse])
 
     def end_to_end(self, node: NodeRecord, name: str) -> Ref | None:
         return self._fitted.get((node.address, name))

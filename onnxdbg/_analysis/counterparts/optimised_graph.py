@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from onnxdbg._analysis.compare import (
-    DROWNED,
+    RANDOM,
     Comparison,
     Counterpart,
     Pair,
@@ -22,6 +22,7 @@ from onnxdbg._analysis.report import Row
 from onnxdbg._engine.execution import Leaves
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._engine.step import StepRecord
+from onnxdbg._errors import counted
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value, identical, is_small
@@ -71,9 +72,17 @@ class OptimisedGraph(Counterpart):
         if any(end is self.unpaired or end.suspects for end in ends):
             return Survey()
         outputs = {name: self._saved.values[name].get() for name in run.graph.outputs}
-        hidden = sum(v.reason == DROWNED.reason and bool(v.ours) for v in verdicts.values())
-        but = f", but for {hidden} in which {DROWNED.reason}" if hidden else ""
-        return Survey(None, outputs, f" Every rewritten region agrees on identical inputs{but}.")
+        # A random leaf by itself is no rewrite.
+        unchecked = [
+            verdict.reason
+            for step in run.steps
+            if (verdict := verdicts[step.node.address]).state == "unchecked"
+            if verdict is not self.unpaired and not step.node.frame
+            if step.entered or step.node.address not in run.random
+        ]
+        but = f", but for {counted(len(unchecked), 'node')}: {unchecked[0]}" if unchecked else ""
+        summary = f" Every rewritten region agrees on identical inputs{but}."
+        return Survey(None, None if RANDOM.reason in unchecked else outputs, summary)
 
     def followed_on(self, run: Run) -> Leaves:
         return _Unoptimised(self._nodes, Kernels(self._runner), self._saved)

@@ -107,8 +107,8 @@ class Blame:
         if region.unspoilt.difference:
             return worst
         self.notes.append(
-            f"The model amplifies rounding: that of {self._label(region)} alone "
-            f"changes the outputs {by(worst[0].error)}."
+            f"The model amplifies rounding: a difference of that size at {self._label(region)} "
+            f"alone changes the outputs {by(worst[0].error)}."
         )
         return []
 

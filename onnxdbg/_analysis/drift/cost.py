@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from onnxdbg._engine.multiply_adds import multiply_adds
 from onnxdbg._engine.step import StepRecord
+from onnxdbg._engine.sums import multiply_adds
 from onnxdbg._errors import printable
 from onnxdbg._model import protos
 from onnxdbg._model.graph import Model

@@ -34,9 +34,12 @@ def check_untouched(both: BothModels, theirs: Runner, ours: Runner) -> Remarks:
         head = f"Each node of the candidate runs, but {ours.name} fails on the whole model"
         lines = [f"{head}: {failure.reason}", "Run diagnose on the candidate for the cause."]
         return Remarks([FindingRecord("error", lines)], [])
-    if both.baseline.random or both.candidate.random:
+    flow, stepped = both.candidate, both.output_values()
+    drawn = {side.outputs[n] for side in (both.baseline, flow) for n in side.drawn(side.whole)}
+    whole = both.output_values(converted, original)
+    whole = {name: whole[name] for name, pair in both.outputs.items() if drawn.isdisjoint(pair)}
+    if not (stepped := {name: stepped[name] for name in whole}):
         return Remarks([], [])
-    stepped, whole = both.output_values(), both.output_values(converted, original)
     apart, fused = (max(both.error(*pair) for pair in each.values()) for each in (stepped, whole))
     worse = whole if fused > apart else stepped
     alike = max(apart, fused) <= _ALIKE * min(apart, fused)
@@ -45,12 +48,12 @@ def check_untouched(both: BothModels, theirs: Runner, ours: Runner) -> Remarks:
     told = (
         f"Run whole in {ours.name}, the outputs differ {by(fused)}, and node by node {by(apart)}."
     )
-    flow = both.candidate
-    each = ((name, converted[ref].get(), ref.get()) for name, ref in flow.outputs.items())
+    each = ((n, converted[r].get(), r.get()) for n, r in flow.outputs.items() if r not in drawn)
     if fused > _FAR_WORSE * apart and any(both.criterion.judge(flow.whole, *one) for one in each):
         lines = [told, "Run diagnose on the candidate for the rewrite that does this."]
         return Remarks([FindingRecord("optimizer", lines)], [])
-    return Remarks([], [f"{told} Fusion, or float16 chains computed in float32, may be why."])
+    guess = "Fusion, or float16 chains computed in float32, may be why: diagnose each model."
+    return Remarks([], [f"{told} {guess}"])
 
 
 def _run_whole(flow: Flow, runner: Runner) -> Changes:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from onnxdbg._analysis.compare.noise import has_float16
 from onnxdbg._analysis.counterparts.optimised_graph import Rewrite
 from onnxdbg._analysis.experiments.annotations import blame_annotation
 from onnxdbg._analysis.experiments.shrinking import shortest_prefix
@@ -41,10 +42,7 @@ def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> Fi
         lines.append(f"The cause is a stale annotation: {stale.text}. Remove or correct it.")
         nodes = tuple(dict.fromkeys([*filter(None, [stale.node]), *nodes[-2:]]))
     if culprits:
-        cured = part is whole or _cures_model(whole, culprits)
-        tried = "the model" if cured else "these nodes; the outputs still differ"
-        lines.append(f"  ort.InferenceSession(model, disabled_optimizers={culprits})")
-        lines.append(f"That cures {tried} (tried).")
+        lines += _remedy(replace(whole, must_fail=False), culprits)
     elif not part.breaks_when_optimised():
         lines.append("No pass could be named, as rounding hides its effect on the outputs.")
     else:
@@ -57,6 +55,33 @@ def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> Fi
     return replace(
         finding, case=case, value=rewrite and rewrite.row.name, row=rewrite and rewrite.row
     )
+
+
+def fault_beside_float16(whole: Trial) -> bool:
+    """Float16 rounding can drown a fault of other nodes, so those are tried without it."""
+    if len(ops := _without_float16(whole)) in (0, len(whole.computing_ops)):
+        return False
+    part = whole.part(ops)
+    culprits = _passes_to_disable(part) if part.breaks_when_optimised() else []
+    return bool(culprits) and _cures_model(whole, culprits)
+
+
+def _without_float16(whole: Trial) -> list[Op]:
+    steps = (whole.stepped.by_address[op.address] for op in whole.computing_ops)
+    return [step.op for step in steps if not has_float16({**step.inputs, **step.outputs})]
+
+
+def _remedy(whole: Trial, culprits: Sequence[str]) -> list[str]:
+    if not whole.node_by_node:
+        told = "That cures these nodes (tried). The outputs are random, and so unchecked."
+    elif _cures_model(whole, culprits):
+        told = "That cures the model (tried)."
+    elif more := _passes_to_disable(whole, culprits):
+        told = f"That cures the model (tried). {' with '.join(more)} has a fault of its own."
+        culprits = [*culprits, *more]
+    else:
+        told = "That cures these nodes, but not the whole model (tried)."
+    return [f"  ort.InferenceSession(model, disabled_optimizers={culprits})", told]
 
 
 def _cures_model(whole: Trial, culprits: Sequence[str]) -> bool:
@@ -94,7 +119,7 @@ def _starting_groups(whole: Trial, rewrite: Rewrite | None) -> list[Sequence[Op]
     """A rewrite may need a node's neighbours, or shapes that only its ancestors give."""
     every = whole.computing_ops
     if rewrite is None:
-        return [every]
+        return [every, _without_float16(whole)]
     graph, core = whole.stepped.graph, set(rewrite.ops)
     after = {op for one in core for name in one.outputs for op in graph.consumers.get(name, ())}
     before = {graph.producers.get(name) for op in core for name in op.reads}
@@ -103,14 +128,16 @@ def _starting_groups(whole: Trial, rewrite: Rewrite | None) -> list[Sequence[Op]
     return [[op for op in every if op in group] for group in groups]
 
 
-def _passes_to_disable(part: Trial) -> list[str]:
-    def cures(names: Sequence[str]) -> bool:
-        return not part.breaks_when_optimised(None, names)
+def _passes_to_disable(part: Trial, known: Sequence[str] = ()) -> list[str]:
+    """Those that it takes besides the `known` ones."""
 
-    order, needed = part.runner.passes(part.model), list[str]()
-    if not (order and cures(order)) or cures(()):
+    def cures(names: Sequence[str]) -> bool:
+        return not part.breaks_when_optimised(None, [*known, *names])
+
+    order, needed = part.runner.passes(part.model, known), list[str]()
+    if not (order and cures(order)):
         return []
-    while order and not (needed and cures(needed)):
+    while order and not cures(needed):
         *order, last = shortest_prefix(order, lambda more: cures([*needed, *more]))
         needed.append(last)
     return needed[::-1]

@@ -43,6 +43,10 @@ class Trial:
     region: Region
     feeds: Mapping[str, Ref]
     model: onnx.ModelProto | None = None
+    # Set to search for a failure, which other wrong numbers must not stand in for.
+    must_fail: bool = False
+    # Set where a random node itself is rewritten. Every new session draws the same numbers.
+    with_drawn: bool = False
 
     @classmethod
     def untouched(cls, nodes: Comparison, runner: Runner, stepped: Run) -> Trial:
@@ -54,7 +58,12 @@ class Trial:
 
     @property
     def node_by_node(self) -> Outputs:
-        return {name: ref.get() for name, ref in self.region.outputs.items()}
+        return {n: ref.get() for n, ref in self.region.outputs.items() if n not in self.drawn}
+
+    @cached_property
+    def drawn(self) -> set[str]:
+        """The outputs that depend on random numbers, which are left out of all `Outputs`."""
+        return set() if self.with_drawn else self.stepped.drawn(self.region)
 
     @cached_property
     def unoptimised(self) -> Outputs:
@@ -90,7 +99,8 @@ class Trial:
 
     def named(self, outputs: Sequence[Value]) -> Outputs:
         graph = (self.model or self.stepped.model.proto).graph
-        return {info.name: value for info, value in zip(graph.output, outputs, strict=True)}
+        named = zip((info.name for info in graph.output), outputs, strict=True)
+        return {name: value for name, value in named if name not in self.drawn}
 
     def difference(self, ours: Outputs, theirs: Outputs) -> Departure | None:
         """The first output that differs by more than rounding."""
@@ -129,7 +139,8 @@ class Trial:
         except RunFailure:
             return False
         try:
-            return differs(self.run(level, disabled), plain) is not None
+            outputs = self.run(level, disabled)
+            return not self.must_fail and differs(outputs, plain) is not None
         except RunFailure:
             return True
 
@@ -137,11 +148,12 @@ class Trial:
         part = self if self.model else self.part(self.computing_ops)
         assert part.model is not None
         piece, tolerance = Extract(part.model, dict(part.feeds)), self.nodes.subject.tolerance
-        expected, level = list(part.node_by_node.values()), level or self.runner.levels[-1]
+        expected = [ref.get() for ref in part.region.outputs.values()]
+        level = level or self.runner.levels[-1]
         return Case(kind, piece, self.runner.runtime, tolerance, expected, level, found)
 
     def _first(
         self, judge: Callable[..., Difference | None], ours: Outputs, theirs: Outputs
     ) -> Departure | None:
-        each = ((name, judge(self.region, name, ours[name], theirs[name])) for name in ours)
+        each = ((name, judge(self.region, name, ours[name], theirs[name])) for name in theirs)
         return next((Departure(name, found) for name, found in each if found), None)

@@ -1,7 +1,7 @@
 """Runs the untouched model as the user does. Some faults vanish when nodes run alone."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 
 from onnxdbg._analysis.compare import Comparison, Run
@@ -9,9 +9,11 @@ from onnxdbg._analysis.counterparts.optimised_graph import OptimisedGraph, Surve
 from onnxdbg._analysis.counterparts.runtime import LiveRuntime
 from onnxdbg._analysis.experiments.amplification import size_and_cause
 from onnxdbg._analysis.experiments.locating import annotation_finding, located
-from onnxdbg._analysis.experiments.optimiser_fault import optimiser_finding
+from onnxdbg._analysis.experiments.optimiser_fault import fault_beside_float16, optimiser_finding
 from onnxdbg._analysis.experiments.trial import Departure, Outputs, Trial
 from onnxdbg._analysis.report import FindingRecord
+from onnxdbg._errors import listed
+from onnxdbg._model.values import Value
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure, Unsupported
 from onnxdbg._runtimes.head_start import HeadStart
@@ -87,9 +89,11 @@ class _Check:
         if self._optimises and nodes.subject.resources.keeps_mapped(nodes.run.model):
             self._note("To stay within memory_limit, the whole model ran without prepacking.")
         outputs = first.named(values)
-        if nodes.run.random:
-            self._check_random(outputs)
-        elif not (nodes.nodes_agree and self._first_runtime_accounts_for(outputs)):
+        if first.drawn:
+            self._check_regions(values)
+            if self._survey.faulty or not outputs:
+                return
+        if not (nodes.nodes_agree and self._first_runtime_accounts_for(outputs)):
             self._check_against_own_nodes(outputs)
 
     @cached_property
@@ -103,14 +107,25 @@ class _Check:
     def _regions_account_for(self, outputs: Outputs) -> bool:
         """If watching the optimised graph changed its result, its regions prove nothing."""
         watched = self._survey.clean_outputs
-        return watched is not None and not self._first.departure(watched, outputs)
+        steady = watched is not None and not self._first.departure(watched, outputs)
+        return steady and not self._beside_float16
 
-    def _check_random(self, outputs: Outputs) -> None:
+    @cached_property
+    def _beside_float16(self) -> bool:
+        return self._optimises and fault_beside_float16(self._first)
+
+    def _check_regions(self, values: list[Value]) -> None:
+        """They are all that can be checked of outputs that depend on random numbers."""
         first, survey = self._first, self._survey
-        if survey.faulty and (symptom := self._effect_of_optimising(first, outputs)):
-            self._find(optimiser_finding(first, symptom, survey.faulty))
+        if survey.faulty:
+            draws = any(op.address in first.stepped.random for op in survey.faulty.ops)
+            first = replace(first, with_drawn=draws)
+            told = self._effect_of_optimising(first, first.named(values))
+            self._find(optimiser_finding(first, told or "That reaches an output.", survey.faulty))
         else:
-            self._note(f"The model draws random numbers, so its outputs are unchecked.{survey}")
+            some = f"the output {listed(sorted(first.drawn))} is"
+            which = some if first.node_by_node else "its outputs are"
+            self._note(f"The model draws random numbers, so {which} unchecked.{survey}")
 
     def _first_runtime_accounts_for(self, outputs: Outputs) -> bool:
         """Where nodes and rewritten regions all agree, the runtime need not run node by node."""
@@ -141,7 +156,7 @@ class _Check:
             self._find(located(whole, "inconsistent", message, outputs))
         elif not (symptom := self._effect_of_optimising(whole, outputs)):
             self._explain_watching(whole, outputs, departure)
-        elif self._survey.faulty:
+        elif self._survey.faulty or self._beside_float16:
             self._find(optimiser_finding(whole, symptom, self._survey.faulty))
         elif self._regions_account_for(outputs) or not whole.difference(outputs, whole.unoptimised):
             told = size_and_cause(whole, outputs, whole.unoptimised)
@@ -166,7 +181,8 @@ class _Check:
             pass
         elif not _fails_alone(self._nodes, self._runner, bodies=True):
             if self._optimises and whole.breaks_when_optimised():
-                self._find(optimiser_finding(whole, f"The optimised model fails: {failure}", None))
+                symptom = f"The optimised model fails: {failure}"
+                self._find(optimiser_finding(replace(whole, must_fail=True), symptom, None))
             else:
                 self._find(located(whole, "error", message))
 
@@ -191,7 +207,7 @@ class _Check:
 
     def _widens_float16(self, whole: Trial, outputs: Outputs, departure: Departure) -> bool:
         name = departure.output
-        if widens := self._nodes.criterion.agrees_if_widened(whole.region, name, outputs[name]):
+        if widens := self._nodes.criterion.is_widened(whole.region, name, outputs[name]):
             tried = "The nodes give the same when float16 results are kept in float32, as on a CPU."
             self._note(f"{self._watching(departure)} {tried}")
         return widens

@@ -105,9 +105,7 @@ class Gaps:
         Each axis must vouch for that size, so a loud row or channel excuses nothing in a quiet one.
         Once a block has an element that is not excused, the later blocks are left as they are.
         """
-        shape = self.theirs.shape
-        axes = [axis for axis, size in enumerate(shape) if size >= _SHORTEST_AXIS]
-        if len(axes) < 2:
+        if len(axes := self._long_axes) < 2:
             return self
         tensor = np.ascontiguousarray(self.theirs)
         excused, end = np.zeros(len(self), bool), 0
@@ -122,6 +120,16 @@ class Gaps:
             else:
                 break
         return self.without(excused)
+
+    def beyond_neighbours(self, rtol: float) -> Gaps:
+        """Only the gaps that have neighbours, and are over `rtol` times their size."""
+        tensor = np.ascontiguousarray(self.theirs)
+        sizes = _size_around(tensor, self.places, self._long_axes, _NEARBY)
+        return self.without((sizes == 0) | (self.excess <= rtol * sizes))
+
+    @property
+    def _long_axes(self) -> list[int]:
+        return [axis for axis, size in enumerate(self.theirs.shape) if size >= _SHORTEST_AXIS]
 
     def difference(self, where: str = "") -> Difference:
         worst = np.unravel_index(self.places[np.argmax(self.excess)], self.ours.shape)

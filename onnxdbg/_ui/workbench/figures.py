@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from onnxdbg._analysis.report import FindingRecord, Row
-from onnxdbg._engine.multiply_adds import multiply_adds
 from onnxdbg._engine.step import StepRecord
+from onnxdbg._engine.sums import multiply_adds
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, describe, tensors_in

@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxdbg._analysis.compare import Run, same
 from onnxdbg._analysis.compare.region import Changes, behind
+from onnxdbg._engine.chance import with_callers
 from onnxdbg._engine.execution import Execution, run_alone
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
@@ -36,8 +37,7 @@ class Flow(Run):
         self._sized = set(self.inputs.values())
         closed = {s.node.address for s in every_step if s.entered and not self._opens(s)}
         for step in every_step:
-            path = step.node.address.split("/")
-            if not any("/".join(path[:depth]) in closed for depth in range(1, len(path), 2)):
+            if closed.isdisjoint(with_callers(step.node.address)[:-1]):
                 self._add(step, opened=step.entered and step.node.address not in closed)
         self._position = {step: number for number, step in enumerate(self.steps)}
 

@@ -1,41 +1,17 @@
 """Reads integers as the real numbers that they stand for."""
 
-from dataclasses import dataclass
-
-import ml_dtypes
 import numpy as np
 
 from onnxdbg._analysis.counterparts.second_model.flow import Flow, input_at
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
+from onnxdbg._model.grid import Grid
 from onnxdbg._model.values import Array, Ref, Value, element_dtype, frozen, is_float, is_integer
 
 ACCUMULATING = ("MatMulInteger", "ConvInteger")
 QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 # The position of the result's scale among the inputs. For other QLinear operators it is last but 1.
 _RESULT_SCALE = {"QuantizeLinear": 1, "QLinearConv": 6, "QGemm": 7, "QLinearConcat": 0}
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The numbers that a quantised tensor can hold. Both arrays broadcast against it."""
-
-    scale: Array
-    zero: Array
-    dtype: np.dtype[np.generic]
-
-    def real(self, stored: Array) -> Array:
-        return np.asarray((stored.astype(np.float32) - self.zero) * self.scale)
-
-    def stored(self, real: Array) -> Array:
-        limits = ml_dtypes.iinfo(self.dtype)
-        steps = np.rint(real / self.scale) + self.zero
-        return np.asarray(np.clip(steps, limits.min, limits.max)).astype(self.dtype)
-
-    @property
-    def span(self) -> tuple[Array, Array]:
-        limits = ml_dtypes.iinfo(self.dtype)
-        return self.real(np.array(limits.min)), self.real(np.array(limits.max))
 
 
 def works_on_grids(step: StepRecord) -> bool:

@@ -1,0 +1,90 @@
+"""Faults of onnxruntime's optimiser, beside things that could hide them."""
+
+import ast
+import re
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import onnxdbg
+from tests.support import names, normal, parse
+
+# The optimiser moves Mul's operands about, and so divides integers in another order.
+FAULT = "[div] q = Div(one, a)  [mul] p = Mul(q, b)"
+INPUTS = {"a": np.array([2, 3, 4]), "b": np.array([10, 20, 30])}
+
+
+def model_of(nodes, inputs="", outputs="", constants=""):
+    return parse(f"""m (int64[3] a, int64[3] b{inputs}) => (float[3] y{outputs})
+        <int64 one = {{1}}{constants}> {{ {nodes} }}""")
+
+
+def assert_remedy_works(finding, model, inputs):
+    """In plain onnxruntime."""
+    assert "That cures the model (tried)." in finding.message
+    passes = ast.literal_eval(re.search(r"disabled_optimizers=(\[.*\])", finding.message)[1])
+    session = onnxruntime.InferenceSession(model.SerializeToString(), disabled_optimizers=passes)
+    expected = onnxdbg.record(model, inputs).outputs["y"]
+    np.testing.assert_allclose(session.run(["y"], inputs)[0], expected, atol=0.2)
+
+
+def test_float16_that_cancels_hides_no_fault_after_it():
+    model = model_of(
+        """c = ReduceMean(h)  e = Sub(h, c)  f = Cast<to = 1>(e)
+        [div] q = Div(one, a)  [mul] p = Mul(q, b)  g = Cast<to = 1>(p)  y = Add(f, g)""",
+        inputs=", float16[3] h",
+    )
+    inputs = {"a": INPUTS["a"], "b": INPUTS["a"], "h": np.float16([299, 300.25, 301])}
+    (finding,) = onnxdbg.compare(model, inputs).findings
+
+    assert (finding.optimizer, names(finding)) == ("DivMulFusion", ["div", "mul"])
+    assert_remedy_works(finding, model, inputs)
+
+
+def test_a_load_error_is_blamed_on_its_own_pass_and_the_remedy_covers_a_second_fault():
+    model = model_of(
+        f"{FAULT}  y = Cast<to = 1>(p)  [relu] r = Relu(u)  [clip] z = Clip(r, low, high)",
+        *(", double[3] u", ", double[3] z", ", double low = {-2}, double high = {1}"),
+    )
+    inputs = INPUTS | {"u": normal(3).astype(float)}
+    (finding,) = onnxdbg.compare(model, inputs).findings
+
+    assert (finding.optimizer, names(finding)) == ("FuseReluClip", ["relu", "clip"])
+    assert_remedy_works(finding, model, inputs)
+
+
+LOOP = model_of(
+    f"""y, noise = Loop(one, "", start) <body = body (int64 i, bool on, float[3] s)
+        => (bool still, float[3] t, float[2] r) {{ still = Identity(on)
+        r = RandomNormal<shape = [2]>()  unit = Constant<value_int = 1>()
+        {FAULT.replace("one", "unit")}  t = Cast<to = 1>(p) }}>""",
+    outputs=", float[?,2] noise",
+    constants=", float[3] start = {0, 0, 0}",
+)
+
+
+def test_an_output_that_no_random_number_reaches_is_checked():
+    report = onnxdbg.compare(LOOP, INPUTS)
+
+    assert 'so the output "noise" is unchecked' in report.notes[-1]
+    assert_remedy_works(report.findings[0], LOOP, INPUTS)
+
+
+def test_so_is_that_of_a_second_model():
+    rest = "y = Cast<to = 1>(p)  noise = RandomNormal<shape = [2]>()"
+    safe = model_of(f"q = Div(one, a)  k = Abs(q)  p = Mul(k, b)  {rest}", "", ", float[2] noise")
+    faulty = model_of(f"{FAULT} {rest}", "", ", float[2] noise")
+    report = onnxdbg.compare_models(safe, faulty, INPUTS)
+    assert [finding.kind for finding in report.findings] == ["optimizer"]
+
+
+@pytest.mark.parametrize("condition", ["still = Less(r, half)", "still = Identity(on)"])
+def test_what_a_random_condition_steers_is_random(condition):
+    model = parse(f"""m (int64 n, float x) => (float y) <float half = {{0.9}}, bool go = {{1}}> {{
+        y = Loop(n, go, x) <body = body (int64 i, bool on, float s) => (bool still, float t) {{
+            r = RandomUniformLike(x)  {condition}  t = Add(s, x) }}> }}""")
+    report = onnxdbg.compare(model, {"n": 99, "x": 1})
+
+    assert report.ok, report
+    assert ("outputs are unchecked" in str(report)) == ("Less" in condition)
