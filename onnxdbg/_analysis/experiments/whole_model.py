@@ -132,6 +132,9 @@ class _Check:
         first = self._first
         if (departure := first.departure(outputs, first.node_by_node)) is None:
             return True
+        # One tie that falls otherwise parts two runtimes. Its own nodes are the quicker proof.
+        if any("QuantizeLinear" in step.op.op_type for step in first.stepped.steps):
+            return False
         cause = cache(partial(size_and_cause, first, outputs, first.node_by_node))
         if self._optimises and self._early.begin(save_optimised, first.feeds):
             cause()
