@@ -53,7 +53,8 @@ def passes_in_log(log: str) -> list[str]:
     # A pass that began and never ended is the one that crashed or raised.
     unfinished = filter(None, _BEGUN.findall(log)[-1:])
     applied = list(dict.fromkeys([*_PASS.findall(log), *unfinished]))[::-1]
-    # The log names the rewrite rules only by the passes that apply them all.
+    # The log names the rewrite rules only by the passes that apply them all. An older onnxruntime
+    # does not name a pass that raises, so the rules are always candidates.
     of_rules = [name for name in applied if "RuleBased" in name]
     others = [name for name in applied if name not in of_rules]
-    return [*others, *_REWRITE_RULES, *of_rules] if of_rules else others
+    return [*others, *_REWRITE_RULES, *of_rules]

@@ -12,7 +12,10 @@ LABELS = {
     path.parent.name: json.loads(path.read_text()) for path in sorted(CASES.glob("*/case.json"))
 }
 UPSTREAM = [name for name, label in LABELS.items() if label["wrong_side"] == "reference"]
-MARKS = {"cast_int4_rounding": needs_newer("onnxruntime", "1.22", "casts no 4 or 2 bits")}
+MARKS = {
+    "cast_int4_rounding": needs_newer("onnxruntime", "1.22", "casts no 4 or 2 bits"),
+    "optimiser_crashes": needs_newer("onnxruntime", "1.22", "loads this model"),
+}
 FAULTY = [pytest.param(name, marks=MARKS.get(name, ())) for name in LABELS if name not in UPSTREAM]
 
 
