@@ -44,16 +44,16 @@ MEMBERS = {
     "Runtime": "name",
     "Tolerance": "atol rtol",
 }
-RUN_FLAGS = "--against --atol --dim --limit --memory-limit --rtol --runtime --seed"
+RUN_FLAGS = "--against --atol --dim --limit --memory-limit --option --rtol --runtime --seed"
 STOP_FLAGS = "--break --watch -b"
 REPORT_FLAGS = f"{RUN_FLAGS} --html --inputs --json --reproduce"
 COMMANDS = {
     "demo": "",
     "lab": "",
     "debug": f"{RUN_FLAGS} {STOP_FLAGS} --inputs",
-    "record": "--dim --inputs --limit --memory-limit --output --runtime --seed -o",
+    "record": "--dim --inputs --limit --memory-limit --option --output --runtime --seed -o",
     "compare-models": "--atol --dim --html --inputs --json --limit --mask --memory-limit --rtol "
-    "--runtime --seed",
+    "--option --runtime --seed",
     "compare": REPORT_FLAGS,
     "diagnose": REPORT_FLAGS,
 }

@@ -22,8 +22,8 @@ def runtime(name: str, /, **options: Any) -> Runtime:
     """A runtime with options, to pass as `runtime=` or `against=`.
 
     runtime("reference", new_ops=[MyOp], corrections=True)
-    runtime("onnxruntime", providers=None, optimization="all", python=None,
-            custom_op_libraries=(), timeout=300)
+    runtime("onnxruntime", providers=None, optimization="all", disabled_optimizers=(),
+            config={}, threads=None, python=None, custom_op_libraries=(), timeout=300)
     runtime("openvino", precision="float32", timeout=300)
     """
     return Runtime(make_runtime(name, **options))

@@ -60,6 +60,15 @@ class RuntimeRecord(ABC):
         """With these Python operators too, if it can take such."""
         return self
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """The session options that differ from the defaults, as arguments of `runtime`."""
+        return {}
+
+    def with_options(self, **changes: Any) -> RuntimeRecord | None:
+        """With some of `options` replaced. None if it is a runtime that has no session options."""
+        return None
+
     def standalone_settings(self) -> dict[str, Any]:
         """Its options, as its file in `standalone/` reads them."""
         return {}
@@ -111,6 +120,11 @@ class Runner(ABC):
     def label(self) -> str:
         """The name, with what tells it from another runner of the same runtime."""
         return self.name
+
+    @property
+    def session_setup(self) -> Hashable:
+        """Equal for two runners with the same label that would run a whole model alike."""
+        return None
 
     @property
     def memory(self) -> int:

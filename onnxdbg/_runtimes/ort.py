@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import onnx
@@ -16,6 +17,7 @@ from onnxdbg._runtimes.failures import Died
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.one_node import OneNodeModel
 from onnxdbg._runtimes.ort_messages import failure_from, passes_in_log
+from onnxdbg._runtimes.ort_options import checked_config, checked_names, checked_threads
 from onnxdbg._runtimes.resources import Resources
 from onnxdbg._runtimes.worker.process import Worker
 from onnxdbg._runtimes.worker.wire import mapping_of
@@ -36,6 +38,9 @@ class OnnxRuntime(RuntimeRecord):
         *,
         providers: Sequence[Provider] | None = None,
         optimization: str = "all",
+        disabled_optimizers: Iterable[str] = (),
+        config: Mapping[str, str | int] = MappingProxyType({}),
+        threads: int | None = None,
         python: str | os.PathLike[str] | None = None,
         custom_op_libraries: Sequence[str | os.PathLike[str]] = (),
         timeout: float = 300,
@@ -48,6 +53,9 @@ class OnnxRuntime(RuntimeRecord):
             raise OnnxDbgError("providers and custom_op_libraries each take a list.")
         self.providers = list(providers or _CPU)
         self.optimization = optimization
+        self.disabled_optimizers = checked_names(disabled_optimizers)
+        self.config = checked_config(config)
+        self.threads = checked_threads(threads)
         self.python = os.fspath(as_path(python)) if python else sys.executable
         self.libraries = [str(as_path(path).absolute()) for path in custom_op_libraries]
         self.timeout = timeout
@@ -56,14 +64,33 @@ class OnnxRuntime(RuntimeRecord):
                 raise OnnxDbgError(f"The custom operator library {library} does not exist.")
 
     def __repr__(self) -> str:
-        options = f"providers={self.providers}, optimization={self.optimization!r}"
-        return f"runtime('onnxruntime', {options})"
+        shown = {"providers": self.providers, "optimization": self.optimization} | self.options
+        return f"runtime('onnxruntime', {', '.join(f'{k}={v!r}' for k, v in shown.items())})"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        given, defaults = self.arguments, OnnxRuntime().arguments
+        return {name: value for name, value in given.items() if value != defaults[name]}
+
+    def with_options(self, **changes: Any) -> "OnnxRuntime":
+        return OnnxRuntime(**self.arguments | changes)
 
     def open(self, model: Model, resources: Resources) -> "OrtRunner":
         return OrtRunner(self, model, resources)
 
     def standalone_settings(self) -> dict[str, Any]:
-        return {"providers": self.providers, "custom_op_libraries": self.libraries}
+        return {
+            "providers": self.providers,
+            "disabled_optimizers": self.disabled_optimizers,
+            "config": self.config,
+            "threads": self.threads,
+            "custom_op_libraries": self.libraries,
+        }
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        rest = {"optimization": self.optimization, "python": self.python, "timeout": self.timeout}
+        return self.standalone_settings() | rest
 
 
 class OrtRunner(NativeRunner):
@@ -72,7 +99,9 @@ class OrtRunner(NativeRunner):
         self.levels = LEVELS[: LEVELS.index(options.optimization) + 1]
         self._options = options
         # A library stays loaded when it is built again, and a GPU's provider holds its memory.
-        self._leaves_worker_clean = not options.libraries and options.providers == _CPU
+        # Some config entries, such as that for denormal numbers, last as long as the process.
+        lasting = options.libraries or options.config
+        self._leaves_worker_clean = not lasting and options.providers == _CPU
 
     @property
     def label(self) -> str:
@@ -80,8 +109,15 @@ class OrtRunner(NativeRunner):
         provider = (first if isinstance(first, str) else first[0]).removesuffix("ExecutionProvider")
         return f"{super().label} ({provider})"
 
+    @property
+    def session_setup(self) -> Hashable:
+        options = self._options
+        named = frozenset(options.disabled_optimizers), frozenset(options.config.items())
+        return options.optimization, options.threads, *named
+
     def kernel_id(self, op: Op) -> Hashable:
-        return (self.name, self._python, repr(self._options.providers))
+        config = frozenset(self._options.config.items())
+        return (self.name, self._python, repr(self._options.providers), config)
 
     def passes(self, model: onnx.ModelProto | None, disabled: Sequence[str] = ()) -> list[str]:
         """Only its log tells."""
@@ -118,10 +154,15 @@ class OrtRunner(NativeRunner):
         saving = {"save_to": str(save_to), "scratch": str(save_to.parent)}
         return self._spec(source, level, config=config, **saving)
 
-    def _spec(self, model: bytes | str, optimization: str, **extra: Any) -> dict[str, Any]:
+    def _spec(
+        self, model: bytes | str, optimization: str, config: dict[str, str], **extra: Any
+    ) -> dict[str, Any]:
         return {
             "model": model,
             "optimization": optimization,
+            "disabled_by_user": self._options.disabled_optimizers,
+            "config": self._options.config | config,
+            "threads": self._options.threads,
             "providers": self._options.providers,
             "libraries": self._options.libraries,
             **extra,

@@ -17,10 +17,14 @@ RUNTIMES: dict[str, Callable[..., RuntimeRecord]] = {
 }
 
 
-def make_runtime(name: str, /, **options: Any) -> RuntimeRecord:
+def option_names(name: str) -> list[str]:
     if not isinstance(name, str) or name not in RUNTIMES:
         raise OnnxDbgError(f"There is no runtime {quoted(str(name))}. Use {listed(RUNTIMES)}.")
-    known = inspect.signature(RUNTIMES[name]).parameters
+    return list(inspect.signature(RUNTIMES[name]).parameters)
+
+
+def make_runtime(name: str, /, **options: Any) -> RuntimeRecord:
+    known = option_names(name)
     if unknown := [option for option in options if option not in known]:
         raise OnnxDbgError(f"{name} has no option {listed(unknown)}. It has {listed(known)}.")
     return RUNTIMES[name](**options)

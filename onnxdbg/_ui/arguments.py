@@ -7,12 +7,20 @@ from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._api.session import Session
 from onnxdbg._runtimes.registry import RUNTIMES
 from onnxdbg._session.watches import CONDITIONS
+from onnxdbg._ui.runtime_options import name_and_value, runtimes_with_options
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(RUNTIMES)
     add = parser.add_argument
     add("--runtime", default="reference", help=f"the runtime to step: {names}")
+    add(
+        "--option",
+        type=name_and_value,
+        action="append",
+        metavar="NAME=VALUE",
+        help="an option of the runtime, such as threads=1, disabled_optimizers=A,B or config.KEY=1",
+    )
     add(
         "--dim", type=_dimension, action="append", metavar="N=2", help="a size for generated inputs"
     )
@@ -55,7 +63,10 @@ def run_options(args: argparse.Namespace) -> dict[str, Any]:
         options["against"] = args.against
     if "rtol" in args:
         options["tolerance"] = Tolerance(rtol=args.rtol, atol=args.atol)
-    return options
+    sides: dict[str, str] = {
+        side: options[side] for side in ("against", "runtime") if side in options
+    }
+    return options | runtimes_with_options(sides, args.option or ())
 
 
 def run_to_first_stop(session: Session, args: argparse.Namespace) -> None:

@@ -44,11 +44,13 @@ def check_whole_model(nodes: Comparison, live: LiveRuntime | None, early: HeadSt
     checked: dict[Hashable, Runner] = {}
     for runner, stepped, begun in sides:
         runs = runner.runtime.runs_models and not (run.error or _fails_alone(nodes, runner))
-        if runs and checked.setdefault((runner.label, runner.levels), runner) is runner:
+        if runs and checked.setdefault((runner.label, runner.session_setup), runner) is runner:
             _Check(Trial.untouched(nodes, runner, run), stepped, begun, result).run()
-    if len({runner.levels for runner in checked.values()}) > 1 and not result.refusal:
+    if len({runner.session_setup for runner in checked.values()}) > 1 and not result.refusal:
         result.two_levels = not run.random
-        result.notes.append("Each level of optimisation was compared on the whole model.")
+        levels = {runner.levels for runner in checked.values()}
+        each = "level of optimisation" if len(levels) > 1 else "set of options"
+        result.notes.append(f"Each {each} was compared on the whole model.")
     return result
 
 

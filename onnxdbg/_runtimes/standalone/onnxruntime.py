@@ -36,11 +36,19 @@ def run(model: onnx.ModelProto, feeds: dict[str, Any], settings: dict[str, Any])
     options.log_severity_level = 4
     name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, name)
+    options.intra_op_num_threads = settings["threads"] or 0
+    for key, value in settings["config"].items():
+        options.add_session_config_entry(key, value)
     for library in settings["custom_op_libraries"]:
         options.register_custom_ops_library(library)
     providers = [tuple(p) if isinstance(p, list) else p for p in settings["providers"]]
     ort.set_seed(0)
-    session = ort.InferenceSession(model.SerializeToString(), options, providers=providers)
+    session = ort.InferenceSession(
+        model.SerializeToString(),
+        options,
+        providers=providers,
+        disabled_optimizers=settings["disabled_optimizers"] or None,
+    )
     declared = (*model.graph.input, *model.graph.output)
     if not any(is_packed(info.type.tensor_type.elem_type) for info in declared):
         return session.run(None, feeds)

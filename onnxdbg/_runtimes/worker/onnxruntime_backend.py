@@ -46,13 +46,13 @@ def open_session(spec: dict[str, Any]) -> Any:
     options.graph_optimization_level = _LEVELS[spec["optimization"]]
     options.log_severity_level = 0 if spec.get("verbose") else 4
     options.optimized_model_filepath = spec.get("save_to", "")
+    options.intra_op_num_threads = spec["threads"] or 0
     if spec.get("one_thread"):
         # A thread pool costs five times as much as a session for one node.
         options.intra_op_num_threads = 1
         options.enable_cpu_mem_arena = False
     # Idle threads would take the cores that the debugger is using.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    for key, value in spec.get("config", {}).items():
+    for key, value in {"session.intra_op.allow_spinning": "0", **spec["config"]}.items():
         options.add_session_config_entry(key, value)
     for library in spec["libraries"]:
         try:
@@ -69,7 +69,7 @@ def open_session(spec: dict[str, Any]) -> Any:
         spec["model"],
         options,
         providers=providers,
-        disabled_optimizers=spec.get("disabled") or None,
+        disabled_optimizers=[*spec["disabled_by_user"], *spec.get("disabled", ())] or None,
         enable_fallback=0,
     )
     # One that is installed can still fail to start, and onnxruntime then uses the CPU.

@@ -1,0 +1,62 @@
+"""Reads `--option NAME=VALUE` into the arguments of `onnxdbg.runtime`."""
+
+import argparse
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from onnxdbg._api.runtime import Runtime, runtime
+from onnxdbg._errors import OnnxDbgError, quoted, suggestion
+from onnxdbg._runtimes.registry import RUNTIMES, option_names
+
+_NAMES = ("disabled_optimizers", "providers")
+_NUMBERS = {"threads": int, "timeout": float}
+_SWITCH = {"true": True, "1": True, "false": False, "0": False}
+
+
+def name_and_value(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not (name and value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a value, such as threads=1")
+    return name, value
+
+
+def runtimes_with_options(
+    sides: Mapping[str, str], given: Iterable[tuple[str, str]]
+) -> dict[str, Runtime]:
+    """Each option goes to the first side whose runtime has it. Other sides are left out."""
+    known = {side: option_names(name) for side, name in sides.items() if name in RUNTIMES}
+    chosen: dict[str, dict[str, Any]] = {}
+    for path, text in given:
+        name, _, key = path.partition(".")
+        side = next((side for side, names in known.items() if name in names), None)
+        if side is None:
+            every = [one for names in known.values() for one in names]
+            used = " or ".join(dict.fromkeys(sides[side] for side in known)) or "a runtime's name"
+            raise OnnxDbgError(f"{quoted(name)} is no option of {used}.{suggestion(name, every)}")
+        options = chosen.setdefault(side, {})
+        options[name] = _value(name, key, text, options.get(name))
+    return {side: runtime(sides[side], **options) for side, options in chosen.items()}
+
+
+def _value(name: str, key: str, text: str, earlier: Any) -> Any:
+    """A list or a mapping grows with each repeat of its option."""
+    if name == "new_ops":
+        raise OnnxDbgError("new_ops takes Python classes, so it can be given only from Python.")
+    if bool(key) != (name == "config"):
+        form = "config.KEY" if name == "config" else name
+        raise OnnxDbgError(f"Write this option as {form}=VALUE.")
+    if key:
+        return (earlier or {}) | {key: text}
+    if name in _NAMES:
+        return [*(earlier or ()), *(part.strip() for part in text.split(","))]
+    if name == "custom_op_libraries":
+        return [*(earlier or ()), text]
+    if name == "corrections":
+        if text.lower() not in _SWITCH:
+            raise OnnxDbgError(f"corrections is true or false, not {quoted(text)}.")
+        return _SWITCH[text.lower()]
+    # The runtime says what is wrong with a number that is none.
+    with suppress(KeyError, ValueError):
+        return _NUMBERS[name](text)
+    return text
