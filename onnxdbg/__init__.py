@@ -6,7 +6,7 @@ import typing as _typing
 from onnxdbg import _ui
 from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._api.functions import compare, debug, diagnose, load_trace, record, sweep
-from onnxdbg._api.report import Finding, Report
+from onnxdbg._api.report import Finding, Repair, Report
 from onnxdbg._api.runtime import Runtime, runtime
 from onnxdbg._api.session import Breakpoint, Session, Stop
 from onnxdbg._api.steps import Node, Step, Trace
@@ -18,6 +18,7 @@ __all__ = [
     "Finding",
     "Node",
     "OnnxDbgError",
+    "Repair",
     "Report",
     "Runtime",
     "Session",

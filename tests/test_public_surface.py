@@ -29,6 +29,8 @@ SIGNATURES = {
     "Session.watch": "self condition where=None",
     "Trace.value": "self name",
     "Report.to_html": "self path",
+    "Report.repair": "self",
+    "Repair.save": "self path",
     "Finding.reproduce": "self folder",
 }
 MEMBERS = {
@@ -39,14 +41,15 @@ MEMBERS = {
     "Node": "address attributes domain name op_type source",
     "Step": "inputs log node outputs runtime seconds",
     "Trace": "count error index notes outputs save to_pandas value",
-    "Report": "findings notes ok raise_if_failed to_dict to_html to_pandas",
-    "Finding": "kind message nodes optimizer reproduce suspect value",
+    "Report": "findings notes ok raise_if_failed repair to_dict to_html to_pandas",
+    "Finding": "effect inputs kind message nodes optimizer remedy reproduce source suspect value",
+    "Repair": "changes inputs model options report save",
     "Runtime": "name",
     "Tolerance": "atol rtol",
 }
 RUN_FLAGS = "--against --atol --dim --limit --memory-limit --option --rtol --runtime --seed"
 STOP_FLAGS = "--break --watch -b"
-REPORT_FLAGS = f"{RUN_FLAGS} --html --inputs --json --reproduce"
+REPORT_FLAGS = f"{RUN_FLAGS} --html --inputs --json --repair --reproduce"
 COMMANDS = {
     "demo": "",
     "lab": "",
@@ -106,6 +109,9 @@ def test_json_keys():
     assert report["format"] == 1
     assert set(report) == {"format", "ok", "counts", "findings", "notes"}
     assert set(report["counts"]) == {"agree", "differ", "unchecked"}
-    assert set(finding) == {"kind", "message", "suspect", "optimizer", "nodes", "value"}
+    assert set(finding) == {
+        *("kind", "message", "suspect", "optimizer", "nodes", "value"),
+        *("remedy", "effect", "source"),
+    }
     assert set(node) == {"name", "op_type", "address", "source"}
     assert set(node["source"]) == {"file", "line", "module"}

@@ -48,11 +48,12 @@ def compared(
         progress(stage, done, total)
 
     subject.model.stamps.require_same_weights()
+    if recorded is not None:  # whose inputs a fork may have replaced
+        subject = replace(subject, inputs=Inputs(recorded.inputs, subject.inputs.notes))
     with ExitStack() as stack:
         kernels, live = stack.enter_context(closing(subject.kernels())), None
-        inputs = recorded.inputs if recorded else subject.inputs.values
         early = stack.enter_context(
-            head_start(subject.against, subject.model, subject.resources, inputs)
+            head_start(subject.against, subject.model, subject.resources, subject.inputs.values)
         )
         if subject.against is not None:
             forked = recorded is not None and recorded.altered

@@ -8,6 +8,7 @@ from onnxdbg._analysis.explain.mismatches import node_findings
 from onnxdbg._analysis.explain.nonfinite import NonFinite
 from onnxdbg._analysis.explain.nonfinite_text import nonfinite_findings, nonfinite_notes
 from onnxdbg._analysis.explain.suspects import with_suspect
+from onnxdbg._analysis.remedies.search import with_remedies
 from onnxdbg._analysis.report import FindingRecord, ReportRecord, case_of_step, report_of
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
@@ -36,7 +37,8 @@ def diagnose(subject: Subject, recorded: Execution | None, progress: Progress) -
         order = {address: position for position, address in enumerate(steps)}
         findings.sort(key=lambda f: order.get(f.nodes[0].address if f.nodes else "", len(order)))
         notes = nonfinite_notes(nonfinite) + whole.notes
-        return report_of(nodes, findings + whole.findings, notes, checked_whole=whole.two_levels)
+        findings = with_remedies(nodes, findings + whole.findings)
+        return report_of(nodes, findings, notes, checked_whole=whole.two_levels, diagnosed=True)
 
 
 def _refusals(nodes: Comparison, refusal: Unsupported) -> list[FindingRecord]:

@@ -1,19 +1,30 @@
 """Views of a report and its findings."""
 
 import os
+from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnx
 
 from onnxdbg import _display
+from onnxdbg._analysis.repairing import RepairRecord, repair
 from onnxdbg._analysis.report import FindingRecord, Kind, ReportRecord
 from onnxdbg._api.steps import Node
 from onnxdbg._api.view import View, unwrap, view_of
+from onnxdbg._engine.collector import fewer_collections
+from onnxdbg._engine.step import Values
 from onnxdbg._errors import OnnxDbgError, as_path
-from onnxdbg._model.values import Ref, describe, dtype_name
+from onnxdbg._model.loading import as_one_proto
+from onnxdbg._model.source import Source
+from onnxdbg._model.values import Ref, Value, describe, dtype_name
+from onnxdbg._progress import reporting
+from onnxdbg._runtimes.worker.pool import SHARED_WORKERS
 
 if TYPE_CHECKING:
     import pandas
@@ -49,6 +60,26 @@ class Finding(View[FindingRecord]):
     def value(self) -> str | None:
         """The name of the value that the finding is about, such as the one that differs."""
         return self._record.value
+
+    @property
+    def remedy(self) -> str | None:
+        """What to change. It is there only if exactly that was tried, and the fault then went."""
+        return self._record.remedy_text
+
+    @property
+    def effect(self) -> float | None:
+        """The relative error that it causes in the outputs, where that was measured."""
+        return self._record.effect
+
+    @property
+    def source(self) -> Source | None:
+        """The line of Python that made its node, where the exporter recorded that."""
+        return self._record.source
+
+    @property
+    def inputs(self) -> Mapping[str, Value]:
+        """The model's inputs on which it shows."""
+        return Values(self._record.inputs or {})
 
     def reproduce(self, folder: str | os.PathLike[str]) -> Path:
         """Writes the smallest model that fails in this way, its inputs, a script and a summary.
@@ -114,6 +145,14 @@ class Report(View[ReportRecord]):
         except OSError as error:
             raise OnnxDbgError(f"Cannot write {path}: {error.strerror}.") from error
 
+    def repair(self) -> "Repair":
+        """Applies the remedies and diagnoses again, until the report is clean or nothing helps."""
+        record = self._record
+        # The session that made the report may be closed by now, or be paused later.
+        subject = record.subject and record.subject.using(workers=SHARED_WORKERS, interrupt=Event())
+        with reporting(None) as progress, fewer_collections():
+            return Repair(repair(replace(record, subject=subject), progress))
+
     def raise_if_failed(self) -> None:
         """Fails a test, with the report as its message, unless it is ok."""
         __tracebackhide__ = True
@@ -125,6 +164,42 @@ class Report(View[ReportRecord]):
 
     def _repr_html_(self) -> str:
         return _display.html_summary(self._record)
+
+
+class Repair(View[RepairRecord]):
+    """A model, its inputs and onnxruntime's options, with every remedy that worked applied."""
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """A copy, with its weights inside. Over 2 GB they stay in the original's files."""
+        return as_one_proto(self._record.subject.model)
+
+    @cached_property
+    def inputs(self) -> dict[str, Value]:
+        """All of them, changed or not, as onnxruntime takes them."""
+        return dict(Values(self._record.subject.inputs.values))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Arguments for `runtime("onnxruntime", ...)`. Empty if none is needed."""
+        return deepcopy(dict(self._record.options))
+
+    @property
+    def changes(self) -> list[str]:
+        """A sentence for each change, in the order in which they were made."""
+        return self._record.changes
+
+    @cached_property
+    def report(self) -> Report:
+        """The diagnosis of the repaired whole. Its findings are what could not be mended."""
+        return Report(self._record.report)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model, and external weights to `<path>.data`. Never over the original."""
+        self._record.save(as_path(path))
+
+    def __repr__(self) -> str:
+        return str(self._record)
 
 
 def _shape_and_type(ref: Ref | None) -> tuple[tuple[int, ...] | None, str | None]:

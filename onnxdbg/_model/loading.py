@@ -63,13 +63,21 @@ def load_model(source: ModelSource) -> Model:
 
 def self_contained(model: Model) -> onnx.ModelProto:
     """A copy with its external data inside it."""
+    proto = as_one_proto(model)
+    if any(t.data_location == onnx.TensorProto.EXTERNAL for t in proto.graph.initializer):
+        raise OnnxDbgError(f"{model.name} is over 2 GB, so it cannot be sent in one piece.")
+    return proto
+
+
+def as_one_proto(model: Model) -> onnx.ModelProto:
+    """The same, but data that is too large for a proto stays where it is."""
+    model.stamps.require_same_weights()
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
     external = [t for t in proto.graph.initializer if t.data_location == onnx.TensorProto.EXTERNAL]
-    if sum(locate_external(t, model.path)[2] for t in external) > onnx.checker.MAXIMUM_PROTOBUF:
-        raise OnnxDbgError(f"{model.name} is over 2 GB, so it cannot be sent in one piece.")
-    for tensor in external:
-        _embed(tensor, model.path)
+    if sum(locate_external(t, model.path)[2] for t in external) <= onnx.checker.MAXIMUM_PROTOBUF:
+        for tensor in external:
+            _embed(tensor, model.path)
     return proto
 
 

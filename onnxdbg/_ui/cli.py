@@ -10,8 +10,11 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from onnxdbg._api import functions
+from onnxdbg._api.report import Report
 from onnxdbg._api.two_models import compare_models
+from onnxdbg._api.view import unwrap
 from onnxdbg._errors import OnnxDbgError, as_path
+from onnxdbg._model.saving import refuse_to_overwrite
 from onnxdbg._ui import arguments
 from onnxdbg._ui.console import Console
 
@@ -55,10 +58,13 @@ def make_parser() -> argparse.ArgumentParser:
     ):
         _add_report_options(sub)
         sub.add_argument("--reproduce", metavar="FOLDER", help="write out the first finding")
+        sub.add_argument(
+            "--repair", metavar="FILE", help="write the model with every remedy applied"
+        )
     models = command("compare-models", "find where a converted model departs from MODEL")
     models.add_argument("candidate", metavar="CANDIDATE", help="the path of the converted model")
     models.add_argument("--mask", metavar="INPUT", help="the input that is 0 at padding")
-    models.set_defaults(runtime="onnxruntime", reproduce=None)
+    models.set_defaults(runtime="onnxruntime", reproduce=None, repair=None)
     _add_report_options(models)
     return parser
 
@@ -120,6 +126,22 @@ def _record(args: argparse.Namespace) -> int:
     return 0 if trace.error is None else 1
 
 
+def _repair(report: Report, args: argparse.Namespace) -> None:
+    """The exit status stays that of the model as it was given."""
+    path, repair = as_path(args.repair), unwrap(report.repair())
+    refuse_to_overwrite(path, as_path(args.inputs) if args.inputs else None)
+    repair.save(path)
+    lines = [str(repair), f"Wrote the model to {path}."]
+    if repair.changes_inputs:
+        lines.append(f"Wrote the inputs to {repair.save_inputs(path)}.")
+    if repair.options:
+        lines.append(f"The file cannot hold the options. Run it with {dict(repair.options)}.")
+    if args.json:
+        print(*lines, sep="\n", file=sys.stderr)
+    else:
+        _print("\n".join(["", *lines]))
+
+
 def _report(args: argparse.Namespace) -> int:
     options = arguments.run_options(args)
     if args.command == "compare-models":
@@ -133,6 +155,8 @@ def _report(args: argparse.Namespace) -> int:
     if args.reproduce and report.findings:
         folder = report.findings[0].reproduce(args.reproduce)
         print(f"Wrote a reproducer to {folder}, and saw it fail.", file=sys.stderr)
+    if args.repair:
+        _repair(report, args)
     if report.findings:
         return 1
     return 0 if report.ok else _COULD_NOT_RUN

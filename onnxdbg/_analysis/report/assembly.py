@@ -21,6 +21,7 @@ def report_of(
     notes: Sequence[str],
     *,
     checked_whole: bool = False,
+    diagnosed: bool = False,
     rows: Iterable[Row] | None = None,
 ) -> ReportRecord:
     run, every_row = nodes.run, list(rows_of(nodes) if rows is None else rows)
@@ -32,20 +33,23 @@ def report_of(
         if skipped:
             reasons.append(f"Unchecked, as the run ends before: {counted(skipped, 'node')}.")
     by_value = {(row.node.frame, row.name): row for row in every_row} if findings else {}
+
+    def completed(finding: FindingRecord) -> FindingRecord:
+        place = finding.nodes[0].frame if finding.nodes else "", finding.value or ""
+        inputs = run.inputs if finding.inputs is None else finding.inputs
+        return replace(finding, row=finding.row or by_value.get(place), inputs=inputs)
+
     report = ReportRecord(
         run.model,
         (nodes.name or nodes.kernels.name, nodes.other.name),
-        [
-            replace(f, row=by_value.get((f.nodes[0].frame if f.nodes else "", f.value)))
-            if f.value and not f.row
-            else f
-            for f in findings
-        ],
+        list(map(completed, findings)),
         [one_line(note) for note in (*nodes.subject.inputs.notes, *reasons, *notes)],
         counts,
         every_row,
         run.execution.steps if rows is None else _with_values_of(every_row, run.execution.steps),
         checked_whole or counts["agree"] > 0,
+        nodes.subject if rows is None else None,
+        diagnosed and not run.execution.altered,
     )
     for reader in (report, *report.findings):
         nodes.subject.resources.store.join(reader)

@@ -1,21 +1,29 @@
 """One thing that is wrong."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from onnxdbg._analysis.report.remedy import Remedy
 from onnxdbg._analysis.report.reproducer import Case, write_reproducer
 from onnxdbg._analysis.report.rows import Row
 from onnxdbg._errors import OnnxDbgError, one_line
 from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.source import Source
+from onnxdbg._model.values import Ref
 
 Kind = Literal["error", "nonfinite", "mismatch", "optimizer", "drift", "inconsistent"]
 
 
 @dataclass(frozen=True)
 class FindingRecord:
-    """`row` has the execution that made `value`, and both sides of it."""
+    """`row` has the execution that made `value`, and both sides of it.
+
+    `effect` is the relative error of the outputs that the fault was measured to cause. `inputs` are
+    those on which it shows: the report fills in the run's own, unless the finding brings others.
+    """
 
     kind: Kind
     lines: list[str] = field(hash=False)
@@ -25,11 +33,24 @@ class FindingRecord:
     value: str | None = None
     row: Row | None = field(default=None, compare=False)
     case: Callable[[], Case] | None = field(default=None, compare=False)
+    remedy: Remedy | None = field(default=None, compare=False)
+    effect: float | None = None
+    inputs: Mapping[str, Ref] | None = field(default=None, compare=False)
 
     @property
     def message(self) -> str:
         """Each line is escaped by itself, so that no name in it can begin another."""
         return "\n".join(map(one_line, self.lines))
+
+    @property
+    def remedy_text(self) -> str | None:
+        return one_line(self.remedy.text) if self.remedy else None
+
+    @property
+    def source(self) -> Source | None:
+        """Of the first node that has a line of source, or else of the first that has a module."""
+        sources = [source for node in self.nodes if (source := node.source)]
+        return next((one for one in sources if one.file), sources[0] if sources else None)
 
     def reproduce(self, folder: Path) -> Path:
         if self.case is None:
@@ -38,7 +59,9 @@ class FindingRecord:
 
     def __str__(self) -> str:
         lines = [self.message]
-        if source := next((n.source for n in self.nodes if n.source and n.source.file), None):
+        if self.remedy_text and self.remedy_text not in self.message:
+            lines.append(f"Remedy (tried): {self.remedy_text}")
+        if (source := self.source) and source.file:
             lines.append(f"Source: {one_line(str(source))}")
         if self.suspect:
             lines.append(f"Suspect: {'the model' if self.suspect == 'model' else self.suspect}")
@@ -51,6 +74,10 @@ class FindingRecord:
             "suspect": self.suspect,
             "optimizer": self.optimizer,
             "value": self.value,
+            "remedy": self.remedy_text,
+            # JSON has no number for outputs that are lost to NaN or have another shape.
+            "effect": self.effect if math.isfinite(self.effect or 0) else None,
+            "source": asdict(source) if (source := self.source) else None,
             "nodes": [
                 {
                     "name": node.name,

@@ -9,11 +9,12 @@ from typing import Any, get_args
 from onnxdbg._analysis.compare import State
 from onnxdbg._analysis.report.finding import FindingRecord
 from onnxdbg._analysis.report.rows import Row
+from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, one_line
 from onnxdbg._model.graph import Model
 
-_FINDINGS_SHOWN = 5
+FINDINGS_SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,10 @@ class ReportRecord:
     rows: Sequence[Row]
     steps: Sequence[StepRecord]
     checked: bool
+    # What to run again for a repair. None for two models.
+    subject: Subject | None = None
+    # Whether remedies were searched for, on a run that no fork has altered.
+    is_diagnosis: bool = False
 
     @property
     def ok(self) -> bool:
@@ -55,9 +60,9 @@ class ReportRecord:
 
     def __str__(self) -> str:
         parts = [f"{self.headline} in {one_line(self.model.name)}\n{self.tally}"]
-        for number, finding in enumerate(self.findings[:_FINDINGS_SHOWN], 1):
+        for number, finding in enumerate(self.findings[:FINDINGS_SHOWN], 1):
             parts.append(f"{number}. [{finding.kind}] " + textwrap.indent(str(finding), "   ")[3:])
-        if rest := self.findings[_FINDINGS_SHOWN:]:
+        if rest := self.findings[FINDINGS_SHOWN:]:
             nodes = ", ".join(str(finding.nodes[0]) for finding in rest[:10] if finding.nodes)
             parts.append(f"And {len(rest)} more, at {nodes}{', ...' if len(rest) > 10 else '.'}")
         if self.notes:

@@ -1,0 +1,77 @@
+"""A change, and the runs that tell whether it helps."""
+
+from contextlib import closing
+from functools import cached_property
+
+from onnxdbg._analysis.compare import Comparison, Run
+from onnxdbg._analysis.counterparts.runtime import LiveRuntime
+from onnxdbg._analysis.experiments.trial import Outputs
+from onnxdbg._analysis.report import Remedy
+from onnxdbg._engine.execution import Execution
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._model.graph import Op
+from onnxdbg._runtimes.failures import RunFailure, Unsupported
+
+STAGE = "Trying a remedy"
+
+
+class Experiment:
+    """`subject` is what was compared in `nodes`, with the change made. Runs are made on demand."""
+
+    def __init__(self, nodes: Comparison, remedy: Remedy) -> None:
+        self.remedy = remedy
+        self.subject = remedy.applied_to(nodes.subject)
+        self._nodes = nodes
+
+    @cached_property
+    def run(self) -> Run:
+        """Node by node. As in a comparison, the second runtime helps out where the first raises."""
+        subject = self.subject
+        with closing(subject.kernels()) as kernels:
+            live = LiveRuntime(subject, subject.against, kernels) if subject.against else None
+            with closing(live or kernels):
+                leaves = live.rescue if live else kernels
+                execution = Execution(subject.model.graph, subject.inputs.values, leaves)
+                execution.run(self._nodes.progress, STAGE)
+        return Run(execution)
+
+    def outputs(self, level: str | None = None) -> Outputs:
+        """Of the whole model, run as the user runs it. Raises what stops it."""
+        subject = self.subject
+        self._nodes.progress(STAGE, 0, 1)
+        sides = filter(None, (subject.against, subject.runtime))
+        if (native := next((side for side in sides if side.runs_models), None)) is None:
+            raise Unsupported(subject.runtime.name, "it runs only single nodes")
+        with closing(native.open(subject.model, subject.resources)) as runner:
+            values = runner.run_model(subject.inputs.values, level=level)
+        return dict(zip(subject.model.graph.outputs, values, strict=True))
+
+    def failure(self, level: str | None = None) -> RunFailure | None:
+        """What stops the whole model, if anything does."""
+        try:
+            self.outputs(level)
+        except RunFailure as failure:
+            return failure
+        return None
+
+    @cached_property
+    def runs_through(self) -> bool:
+        """Node by node, and whole. A missing kernel or an optimiser's fault is another matter."""
+        return self.run.error is None and isinstance(self.failure("none"), Unsupported | None)
+
+    def gets_past(self, step: StepRecord) -> bool:
+        """Whether a node that failed now runs, and so does the model unless a later node fails."""
+        if (error := self.run.error) is None:
+            return self.runs_through
+        if error.step is None or is_same_node(error.step.op, step.op):
+            return False
+        before, after = (
+            sum(is_same_node(one.op, step.op) for one in run.steps)
+            for run in (self._nodes.run, self.run)
+        )
+        return after > before
+
+
+def is_same_node(a: Op, b: Op) -> bool:
+    """Across an edit, which changes the numbers of nodes and not the names of their outputs."""
+    return a.outputs == b.outputs and a.graph.role == b.graph.role

@@ -1,0 +1,1 @@
+"""Searches for changes that cure a finding. `search.py` lists them."""
