@@ -1,12 +1,15 @@
 """Hooks that `_ui` fills in, so that results can show themselves without importing it."""
 
 from functools import singledispatch
-from typing import Any
+from typing import Any, TypeAlias
+
+# What a notebook shows, by MIME type. It may come with its metadata.
+Bundle: TypeAlias = dict[str, Any] | tuple[dict[str, Any], dict[str, Any]]
 
 
 @singledispatch
-def mimebundle(subject: object) -> dict[str, Any]:
-    """What a notebook shows for `subject`, by MIME type."""
+def mimebundle(subject: object) -> Bundle:
+    """What a notebook shows for `subject`."""
     return {"text/plain": repr(subject)}
 
 

@@ -19,7 +19,7 @@ MAIN_JOB = """
 import sys, onnxdbg
 from onnxdbg._api.view import unwrap
 from onnxdbg._ui import lab
-from onnxdbg._ui.workbench.widget import widget_mimebundle
+from onnxdbg._ui.workbench.widget import show_widget
 from pathlib import Path
 
 assert Path(onnxdbg.__file__).is_relative_to(sys.prefix)
@@ -27,7 +27,7 @@ assert Path(sys.prefix, "share/jupyter/labextensions/onnxdbg/package.json").is_f
 lab.write_demo(Path("demo"))
 assert Path("demo/tour.ipynb").is_file()
 with onnxdbg.debug("demo/classifier.onnx", "demo/rings.npz") as session:
-    assert "application/vnd.jupyter.widget-view+json" in widget_mimebundle(unwrap(session))
+    assert show_widget(unwrap(session), None).model_id
     assert session.diagnose().findings
 """
 

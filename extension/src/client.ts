@@ -1,18 +1,18 @@
-import type { Channel, Message, Method, Requests } from "./protocol";
+import type { Channel, Method, Params, Result } from "./channel";
+import type { Reply as RawReply, State } from "./protocol";
 
 export interface Reply<M extends Method> {
-  result: Requests[M][1];
+  result: Result<M>;
   buffers: DataView[];
 }
 
-type Event = Extract<Message, { event: string }>;
-type Settle = (message: Exclude<Message, Event>, buffers: DataView[]) => void;
+type Settle = (message: RawReply, buffers: DataView[]) => void;
 
 export const LOST = "The kernel was restarted or has ended. Run the cell again, or reopen the tab.";
 
 /** Pairs requests with their replies. */
 export class Client {
-  onEvent: (event: Event) => void = () => {};
+  onState: (state: State) => void = () => {};
   onLost: () => void = () => {};
   readonly close: () => void;
   // Every view of a widget hears every reply, so ids must differ between views.
@@ -21,10 +21,10 @@ export class Client {
   private sent = 0;
   private lost = false;
 
-  constructor(private readonly channel: Channel) {
+  constructor(readonly channel: Channel) {
     this.close = channel.listen(
       (message, buffers) => {
-        if ("event" in message) this.onEvent(message);
+        if ("state" in message) this.onState(message.state);
         else this.waiting.get(message.id)?.(message, buffers);
       },
       () => {
@@ -35,20 +35,20 @@ export class Client {
     );
   }
 
-  exchange<M extends Method>(method: M, params: Requests[M][0]): Promise<Reply<M>> {
+  exchange<M extends Method>(method: M, params: Params<M>): Promise<Reply<M>> {
     if (this.lost) return Promise.reject(new Error(LOST));
     const id = `${this.prefix}-${this.sent++}`;
     return new Promise((resolve, reject) => {
       this.waiting.set(id, ({ result, error }, buffers) => {
         this.waiting.delete(id);
-        if (error === undefined) resolve({ result: result as Requests[M][1], buffers });
+        if (error === undefined) resolve({ result: result as Result<M>, buffers });
         else reject(new Error(error));
       });
       this.channel.send({ id, method, params });
     });
   }
 
-  async request<M extends Method>(method: M, params: Requests[M][0]): Promise<Requests[M][1]> {
+  async request<M extends Method>(method: M, params: Params<M>): Promise<Result<M>> {
     return (await this.exchange(method, params)).result;
   }
 

@@ -131,6 +131,15 @@ export function Section({ title, children }: { title: string; children: Componen
   );
 }
 
+/** Fades what the kernel said before, once a newer answer takes a noticeable time. */
+export function Answered({ stale, children }: { stale?: boolean; children: ComponentChildren }) {
+  return (
+    <div class="answered" aria-busy={!!stale}>
+      {children}
+    </div>
+  );
+}
+
 export function Hint({ children }: { children: ComponentChildren }) {
   return <p class="hint">{children}</p>;
 }

@@ -1,39 +1,42 @@
 import type { RefObject } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import type { Method, Params } from "./channel";
 import { type Reply, reason } from "./client";
-import type { Method, Requests } from "./protocol";
 import { useStore } from "./store";
 
 export interface Answer<M extends Method> extends Partial<Reply<M>> {
   /** The parameters that were answered. They lag behind those asked for. */
-  params?: Requests[M][0];
+  params?: Params<M>;
   error?: string;
+  /** Whether a newer answer is on its way. */
+  stale?: boolean;
 }
 
 /**
  * The kernel's answer, asked for again when the parameters change or the session moves. The old
  * answer stays until the new one is there, and only one request is under way at a time.
  */
-export function useRequest<M extends Method>(method: M, params: Requests[M][0] | null): Answer<M> {
+export function useRequest<M extends Method>(method: M, params: Params<M> | null): Answer<M> {
   const { client, moment } = useStore();
-  const [answer, setAnswer] = useState<Answer<M>>({});
-  const line = useRef({ busy: false, next: null as Requests[M][0] | null }).current;
+  const [answer, setAnswer] = useState<Answer<M> & { key?: string }>({});
+  const key = JSON.stringify(params) + moment.value;
+  const line = useRef({ busy: false, key, next: null as Params<M> | null }).current;
   useLayoutEffect(() => {
-    line.next = params;
+    Object.assign(line, { key, next: params });
     if (!params) setAnswer({});
     if (line.busy) return;
     line.busy = true;
     void (async () => {
       while (line.next) {
-        const asked = line.next;
+        const { key, next: asked } = line;
         line.next = null;
         const reply = await client.exchange(method, asked).catch((e) => ({ error: reason(e) }));
-        setAnswer({ ...reply, params: asked });
+        setAnswer({ ...reply, params: asked, key });
       }
       line.busy = false;
     })();
-  }, [JSON.stringify(params), moment.value]);
-  return params ? answer : {};
+  }, [key]);
+  return params ? { ...answer, stale: answer.key !== key } : {};
 }
 
 export function useSize(element: RefObject<HTMLElement | null>): { w: number; h: number } {

@@ -2,8 +2,9 @@
 
 import { interpolateViridis } from "d3-scale-chromatic";
 import { bytes, scientific, seconds } from "./format";
+import { indexInFrame } from "./frames";
 import { ROOT } from "./graph/layout";
-import type { Check, Outline, Report, Spot, StepFacts } from "./protocol";
+import type { Check, Level, Outline, Report, StepFacts, Visit } from "./protocol";
 
 /** From the best to the worst. The colours are Okabe and Ito's, made for colour-blind readers. */
 export const STATUSES = [
@@ -54,13 +55,6 @@ export interface Metrics {
   computed: Set<string>;
 }
 
-/** The node of `graph` that is `spot` or has it in a body, or -1. */
-export function indexWithin(graph: string, spot: Spot): number {
-  if (spot.graph === graph) return spot.index;
-  const prefix = graph ? `${graph}/#` : "#";
-  return spot.graph.startsWith(prefix) ? Number.parseInt(spot.graph.slice(prefix.length), 10) : -1;
-}
-
 /** The file's shapes, with the sizes that the given inputs have in place of their symbols. */
 function declaredShapes({ shapes }: Outline, given: Record<string, string>): Map<string, string> {
   const sizes = new Map<string, string>();
@@ -84,24 +78,32 @@ function entry<Key>(known: Map<Key, Figures>, key: Key): Figures {
   return figures;
 }
 
-export function measure(
-  outline: Outline,
-  steps: StepFacts[],
-  done: number,
-  report: Report | null,
-  checks: Check[],
-  given: Record<string, string>,
-): Metrics {
+interface Known {
+  steps: StepFacts[];
+  /** How many of the steps lie behind the cursor. */
+  done: number;
+  report: Report | null;
+  checks: Check[];
+  /** The frame, if the session is inside it. */
+  level?: Level;
+}
+
+/** For one frame of a graph, so that no iteration shows what another has done. */
+export function measure(outline: Outline, frame: string, known: Known): Metrics {
+  const { steps, done, report, checks, level } = known;
   const nodes = new Map<number, Figures>();
-  const shapes = declaredShapes(outline, given);
+  const shapes = declaredShapes(outline, level?.shapes ?? {});
   const computed = new Set<string>();
-  const at = (spot: Spot) => {
-    const index = indexWithin(outline.key, spot);
+  const at = (visit: Visit) => {
+    const index = indexInFrame(outline.key, frame, visit);
     return index < 0 ? undefined : entry(nodes, index);
   };
 
+  // The steps of a long run take a while to arrive.
+  for (let index = 0; index < (level?.passed ?? 0); index++)
+    entry(nodes, index).add({ status: RUN });
   for (const check of checks) {
-    const own = check.graph === outline.key;
+    const own = check.frame === frame;
     const status = { agree: AGREES, unchecked: own ? UNCHECKED : 0, differ: FAULT }[check.verdict];
     at(check)?.add({ status, own: check.own, accumulated: check.accumulated });
     if (own) for (const name in check.shapes) shapes.set(name, check.shapes[name]);
@@ -113,7 +115,7 @@ export function measure(
     const { seconds, bytes, macs, peak } = step;
     const status = position >= done ? 0 : step.nonfinite ? NONFINITE : RUN;
     at(step)?.add({ status, seconds, bytes, macs, peak });
-    if (position >= done || step.graph !== outline.key) return;
+    if (position >= done || step.frame !== frame) return;
     for (const name in step.shapes) {
       shapes.set(name, step.shapes[name]);
       computed.add(name);

@@ -1,4 +1,10 @@
-/** The messages between the browser and `onnxdbg/_ui/workbench/backend.py`. */
+// Written by scripts/protocol.py from onnxdbg/_ui/workbench/protocol.py. Do not edit.
+
+export type View = "identical" | "end to end" | "finding";
+
+export type Axes = [number | null, number | null];
+
+export type Region = [number, number, number, number];
 
 /** A node of one graph. The main graph's key is empty, and a body's is such as `#4/body`. */
 export interface Spot {
@@ -6,70 +12,132 @@ export interface Spot {
   index: number;
 }
 
-/** One execution of a node. */
-export interface Place extends Spot {
+/** One execution of a node. `frame` is empty in the main graph, else such as `#4/body[7]/`. */
+export interface Visit {
+  graph: string;
+  index: number;
+  frame: string;
+}
+
+/** An execution, with what names it. */
+export interface Place {
+  graph: string;
+  index: number;
+  frame: string;
   address: string;
   name: string;
   op: string;
 }
 
+/** A value as one execution sees it, or its frame if `index` is null. `path` leads into sequences. A `view` that the value lacks stands for "identical". */
+export interface Source {
+  graph: string;
+  frame: string;
+  index: number | null;
+  name: string;
+  path: Array<number>;
+  view: View;
+}
+
+export interface Stop {
+  reason: string;
+  node: Place | null;
+  error: string | null;
+}
+
+/** A frame that the session is inside. The nodes before `passed` have run. */
+export interface Level {
+  label: string;
+  graph: string;
+  frame: string;
+  node: Place | null;
+  passed: number;
+  shapes: Record<string, string>;
+}
+
+/** `spots` are the nodes that get a dot. */
 export interface BreakpointState {
   id: number;
   text: string;
   watch: boolean;
   enabled: boolean;
-  /** The nodes that get a dot. */
-  spots: Spot[];
+  spots: Array<Spot>;
 }
 
+/** Work that is under way. `total` is 0 where nobody knows how much there is. */
+export interface Busy {
+  label: string;
+  detail: string;
+  done: number;
+  total: number;
+  from_python: boolean;
+}
+
+/** The inputs that a JupyterLab tab runs on. `notice` says that a file has changed since. */
 export interface Setup {
-  /** How often the file has been read. It may have changed in between. */
-  opened: number;
-  files: string[];
+  files: Array<string>;
   file: string | null;
-  dims: Record<string, number | null>;
+  dims: Record<string, number>;
   error: string | null;
+  notice: string | null;
 }
 
+/** An edit of a value, or a remedy, that sets what is on show apart from the user's own. */
+export interface Change {
+  kind: "fork" | "fix";
+  text: string;
+}
+
+export interface StepFacts {
+  graph: string;
+  index: number;
+  frame: string;
+  seconds: number;
+  bytes: number;
+  macs: number;
+  peak: number;
+  nonfinite: boolean;
+  shapes: Record<string, string>;
+}
+
+/** All that the kernel says without being asked. `serial` grows with each state, since they may arrive out of order. `opened`, `epoch` and `report` change with the model, the run and the report on show, and are 0 without one. `kernel` is false in a saved report, and `stop` is null in any report. `newest` is the last recorded step, which saves a request after each single step. */
 export interface State {
-  /** Grows with each state, since they may arrive out of order. */
   serial: number;
-  /** Changes when another session is shown, as after a fork. */
+  opened: number;
   epoch: number;
+  report: number;
   model: string | null;
-  /** False in a saved report, which holds only some planes of some tensors. */
   kernel: boolean;
-  /** Null for a report, which has no session. */
-  stop: { reason: string; node: Place | null; error: string | null } | null;
-  stack: { label: string; graph: string; node: Place | null; shapes: Record<string, string> }[];
-  breakpoints: BreakpointState[];
+  closed: boolean;
+  busy: Busy | null;
+  stop: Stop | null;
+  stack: Array<Level>;
+  breakpoints: Array<BreakpointState>;
   done: number;
   recorded: number;
-  /** The last recorded step, which saves a request after each single step. */
   newest: StepFacts | null;
-  /** Changes with each new report, and is 0 before the first. */
-  report: number;
-  busy: string | null;
-  notes: string[];
-  edits: string[];
+  notes: Array<string>;
+  changes: Array<Change>;
   setup: Setup | null;
 }
 
-export interface Progress {
-  stage: string;
-  done: number;
-  total: number | null;
-}
-
+/** `box` is its own, or that of the node that it is folded into. */
 export interface OutlineNode {
   name: string;
   op: string;
+  module: string;
   category: string;
-  inputs: string[];
-  outputs: string[];
-  /** Its own box, or that of the node it is folded into. */
+  inputs: Array<string>;
+  outputs: Array<string>;
   box: string;
   parameters: number;
+}
+
+export interface BoxRow {
+  label: string;
+  text: string;
+  value?: string;
+  role?: string;
 }
 
 export interface Box {
@@ -80,12 +148,13 @@ export interface Box {
   w: number;
   h: number;
   index?: number;
-  rows?: { label: string; text: string; value?: string; role?: string }[];
+  rows?: Array<BoxRow>;
   value?: string;
   path?: string;
   size?: number;
 }
 
+/** The part of a value's way that lies within one group. Where an end is a group, its port is the outlet or inlet inside it at which the wire goes on. */
 export interface Wire {
   tail: string;
   head: string;
@@ -94,207 +163,246 @@ export interface Wire {
   head_port: string | null;
 }
 
+export interface GroupLayout {
+  children: Array<string>;
+  wires: Array<Wire>;
+  dot: string;
+}
+
+/** One of the graphs on the way to a body. `loop` says that it runs in iterations. */
+export interface Crumb {
+  key: string;
+  label: string;
+  loop: boolean;
+}
+
+/** `shapes` are as the file declares them: a number or a symbol for each axis. */
 export interface Outline {
   key: string;
-  trail: { key: string; label: string }[];
-  nodes: OutlineNode[];
+  trail: Array<Crumb>;
+  nodes: Array<OutlineNode>;
   boxes: Record<string, Box>;
-  groups: Record<string, { children: string[]; wires: Wire[]; dot: string }>;
-  /** As the file declares them: a number or a symbol for each axis. */
-  shapes: Record<string, string[]>;
+  groups: Record<string, GroupLayout>;
+  shapes: Record<string, Array<string>>;
 }
 
-export interface StepFacts extends Spot {
-  address: string;
-  seconds: number;
-  bytes: number;
-  macs: number;
-  peak: number;
-  nonfinite: boolean;
-  shapes: Record<string, string>;
-}
-
-export interface Check extends Spot {
-  address: string;
+export interface Check {
+  graph: string;
+  index: number;
+  frame: string;
   verdict: "agree" | "differ" | "unchecked";
   own: number | null;
   accumulated: number | null;
   shapes: Record<string, string>;
 }
 
+/** `tensor` is the value that it is about, if that can be shown. */
 export interface Finding {
   kind: string;
   message: string;
   suspect: string | null;
   optimizer: string | null;
-  /** The output that is most wrong. */
-  value: string | null;
-  nodes: Place[];
+  remedy: string | null;
+  nodes: Array<Place>;
+  tensor: Source | null;
+  reproducible: boolean;
 }
 
+/** `checked` is how many checks there are to ask for. */
 export interface Report {
   ok: boolean;
   counts: Record<string, number>;
-  findings: Finding[];
-  notes: string[];
-  /** How many checks there are to ask for. */
+  findings: Array<Finding>;
+  notes: Array<string>;
   checked: number;
 }
 
+/** `known` says that the value can be opened. */
 export interface ValueLine {
   name: string;
   role: string;
-  /** Type and shape. */
   type: string;
-  /** False until the value has been computed. */
   known: boolean;
   summary: string;
 }
 
-export interface NodeDetails {
-  domain: string;
-  /** The version of the operator. Null if onnx does not know it. */
-  opset: number | null;
-  inputs: ValueLine[];
-  outputs: ValueLine[];
-  logged: ValueLine[];
-  attributes: [string, string][];
-  facts: [string, string][];
-  roles: string[];
-  expandable: boolean;
-  log: string[];
-  source: { place: string; code: string | null } | null;
-  comment: string;
+export interface ValueList {
+  lines: Array<ValueLine>;
+  total: number;
 }
 
-/** A value as a node sees it, or the scope if `index` is null. `path` leads into sequences. */
-export interface Source {
-  graph: string;
-  index: number | null;
-  name: string;
-  path: number[];
+export interface Code {
+  place: string;
+  code: string | null;
+}
+
+/** `execution` names the one on show, and `remark` says if it has not run. `nearest` is then an execution that has. `opset` is null for an operator that onnx lacks. */
+export interface NodeDetails {
+  execution: string;
+  remark: string | null;
+  nearest: Place | null;
+  domain: string;
+  opset: number | null;
+  inputs: Array<ValueLine>;
+  outputs: Array<ValueLine>;
+  logged: Array<ValueLine>;
+  attributes: Array<[string, string]>;
+  facts: Array<[string, string]>;
+  roles: Array<string>;
+  expandable: boolean;
+  log: Array<string>;
+  source: Code | null;
+  comment: string;
 }
 
 export interface Side {
   label: string;
   type: string;
   statistics: Record<string, string>;
-  histogram: number[];
+  histogram: Array<number>;
 }
 
+export interface Worst {
+  index: Array<number>;
+  why: string;
+}
+
+/** `shape` covers both sides. `start` is the element to look at first. `range` has the ends of the histograms. */
 export interface TensorSummary {
   kind: "tensor";
-  shape: number[];
+  shape: Array<number>;
   brief: string;
   numeric: boolean;
-  editable: boolean;
-  axes: [number | null, number | null];
-  /** The element to look at first. */
-  start: number[];
-  sides: Side[];
-  /** The ends of the histograms, and of the colours. */
+  axes: Axes;
+  start: Array<number>;
+  sides: Array<Side>;
   range: [number, number];
-  worst: { index: number[]; why: string } | null;
-  remark: string | null;
+  worst: Worst | null;
 }
 
+/** `page` is how many rows are sent at a time. */
 export interface CollectionSummary {
   kind: "collection";
   type: string;
   length: number;
-  /** How many rows are sent at a time. */
   page: number;
   enterable: boolean;
-  rows: [string, string][];
+  rows: Array<[string, string]>;
+}
+
+/** A view that a value has, and how far apart its two sides are. */
+export interface Choice {
+  view: View;
+  label: string;
+  help: string;
+  error: string;
+}
+
+/** `execution` says whose value this is, and `view` which of the `views` is on show. */
+export interface Summary {
+  execution: string;
+  view: View;
+  views: Array<Choice>;
+  remark: string | null;
+  editable: boolean;
+  content: TensorSummary | CollectionSummary;
 }
 
 /** A plane through a tensor: the axes of its rows and columns, and a point that lies in it. */
 export interface Plane {
-  axes: [number | null, number | null];
-  point: number[];
+  axes: Axes;
+  point: Array<number>;
 }
 
-/** Rows `top` to `bottom` and columns `left` to `right`, the ends excluded. */
-export type Region = [top: number, bottom: number, left: number, right: number];
+/** It has `rows` and `columns` of the region, reduced to `height` by `width` blocks. */
+export interface TileSide {
+  label: string;
+  rows: number;
+  columns: number;
+  height: number;
+  width: number;
+}
 
-/** A region reduced to `height` by `width` blocks. Each side's float64 grid is a buffer. */
+/** Each side's blocks are a buffer of float64. */
 export interface Tile {
-  sides: { label: string; region: Region; height: number; width: number }[];
+  region: Region;
+  sides: Array<TileSide>;
 }
 
+/** An element that only the other side has is null. */
+export interface CellSide {
+  label: string;
+  rows: Array<Array<string | null>>;
+}
+
+/** `partial` says that the plane has more than these. */
 export interface Cells {
   top: number;
   left: number;
-  /** Whether the plane has more than these. */
   partial: boolean;
-  sides: { label: string; rows: string[][] }[];
+  sides: Array<CellSide>;
 }
 
-type None = Record<string, never>;
-
-export type Command =
-  | "back"
-  | "resume_back"
-  | "step"
-  | "expand"
-  | "next"
-  | "finish"
-  | "resume"
-  | "compare"
-  | "diagnose";
-
-/** Each request's parameters and reply. */
-export interface Requests extends Record<Command, [None, null]> {
-  asset: [{ name: string }, null];
-  state: [None, State];
-  graphs: [None, string[]];
-  outline: [{ graph: string; arithmetic: boolean }, Outline];
-  steps: [{ start: number }, StepFacts[]];
-  report: [None, Report];
-  checks: [{ start: number }, Check[]];
-  node: [Spot, NodeDetails];
-  documentation: [{ domain: string; op: string; opset: number }, string];
-  values: [{ filter: string }, { lines: ValueLine[]; total: number }];
-  summary: [{ source: Source; start: number }, TensorSummary | CollectionSummary];
-  tile: [{ source: Source; plane: Plane; region: Region }, Tile];
-  cells: [{ source: Source; plane: Plane }, Cells];
-  pause: [None, null];
-  travel: [{ step: number }, null];
-  goto: [{ address: string }, null];
-  toggle_breakpoint: [Spot, null];
-  add_breakpoint: [{ kind: string; text: string }, null];
-  enable_breakpoint: [{ number: number; enabled: boolean }, null];
-  remove_breakpoint: [{ number: number }, null];
-  fork: [{ source: Source; point: number[]; scope: string; text: string }, null];
-  unfork: [None, null];
-  reproduce: [{ finding: number }, string];
-  reopen: [{ file: string | null; dims: Record<string, number> }, null];
+/** Where a fork shows the edited value, and what the person should know of its effect. */
+export interface Edit {
+  source: Source;
+  remark: string | null;
 }
-
-export type Method = keyof Requests;
 
 export interface Request {
   id: string;
-  method: Method;
-  params: object;
+  method: string;
+  params: Record<string, unknown>;
 }
 
-export type Message =
-  | { id: string; result?: unknown; error?: string }
-  | { event: "state"; state: State }
-  | { event: "progress"; progress: Progress };
-
-/** How one of the three mounts reaches its data. */
-export interface Channel {
-  send(request: Request): void;
-  /** Returns the function that stops listening. */
-  listen(
-    onMessage: (message: Message, buffers: DataView[]) => void,
-    onLost: () => void,
-  ): () => void;
+export interface Reply {
+  id: string;
+  result?: unknown;
+  error?: string;
 }
 
-export interface MountOptions {
-  /** Take the whole height of the host, as in a tab, and not that of a notebook cell. */
-  fill: boolean;
+export interface Announcement {
+  state: State;
+}
+
+/** Each request's parameters and reply. */
+export interface Requests {
+  asset: [{ name: string }, null];
+  choose_inputs: [{ file: string | null }, null];
+  moved: [{ name: string }, null];
+  pause: [Record<string, never>, null];
+  resize: [{ dimension: string; size: number | null }, null];
+  restart: [Record<string, never>, null];
+  state: [Record<string, never>, State];
+  add_breakpoint: [{ kind: string; text: string }, null];
+  back: [Record<string, never>, null];
+  compare: [Record<string, never>, null];
+  diagnose: [Record<string, never>, null];
+  enable_breakpoint: [{ number: number; enabled: boolean }, null];
+  expand: [Record<string, never>, null];
+  finish: [Record<string, never>, null];
+  fork: [{ source: Source; point: Array<number>; scope: string; text: string }, Edit];
+  goto: [{ graph: string; index: number; frame: string }, null];
+  next: [Record<string, never>, null];
+  remove_breakpoint: [{ number: number }, null];
+  reproduce: [{ finding: number }, string];
+  resume: [Record<string, never>, null];
+  resume_back: [Record<string, never>, null];
+  save_fix: [Record<string, never>, string];
+  step: [Record<string, never>, null];
+  toggle_breakpoint: [{ graph: string; index: number }, null];
+  travel: [{ step: number }, null];
+  try_fix: [{ finding: number }, null];
+  undo: [Record<string, never>, null];
+  cells: [{ source: Source; plane: Plane }, Cells];
+  checks: [{ start: number }, Array<Check>];
+  documentation: [{ domain: string; op: string; opset: number }, string];
+  graphs: [Record<string, never>, Array<string>];
+  node: [{ graph: string; index: number; frame: string }, NodeDetails];
+  outline: [{ graph: string; arithmetic: boolean }, Outline];
+  report: [Record<string, never>, Report];
+  steps: [{ start: number }, Array<StepFacts>];
+  summary: [{ source: Source; start: number }, Summary];
+  tile: [{ source: Source; plane: Plane; region: Region }, Tile];
+  values: [{ graph: string; frame: string; filter: string }, ValueList];
 }

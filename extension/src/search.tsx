@@ -1,37 +1,10 @@
 import { useMemo, useState } from "preact/hooks";
 import { addressOf, clamp, count } from "./format";
-import type { Outline, Spot } from "./protocol";
+import { type Hit, search } from "./matching";
+import type { Outline } from "./protocol";
 import { useStore } from "./store";
 
 const MOST = 40;
-
-interface Hit extends Spot {
-  op: string;
-  text: string;
-  rank: number;
-}
-
-/** Nodes whose name, operator, address or outputs hold every word. Whole matches come first. */
-function search(outlines: Outline[], query: string): Hit[] {
-  const whole = query.trim().toLowerCase();
-  const words = whole.split(/\s+/);
-  const hits: Hit[] = [];
-  for (const { key: graph, nodes } of whole ? outlines : []) {
-    const made = new Set(nodes.flatMap((node) => node.outputs));
-    nodes.forEach(({ name, op, outputs, inputs, box }, index) => {
-      const address = addressOf(graph, index);
-      const values = [...outputs, ...inputs.filter((input) => !made.has(input))];
-      const texts = [name, op, address, ...values].map((text) => text.toLowerCase());
-      if (!words.every((word) => texts.some((text) => text.includes(word)))) return;
-      const named = words.every((word) => `${texts[0]} ${texts[1]}`.includes(word));
-      const value = named ? undefined : values.find((v) => v.toLowerCase().includes(words[0]));
-      const text = `${name || address}${value ? ` · ${value}` : ""}`;
-      const rank = texts[0] === whole ? 0 : texts.includes(whole) ? 1 : box === `n${index}` ? 2 : 3;
-      hits.push({ graph, index, op, text, rank });
-    });
-  }
-  return hits.sort((a, b) => a.rank - b.rank);
-}
 
 export function Search() {
   const store = useStore();
@@ -39,7 +12,7 @@ export function Search() {
   const [outlines, setOutlines] = useState<Outline[]>([]);
   const [active, setActive] = useState(0);
   const [open, setOpen] = useState(false);
-  const hits = useMemo(() => search(outlines, query), [outlines, query]);
+  const hits = useMemo(() => search(store, outlines, query), [outlines, query]);
 
   const loadOutlines = async () => {
     const graphs = await store.client.request("graphs", {});
@@ -49,7 +22,7 @@ export function Search() {
   };
   const choose = (hit: Hit | undefined, from: Element) => {
     if (!hit) return;
-    store.reveal(hit);
+    store.reveal({ graph: hit.graph, index: hit.index });
     if (store.tab.value !== "Tensor") store.tab.value = "Node";
     from.closest<HTMLElement>(".onnxdbg")?.focus({ preventScroll: true });
   };
@@ -57,10 +30,11 @@ export function Search() {
     const input = event.target as HTMLInputElement;
     const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (move) setActive(clamp(active + move, 0, Math.min(hits.length, MOST) - 1));
-    else if (event.key === "Escape") input.closest<HTMLElement>(".onnxdbg")?.focus();
-    else if (event.key !== "Enter") return;
+    else if (event.key !== "Enter" || event.shiftKey || event.ctrlKey || event.metaKey) return;
     else
-      store.attempt(loadOutlines().then((all) => choose(search(all, input.value)[active], input)));
+      store.attempt(
+        loadOutlines().then((all) => choose(search(store, all, input.value)[active], input)),
+      );
     event.preventDefault();
   };
 
@@ -69,7 +43,7 @@ export function Search() {
       <input
         aria-label="Find node"
         placeholder="Find node…"
-        title="By name, operator or value (/)"
+        title="By name, operator, module, value or shape (/)"
         spellcheck={false}
         value={query}
         onFocus={({ currentTarget }) => {
@@ -103,7 +77,9 @@ export function Search() {
             </div>
           ))}
           {hits.length > MOST && <p class="hint">and {count(hits.length - MOST)} more</p>}
-          {hits.length === 0 && <p class="hint">No node, operator or value matches.</p>}
+          {hits.length === 0 && (
+            <p class="hint">No node, operator, module, value or known shape matches.</p>
+          )}
         </div>
       )}
     </div>

@@ -1,49 +1,60 @@
 import { useState } from "preact/hooks";
-import { Form, Select } from "./controls";
+import { Button, Select } from "./controls";
 import type { Setup } from "./protocol";
 import { useStore } from "./store";
 
-/** In a JupyterLab tab: which inputs the model is run on. */
-export function SetupBar({ setup }: { setup: Setup }) {
+/** In a JupyterLab tab: the inputs that the session runs on. A choice takes effect at once. */
+export function SetupBar({ setup: { files, file, dims, error, notice } }: { setup: Setup }) {
   const store = useStore();
-  const [file, setFile] = useState(setup.file);
-  const [dims, setDims] = useState(setup.dims);
-  const apply = () => {
-    const given = Object.entries(dims).filter((dim): dim is [string, number] => dim[1] !== null);
-    void store.command("reopen", { file, dims: Object.fromEntries(given) });
-  };
   return (
     <>
-      <Form class="setup" onSubmit={apply}>
+      <div class="setup">
         <span class="faint">Inputs</span>
         <Select
           label="Inputs"
           value={file}
-          options={[[null, "generated"], ...setup.files.map((name) => [name, name] as const)]}
-          onChange={setFile}
+          options={[[null, "generated"], ...files.map((name) => [name, name] as const)]}
+          onChange={(file) => store.command("choose_inputs", { file })}
         />
         {file === null &&
           Object.entries(dims).map(([name, size]) => (
-            <label key={name}>
-              {name}
-              <input
-                type="number"
-                min={0}
-                placeholder="auto"
-                value={size ?? ""}
-                onInput={({ currentTarget: { value } }) =>
-                  setDims({ ...dims, [name]: value === "" ? null : Number(value) })
-                }
-              />
-            </label>
+            <Size key={name} dimension={name} size={size} />
           ))}
-        <button type="submit">Restart</button>
-      </Form>
-      {setup.error && (
-        <div class="alert" role="alert">
-          <span>{setup.error}</span>
+        <Button
+          title="Read the model and the inputs again"
+          onClick={() => store.command("restart", {})}
+        >
+          Restart
+        </Button>
+      </div>
+      {(error ?? notice) && (
+        <div class={`alert${error ? "" : " notice"}`} role="alert">
+          <span>{error ?? `${notice} Restart reads it again.`}</span>
         </div>
       )}
     </>
+  );
+}
+
+/** Once what was typed has been tried, it shows the size that is really used. */
+function Size({ dimension, size }: { dimension: string; size: number }) {
+  const store = useStore();
+  const [typed, setTyped] = useState<string | null>(null);
+  const apply = async (text: string) => {
+    await store.command("resize", { dimension, size: text ? Number(text) : null });
+    setTyped((now) => (now === text ? null : now));
+  };
+  return (
+    <label>
+      {dimension}
+      <input
+        type="number"
+        min={0}
+        placeholder="auto"
+        value={typed ?? size}
+        onInput={({ currentTarget }) => setTyped(currentTarget.value)}
+        onChange={({ currentTarget }) => apply(currentTarget.value)}
+      />
+    </label>
   );
 }

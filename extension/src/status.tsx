@@ -1,6 +1,7 @@
+import { Breadcrumb } from "./breadcrumb";
 import { Button } from "./controls";
 import { count } from "./format";
-import type { Progress, Report, State } from "./protocol";
+import type { Change, Report, State } from "./protocol";
 import { useStore } from "./store";
 
 const WORDING: Record<string, string> = {
@@ -18,74 +19,66 @@ export function verdictOf({ ok, findings }: Report): string {
 export function StatusLine() {
   const store = useStore();
   const state = store.state.value;
-  const busy = state?.busy != null && !store.lost.value;
-  const progress = store.progress.value;
+  const busy = store.lost.value ? null : state?.busy;
   const report = store.report.value;
-  const mood = busy ? "busy" : (state?.stop?.reason ?? (report?.ok ? "end" : report && "error"));
+  const resting = state?.stop?.reason ?? (report?.ok ? "end" : report && "error");
+  const mood = busy ? "busy" : state?.closed ? "closed" : resting;
   return (
     <div class="statusline">
-      <div role="status" class={`status ${mood}`} aria-busy={state?.busy != null}>
+      <div role="status" class={`status ${mood}`} aria-busy={!!busy}>
         {!state && "Loading…"}
-        {state && busy && working(state, progress)}
+        {busy && (
+          <>
+            {busy.label}… <span class="faint">{busy.detail}</span>
+          </>
+        )}
+        {state?.closed && !busy && <span>The session is closed. Last: </span>}
         {state && !busy && <Where state={state} />}
       </div>
-      {state && state.edits.length > 0 && (
-        <span class="chip fork" title={state.edits.join("\n")}>
-          <span>Fork: {state.edits.at(-1)}</span>
-          <Button class="link" onClick={() => store.command("unfork", {})}>
-            Undo edit
-          </Button>
-        </span>
-      )}
+      {state && <Changes changes={state.changes} />}
       <Breadcrumb />
-      {busy && <progress max={progress?.total ?? 1} {...(progress && { value: progress.done })} />}
+      {busy && <progress {...(busy.total > 1 && { max: busy.total, value: busy.done })} />}
     </div>
   );
 }
 
-function working({ busy }: State, progress: Progress | null): string {
-  if (!progress?.total) return `${busy}…`;
-  return `${progress.stage || busy}… ${count(progress.done)} of ${count(progress.total)}`;
+/** Says that what is on show is no longer the person's own session. */
+function Changes({ changes }: { changes: Change[] }) {
+  const store = useStore();
+  const last = changes.at(-1);
+  if (!last) return null;
+  const save = async () => {
+    store.notice.value = (await store.command("save_fix", {})) ?? null;
+  };
+  return (
+    <span class={`chip ${last.kind}`} title={changes.map(({ text }) => text).join("\n")}>
+      <span>
+        {last.kind === "fork" ? "Fork" : "Repaired"}: {last.text}
+      </span>
+      {changes.some(({ kind }) => kind === "fix") && (
+        <Button class="link" title="Write the repaired model to a new file" onClick={save}>
+          Save
+        </Button>
+      )}
+      <Button class="link" onClick={() => store.command("undo", {})}>
+        {last.kind === "fork" ? "Undo edit" : "Undo fix"}
+      </Button>
+    </span>
+  );
 }
 
-function Where({ state: { stop, model } }: { state: State }) {
+function Where({ state: { stop, model, stack } }: { state: State }) {
   const { report } = useStore();
   if (model === null) return <span>No model is open</span>;
   if (!stop) return <span>{report.value && verdictOf(report.value)}</span>;
   if (!stop.node) return <span>{stop.error ?? "At the end of the model"}</span>;
   const { name, address, op } = stop.node;
+  const returning =
+    stop.reason === "return" && `Paused at the end of ${stack.at(-1)?.label}, after`;
   return (
     <>
-      <span>{WORDING[stop.reason] ?? "Paused before"} </span>
+      <span>{returning || (WORDING[stop.reason] ?? "Paused before")} </span>
       <b title={name}>{name || address}</b> <span class="faint">{op}</span>
     </>
-  );
-}
-
-/** The way to the graph on show. Frames that the session is inside tell their iteration. */
-function Breadcrumb() {
-  const store = useStore();
-  const trail = store.navigator.outline.value?.trail ?? [];
-  const stack = store.state.value?.stack ?? [];
-  const inside = trail.every(({ key }, depth) => stack[depth]?.graph === key);
-  const crumbs = inside
-    ? stack.map(({ graph, label }) => ({ key: graph, label }))
-    : trail.map(({ key, label }) => ({
-        key,
-        label: stack.find((frame) => frame.graph === key)?.label ?? label,
-      }));
-  const go = (key: string) => {
-    const node = stack.find((frame) => frame.graph === key)?.node;
-    if (node) store.reveal(node);
-    else store.attempt(store.navigator.enter(key));
-  };
-  return (
-    <nav class="breadcrumb" aria-label="Breadcrumb">
-      {crumbs.map(({ key, label }) => (
-        <Button key={key} class="link" pressed={key === trail.at(-1)?.key} onClick={() => go(key)}>
-          {label}
-        </Button>
-      ))}
-    </nav>
   );
 }

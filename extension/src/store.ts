@@ -1,20 +1,21 @@
-import { batch, computed, signal } from "@preact/signals";
+import { batch, computed, type Signal, signal } from "@preact/signals";
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
+import type { Method, Params, Result } from "./channel";
 import { type Client, LOST, reason } from "./client";
+import { visitOf } from "./frames";
 import { Navigator } from "./graph/navigator";
 import { type ColourMode, colouring, measure } from "./metrics";
 import type {
   Check,
-  Method,
   Outline,
-  Progress,
   Report,
-  Requests,
   Source,
   Spot,
   State,
   StepFacts,
+  View,
+  Visit,
 } from "./protocol";
 
 export type Tab = "Node" | "Tensor" | "Findings" | "Values" | "Breakpoints" | "Profile";
@@ -22,41 +23,47 @@ export type Tab = "Node" | "Tensor" | "Findings" | "Values" | "Breakpoints" | "P
 /** What the kernel last said, and what the person has chosen to look at. */
 export class Store {
   readonly state = signal<State | null>(null);
-  readonly progress = signal<Progress | null>(null);
+  /** How many steps have run. Unlike the rest of the state, it also follows a run as it goes. */
+  readonly reached = signal(0);
   readonly steps = signal<StepFacts[]>([]);
   readonly main = signal<Outline | null>(null);
   readonly report = signal<Report | null>(null);
   readonly checks = signal<Check[]>([]);
   readonly failure = signal<string | null>(null);
+  /** What the last command did that is not plain to see. */
+  readonly notice = signal<string | null>(null);
   readonly lost = signal(false);
   readonly tab = signal<Tab>("Node");
   readonly colour = signal<ColourMode>("operator");
   /** The value picked for the Tensor panel. Without one, it shows the selected node's. */
   readonly tensor = signal<Source | null>(null);
+  /** The view of compared values that was last chosen. */
+  readonly view = signal<View>("identical");
   readonly navigator: Navigator;
 
   /** False in a saved report. */
   readonly live = computed(() => this.state.value?.stop != null);
+  readonly drivable = computed(
+    () => this.live.value && !this.state.value?.closed && !this.lost.value,
+  );
   readonly done = computed(() => this.state.value?.done ?? 0);
   /** Changes whenever values may have, so that the panels ask again. */
   readonly moment = computed(() => {
     const state = this.state.value;
-    return `${state?.epoch} ${state?.done} ${state?.report} ${state?.stop?.node?.address}`;
+    return `${state?.epoch} ${state?.done} ${state?.report} ${state?.stop?.node?.address} ${state?.closed}`;
   });
   /** What is known of each node of the graph on show. */
   readonly metrics = computed(() => {
     const outline = this.navigator.outline.value;
     if (!outline) return null;
-    const done = this.live.value ? this.done.value : Number.POSITIVE_INFINITY;
-    const frame = this.state.value?.stack.find(({ graph }) => graph === outline.key);
-    return measure(
-      outline,
-      this.steps.value,
-      done,
-      this.report.value,
-      this.checks.value,
-      frame?.shapes ?? {},
-    );
+    const frame = this.navigator.frame.value;
+    return measure(outline, frame, {
+      steps: this.steps.value,
+      done: this.live.value ? this.done.value : Number.POSITIVE_INFINITY,
+      report: this.report.value,
+      checks: this.checks.value,
+      level: this.state.value?.stack.find((level) => level.frame === frame),
+    });
   });
   readonly colouring = computed(() => {
     const closed = [...(this.navigator.scene.value?.boxes.values() ?? [])].filter((b) => !b.open);
@@ -69,11 +76,13 @@ export class Store {
   private fetchingSteps = false;
 
   constructor(readonly client: Client) {
-    this.navigator = new Navigator(client);
-    client.onEvent = (event) => {
-      if (event.event === "state") this.receive(event.state);
-      else this.progress.value = event.progress;
-    };
+    this.navigator = new Navigator(client, () =>
+      [
+        ...(this.state.value?.stack.slice(-1) ?? []),
+        ...(this.report.value?.findings.flatMap(({ nodes }) => nodes) ?? []),
+      ].map(({ frame }) => frame),
+    );
+    client.onState = (state) => this.receive(state);
     client.onLost = () => {
       this.lost.value = true;
       this.failure.value = LOST;
@@ -89,30 +98,41 @@ export class Store {
     });
   }
 
-  /** Resolves to whether the kernel did it. */
-  async command<M extends Method>(method: M, params: Requests[M][0]): Promise<boolean> {
-    this.failure.value = null;
+  /** Resolves to the reply, or to undefined if the kernel did not do it. */
+  async command<M extends Method>(method: M, params: Params<M>): Promise<Result<M> | undefined> {
+    this.failure.value = this.notice.value = null;
     const reply = this.client.request(method, params);
     this.attempt(reply);
     this.unanswered += 1;
-    const succeeded = await reply.then(() => true).catch(() => false);
+    const result = await reply.catch(() => undefined);
     this.unanswered -= 1;
-    return succeeded;
+    return result;
   }
 
+  toggleBreakpoint({ graph, index }: Spot): void {
+    void this.command("toggle_breakpoint", { graph, index });
+  }
+
+  async runTo(visit: Visit): Promise<void> {
+    await this.command("goto", visitOf(visit));
+  }
+
+  /** Selects a node of the graph on show, in the frame on show. */
   select(spot: Spot): void {
     this.tensor.value = null;
-    this.navigator.selected.value = spot;
+    this.navigator.selected.value = { ...spot, frame: this.navigator.frame.value };
   }
 
-  reveal(spot: Spot): void {
+  reveal(target: Spot | Visit): void {
     this.tensor.value = null;
-    this.attempt(this.navigator.reveal(spot));
+    this.attempt(this.navigator.reveal(target));
   }
 
-  inspect(graph: string, index: number | null, name: string): void {
+  inspect(at: Pick<Source, "graph" | "frame" | "index">, name: string, view?: View): void {
+    const { graph, frame, index } = at;
     batch(() => {
-      this.tensor.value = { graph, index, name, path: [] };
+      this.view.value = view ?? this.view.value;
+      this.tensor.value = { graph, frame, index, name, path: [], view: this.view.value };
       this.tab.value = "Tensor";
     });
   }
@@ -120,6 +140,7 @@ export class Store {
   private receive(state: State): void {
     const before = this.state.value;
     if (before && before.serial > state.serial) return;
+    this.reached.value = state.done;
     if (before && state.busy) {
       // Following a run as it goes would only slow it down, and Pause with it.
       const { serial, busy, breakpoints } = state;
@@ -128,7 +149,6 @@ export class Store {
     }
     batch(() => {
       this.state.value = state;
-      this.progress.value = null;
       if (before?.epoch !== state.epoch) this.steps.value = [];
       if (state.newest && this.steps.value.length === state.recorded - 1) {
         this.steps.value = [...this.steps.value, state.newest];
@@ -137,8 +157,11 @@ export class Store {
         this.report.value = null;
         this.checks.value = [];
       }
-      const reopened = before?.setup?.opened !== state.setup?.opened;
-      if (reopened) this.navigator.forget();
+      const reopened = before?.opened !== state.opened;
+      if (reopened) {
+        this.navigator.forget();
+        this.tensor.value = null;
+      }
       if (state.model !== null) this.follow(reopened ? null : before, state);
     });
     if (state.report && state.report !== before?.report)
@@ -146,13 +169,16 @@ export class Store {
     this.attempt(this.fetchSteps());
   }
 
-  private follow(before: State | null, { stop, done }: State): void {
-    const first = !before?.model;
-    const moved = before?.stop?.node?.address !== stop?.node?.address || before?.done !== done;
-    if (first) this.attempt(this.fetchMain());
-    if (stop?.node && (first || moved)) this.reveal(stop.node);
-    else if (first) this.attempt(this.navigator.enter(""));
-    else if (moved) this.attempt(this.showEnd());
+  private follow(before: State | null, { stop, done, changes }: State): void {
+    if (!before) {
+      this.attempt(this.fetchMain());
+      const underWay = stop?.node && stop.reason !== "start" ? stop.node : null;
+      this.attempt(underWay ? this.navigator.reveal(underWay) : this.navigator.open(stop?.node));
+    } else if (before.stop?.node?.address !== stop?.node?.address || before.done !== done) {
+      // A fork may go back to a value's reader, and the edited value stays on show.
+      if (changes.length <= before.changes.length) this.tensor.value = null;
+      this.attempt(stop?.node ? this.navigator.reveal(stop.node, "follow") : this.showEnd());
+    }
   }
 
   private async fetchMain(): Promise<void> {
@@ -161,7 +187,7 @@ export class Store {
 
   private async showEnd(): Promise<void> {
     const { nodes } = await this.navigator.outlineOf("");
-    if (nodes.length) this.reveal({ graph: "", index: nodes.length - 1 });
+    if (nodes.length) await this.navigator.reveal({ graph: "", index: nodes.length - 1 }, "follow");
   }
 
   private async fetchReport(version: number): Promise<void> {
@@ -175,28 +201,49 @@ export class Store {
     const culprit = report.findings[0]?.nodes[0];
     if (culprit) this.reveal(culprit);
     // The errors of all values take a while to compute, so they follow the findings.
-    while (this.checks.value.length < report.checked) {
-      const more = await this.client.request("checks", { start: this.checks.value.length });
-      if (stale() || !more.length) return;
-      this.checks.value = this.checks.value.concat(more);
-    }
+    await fill(this.checks, (start) =>
+      stale() || start >= report.checked ? null : this.client.request("checks", { start }),
+    );
   }
 
   /** A session's steps only grow, so only the new ones are asked for. */
   private async fetchSteps(): Promise<void> {
     if (this.fetchingSteps) return;
     this.fetchingSteps = true;
+    const wanted = (start: number) => {
+      const state = this.state.value;
+      return !!state && !state.busy && start < state.recorded;
+    };
     try {
-      while (this.steps.value.length < (this.state.value?.recorded ?? 0)) {
-        const known = this.steps.value;
-        const more = await this.client.request("steps", { start: known.length });
-        if (known !== this.steps.value) continue;
-        if (!more.length) return;
-        this.steps.value = known.concat(more);
+      while (wanted(this.steps.value.length)) {
+        const page = (start: number) =>
+          wanted(start) ? this.client.request("steps", { start }) : null;
+        if (!(await fill(this.steps, page))) return;
       }
     } finally {
       this.fetchingSteps = false;
     }
+  }
+}
+
+/**
+ * Appends pages until there is no more to ask for, or the list is replaced. Resolves to false if
+ * a page is empty. All is drawn again when the list changes, so a long one grows in larger leaps.
+ */
+async function fill<Item>(
+  list: Signal<Item[]>,
+  page: (start: number) => Promise<Item[]> | null,
+): Promise<boolean> {
+  let [known, fresh] = [list.value, [] as Item[]];
+  for (;;) {
+    const more = await page(known.length + fresh.length);
+    if (known !== list.value) return true;
+    fresh = fresh.concat(more ?? []);
+    if (fresh.length && (!more?.length || fresh.length > known.length / 2)) {
+      [known, fresh] = [known.concat(fresh), []];
+      list.value = known;
+    }
+    if (!more?.length) return more === null;
   }
 }
 

@@ -1,49 +1,52 @@
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Swatch } from "./controls";
 import { clamp, count, scientific, seconds } from "./format";
+import { executionAddress } from "./frames";
 import { drag, prepare, useSize } from "./hooks";
 import { STATUSES } from "./metrics";
-import type { Check, Report, Spot, StepFacts } from "./protocol";
+import type { Check, Outline, Report, StepFacts, Visit } from "./protocol";
 import { useStore } from "./store";
 
 const COLOURS = { time: "#5b8def", accumulated: "#8fa3c488", own: "#0072b2", fault: "#d55e00" };
 const NONFINITE = STATUSES.find(({ label }) => label === "NaN or Inf")?.colour ?? "";
 
-interface Slot extends Spot {
-  address: string;
+interface Slot {
+  /** Missing for a recorded step that has not arrived yet. */
+  visit?: Visit;
   step?: StepFacts;
   check?: Check;
   faulty?: boolean;
 }
 
+interface Known {
+  steps: StepFacts[];
+  recorded: number;
+  newest: Visit | null;
+  checks: Check[];
+  report: Report | null;
+  mainNodes: number;
+}
+
 /** The recorded steps, then those that the report saw, then the main graph's remaining nodes. */
-function slotsOf(
-  steps: StepFacts[],
-  checks: Check[],
-  report: Report | null,
-  mainNodes: number,
-): Slot[] {
-  const faults = new Set(
-    report?.findings.flatMap(({ nodes }) => nodes.map((node) => node.address)),
-  );
-  const ahead = new Map(checks.map((check) => [check.address, check]));
-  const slots: Slot[] = [];
-  let nextInMain = 0;
-  const add = (graph: string, index: number, address: string, step?: StepFacts) => {
-    slots.push({
-      graph,
-      index,
-      address,
-      step,
-      check: ahead.get(address),
-      faulty: faults.has(address),
-    });
-    ahead.delete(address);
-    if (!graph) nextInMain = index + 1;
+function slotsOf({ steps, recorded, newest, checks, report, mainNodes }: Known): Slot[] {
+  const faults = new Set(report?.findings.flatMap(({ nodes }) => nodes.map(executionAddress)));
+  const checked = new Map(checks.map((check) => [executionAddress(check), check]));
+  const slotOf = (visit: Visit, step?: StepFacts): Slot => {
+    if (!report) return { visit, step };
+    const address = executionAddress(visit);
+    return { visit, step, check: checked.get(address), faulty: faults.has(address) };
   };
-  for (const step of steps) add(step.graph, step.index, step.address, step);
-  for (const { graph, index, address } of ahead.values()) add(graph, index, address);
-  while (nextInMain < mainNodes) add("", nextInMain, `#${nextInMain}`);
+  const slots = steps.slice(0, recorded).map((step) => slotOf(step, step));
+  while (slots.length < recorded) slots.push({});
+  const reached = newest
+    ? checks.findLastIndex((c) => executionAddress(c) === executionAddress(newest))
+    : -1;
+  for (const check of checks.slice(reached < 0 ? recorded : reached + 1)) slots.push(slotOf(check));
+  const last = slots.at(-1)?.visit ?? newest;
+  // The step of a node comes after those of its body.
+  const next = !last ? 0 : last.graph ? Number.parseInt(last.graph.slice(1), 10) : last.index + 1;
+  for (let index = next; index < mainNodes; index++)
+    slots.push(slotOf({ graph: "", frame: "", index }));
   return slots;
 }
 
@@ -52,11 +55,14 @@ function paint(context: CanvasRenderingContext2D, w: number, h: number, slots: S
   const gap = width > 5 ? Math.max(1, width / 2 - 7) : 0;
   const bars = (colour: string, heightOf: (slot: Slot) => number | null) => {
     context.beginPath();
+    const tallest = new Map<number, number>();
     slots.forEach((slot, at) => {
-      const fraction = heightOf(slot);
-      if (fraction === null) return;
+      const [fraction, x] = [heightOf(slot), width < 1 ? Math.floor(at * width) : at * width];
+      if (fraction !== null && fraction >= (tallest.get(x) ?? 0)) tallest.set(x, fraction);
+    });
+    tallest.forEach((fraction, x) => {
       const height = 1.5 + fraction * (h - 9);
-      context.rect(at * width + gap, h - height, Math.max(1, width - 2 * gap), height);
+      context.rect(x + gap, h - height, Math.max(1, width - 2 * gap), height);
     });
     context.fillStyle = colour;
     context.fill();
@@ -86,9 +92,10 @@ export function Timeline() {
   const { w, h } = useSize(track);
   const [steps, report, done] = [store.steps.value, store.report.value, store.done.value];
   const [main, checks] = [store.main.value, store.checks.value];
+  const { recorded = 0, newest = null, busy = null } = store.state.value ?? {};
   const slots = useMemo(
-    () => slotsOf(steps, checks, report, main?.nodes.length ?? 0),
-    [steps, checks, report, main],
+    () => slotsOf({ steps, recorded, newest, checks, report, mainNodes: main?.nodes.length ?? 0 }),
+    [steps, recorded, checks, report, main],
   );
   const [hovered, setHovered] = useState<number | null>(null);
   const [held, setHeld] = useState<number | null>(null);
@@ -101,17 +108,17 @@ export function Timeline() {
     return clamp(Math.floor(((clientX - left) / width) * slots.length), 0, slots.length);
   };
   const go = async (at: number) => {
-    const slot = slots[at];
-    if (!store.live.value) return slot && store.reveal(slot);
-    if (slot && at > steps.length) await store.command("goto", { address: slot.address });
-    else await store.command("travel", { step: slot ? at : Number.MAX_SAFE_INTEGER });
+    const visit = slots[at]?.visit;
+    if (!store.drivable.value) return visit && store.reveal(visit);
+    if (visit && at > recorded) await store.runTo(visit);
+    else await store.command("travel", { step: slots[at] ? at : Number.MAX_SAFE_INTEGER });
   };
   const onPointerDown = (event: PointerEvent) => {
     let travelling = false;
     const follow = async (at: number) => {
       setHeld(at);
       // What has not run yet runs only when the pointer is released.
-      if (travelling || at >= steps.length) return;
+      if (travelling || at >= recorded) return;
       travelling = true;
       await go(at);
       travelling = false;
@@ -123,11 +130,29 @@ export function Timeline() {
     );
   };
   const onKeyDown = (event: KeyboardEvent) => {
-    const at = { ArrowLeft: done - 1, ArrowRight: done + 1, Home: 0, End: slots.length }[event.key];
-    if (at === undefined) return;
+    const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const end = { Home: 0, End: slots.length - Number(!store.drivable.value) }[event.key];
+    if (!by && end === undefined) return;
     event.preventDefault();
-    void go(clamp(at, 0, slots.length));
+    if (event.repeat && store.unanswered) return;
+    if (end !== undefined) void go(end);
+    else if (store.drivable.value) void store.command(by === 1 ? "step" : "back", {});
+    else void go(clamp(selectedSlot() + (by ?? 0), 0, slots.length - 1));
   };
+  const selectedSlot = () => {
+    const selected = store.navigator.selected.value;
+    const address = selected && executionAddress(selected);
+    return slots.findIndex(({ visit }) => visit && executionAddress(visit) === address);
+  };
+  // How long a body takes is known only once it has run.
+  const open = slots
+    .slice(recorded)
+    .some(
+      ({ visit, check }) => visit && !check && main?.nodes[visit.index]?.category === "control",
+    );
+  const tally = busy
+    ? `${count(store.reached.value)} steps`
+    : `${count(done)} of ${open ? "at least " : ""}${count(slots.length)} steps`;
 
   const shown = slots[held ?? hovered ?? -1];
   const cursor = Math.min(1, ((held ?? done) + 0.5) / slots.length);
@@ -144,8 +169,7 @@ export function Timeline() {
           <Swatch colour={COLOURS.time}>time by step</Swatch>
         )}
         <span class="readout">
-          {shown && describe(shown, shown.graph ? undefined : main?.nodes[shown.index]?.name)}
-          {!shown && store.live.value && `${count(done)} of ${count(slots.length)} steps`}
+          {shown?.visit ? describe(shown, shown.visit, main) : store.live.value && tally}
         </span>
       </div>
       <div
@@ -169,8 +193,8 @@ export function Timeline() {
   );
 }
 
-function describe({ address, step, check }: Slot, name: string | undefined): string {
-  const parts = [name || address];
+function describe({ step, check }: Slot, visit: Visit, main: Outline | null): string {
+  const parts = [(!visit.graph && main?.nodes[visit.index]?.name) || executionAddress(visit)];
   if (check?.own != null) parts.push(`own ${scientific(check.own)}`);
   if (check?.accumulated != null) parts.push(`accumulated ${scientific(check.accumulated)}`);
   if (step) parts.push(seconds(step.seconds));

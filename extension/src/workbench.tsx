@@ -4,12 +4,13 @@ import { IconButton } from "./controls";
 import { clamp } from "./format";
 import { GraphView } from "./graph/view";
 import { drag } from "./hooks";
+import { handleKey } from "./keys";
 import { Panels } from "./panels/panels";
 import { SetupBar } from "./setup";
 import { StatusLine } from "./status";
 import { useStore } from "./store";
 import { Timeline } from "./timeline";
-import { handleKey, Toolbar } from "./toolbar";
+import { Toolbar } from "./toolbar";
 
 export function Workbench({ fill }: { fill: boolean }) {
   const store = useStore();
@@ -17,7 +18,7 @@ export function Workbench({ fill }: { fill: boolean }) {
   const state = store.state.value;
   const failure = crash ? `The view failed: ${reason(crash)}` : store.failure.value;
   const dismiss = () => {
-    store.failure.value = null;
+    store.failure.value = store.notice.value = null;
     recover();
   };
   return (
@@ -27,17 +28,22 @@ export function Workbench({ fill }: { fill: boolean }) {
       aria-label="ONNX debugger"
       // biome-ignore lint/a11y/noNoninteractiveTabindex: without the focus, keys go to the notebook
       tabIndex={0}
-      data-lm-suppress-shortcuts="true"
       onKeyDown={(event) => handleKey(store, event)}
       onMouseDown={keepFocus}
     >
       <Toolbar />
-      {state?.setup && <SetupBar key={state.epoch} setup={state.setup} />}
+      {state?.setup && <SetupBar setup={state.setup} />}
       <StatusLine />
       {failure && (
         <div class="alert" role="alert">
           <span>{failure}</span>
           {!store.lost.value && <IconButton icon="close" label="Dismiss" onClick={dismiss} />}
+        </div>
+      )}
+      {store.notice.value && (
+        <div class="alert notice" role="note">
+          <span>{store.notice.value}</span>
+          <IconButton icon="close" label="Dismiss" onClick={dismiss} />
         </div>
       )}
       {!crash && state?.model != null && <Body />}

@@ -57,9 +57,7 @@ def compare_subjects(
             counts = Counter[pipeline.State]({"unchecked": len(graphs[1].ops)})
             notes = [*first.inputs.notes, *notes]
             sides = _SIDES[1], _SIDES[0]
-            return ReportRecord(
-                first.model, sides, failed, notes, counts, [], original.steps, False
-            )
+            return ReportRecord(first.model, sides, failed, notes, counts, [], original, False)
         failed = _failure("candidate", converted)
         baseline, candidate = Flow(original, theirs.runner), Flow(converted, ours.runner)
         _check_mask(padding, baseline)

@@ -110,7 +110,7 @@ class Session(View[Driver]):
     @property
     def stack(self) -> list[StackFrame]:
         """The frames that the session is inside, the main graph first."""
-        return list(map(StackFrame, self._record.stack))
+        return list(map(StackFrame, self._record.snapshot().stack))
 
     @property
     def breakpoints(self) -> list[Breakpoint]:
@@ -212,7 +212,7 @@ class Session(View[Driver]):
     def __repr__(self) -> str:
         return repr(self._record)
 
-    def _repr_mimebundle_(self, **options: object) -> dict[str, Any]:
+    def _repr_mimebundle_(self, **options: object) -> _display.Bundle:
         return _display.mimebundle(self)
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from onnxdbg._engine.execution import Moment, coming_step
 from onnxdbg._engine.selection import Selector
 from onnxdbg._engine.step import StepRecord
-from onnxdbg._errors import OnnxDbgError
+from onnxdbg._errors import OnnxDbgError, printable
+from onnxdbg._model.graph import Op
+from onnxdbg._model.node import NodeRecord
 from onnxdbg._runtimes.failures import Interrupted
 
 Predicate: TypeAlias = Callable[[StepRecord], object]
@@ -25,8 +27,10 @@ class BreakpointRecord:
         iteration: int | None = None,
         hit: int | None = None,
     ) -> None:
-        self.text = text
-        self.selector = selector
+        self._text = text
+        self._selector = selector
+        # The nodes that it leaves out, by their address without iterations.
+        self._excepted: Mapping[str, str] = {}
         self.predicate = predicate
         self.is_watch = is_watch
         self.enabled = True
@@ -37,6 +41,23 @@ class BreakpointRecord:
     def __repr__(self) -> str:
         kind = "Watch" if self.is_watch else "Breakpoint"
         return f"<{kind} {self.text}{'' if self.enabled else ', disabled'}>"
+
+    @property
+    def text(self) -> str:
+        return ", but not ".join([self._text, *self._excepted.values()])
+
+    def selects(self, node: NodeRecord) -> bool:
+        return self._selector(node) and node.op.address not in self._excepted
+
+    def excepts(self, op: Op) -> bool:
+        return op.address in self._excepted
+
+    def toggle_exception(self, op: Op) -> None:
+        # A new mapping, since a fork's copy shares the old one.
+        others = {key: name for key, name in self._excepted.items() if key != op.address}
+        added = {} if self.excepts(op) else {op.address: printable(op.name or op.address)}
+        self._excepted = others | added
+        self.forget_hits()
 
     def forget_hits(self) -> None:
         self._hits: dict[int, None] = {}
@@ -57,7 +78,7 @@ class BreakpointRecord:
         node = position.node
         if self.is_watch:
             node = moment.step.node if moment.step else None
-        if node is None or not self.selector(node):
+        if node is None or not self.selects(node):
             return False
         if self._iteration is not None:
             loops = [p.frame.iteration for p in position.stack() if p.frame.iteration is not None]

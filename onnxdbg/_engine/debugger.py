@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -12,13 +11,18 @@ from onnxdbg._engine.execution import Execution, Leaves, coming_step, expansion
 from onnxdbg._engine.frames import Position
 from onnxdbg._engine.selection import Selector
 from onnxdbg._engine.step import ErrorRecord
+from onnxdbg._engine.viewpoint import Viewpoint
 from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress, silent
 from onnxdbg._runtimes.failures import Interrupted
 
-Reason: TypeAlias = Literal["start", "step", "breakpoint", "watch", "error", "paused", "end"]
+Reason: TypeAlias = Literal[
+    "start", "step", "breakpoint", "watch", "return", "error", "paused", "end"
+]
+# The stage that a command reports while it moves the cursor.
+MOVING = "Running"
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,7 +43,10 @@ _WORDING = {
     "start": "At the start, before",
     "breakpoint": "Paused at breakpoint:",
     "watch": "Paused by a watch, after",
+    "return": "Paused at the end of a body, after",
 }
+# At these stops the node is the one that has just run.
+AFTER_A_NODE = ("watch", "return")
 
 
 class Debugger:
@@ -62,6 +69,12 @@ class Debugger:
     @property
     def stop(self) -> StopRecord:
         return self._rest[1]
+
+    @property
+    def rest(self) -> tuple[Viewpoint, StopRecord]:
+        """Both of one instant, also while another thread moves on."""
+        cursor, stop = self._rest
+        return Viewpoint(self.execution, cursor), stop
 
     @property
     def position(self) -> Position:
@@ -112,6 +125,11 @@ class Debugger:
         depth = self.position.frame.depth
         return self._forward(lambda index: self._depth_at(index) < depth)
 
+    def finish_frame(self) -> StopRecord:
+        """As `finish`, but it rests in the next frame out even where that has no node left."""
+        depth = self.position.frame.depth
+        return self._forward(lambda index: self._depth_at(index) < depth, at_ends=True)
+
     def resume(self) -> StopRecord:
         return self._forward(None)
 
@@ -143,15 +161,21 @@ class Debugger:
 
         return self._seek(arrived)
 
-    def fork(self, changes: Mapping[str, Ref], leaves: Leaves) -> Debugger:
-        other = Debugger(self.execution.branch(self.cursor, leaves, changes))
-        stop = self.stop
-        other._rest = (self.cursor, StopRecord("step", stop.node) if stop.error else stop)
-        for breakpoint in self.breakpoints:
-            other.add(copy.copy(breakpoint)).forget_hits()
+    def fork(self, changes: Mapping[str, Ref], leaves: Leaves, at: int) -> Debugger:
+        """Goes on from the moment `at`, which is the cursor or lies before it."""
+        other = Debugger(self.execution.branch(at, leaves, changes))
+        if at == self.cursor and not self.stop.error:
+            other._rest = self._rest
+        else:
+            node = (
+                self.stop.node if at == self.cursor else other.execution.moments[at].position.node
+            )
+            other._rest = (at, StopRecord("step", node))
         return other
 
-    def _forward(self, arrived: Callable[[int], bool] | None, expand: bool = False) -> StopRecord:
+    def _forward(
+        self, arrived: Callable[[int], bool] | None, expand: bool = False, at_ends: bool = False
+    ) -> StopRecord:
         index, reason = self.cursor, self.stop.reason
         # These two stops did not announce the node that comes next.
         look_here = reason == "watch" or (reason == "start" and arrived is None)
@@ -165,6 +189,8 @@ class Debugger:
                         return self._rest_at(index, "watch")
                 look_here = False
                 if self.execution.moments[index].position.node is None:
+                    if at_ends and arrived and self._depth_at(index) and arrived(index):
+                        return self._rest_at(index, "return")
                     continue
                 if arrived is not None and arrived(index):
                     return self._rest_at(index, "step")
@@ -220,14 +246,15 @@ class Debugger:
         self._rest_at(index, "paused")
         if self.interrupt.is_set():
             raise Interrupted
-        self.progress("Running", self.position.stack()[0].index, len(self.execution.graph.ops))
+        self.progress(MOVING, self.position.stack()[0].index, len(self.execution.graph.ops))
 
     def _paused(self) -> StopRecord:
-        return self.stop if self.stop.reason == "watch" else self._rest_at(self.cursor, "paused")
+        after = self.stop.reason in AFTER_A_NODE
+        return self.stop if after else self._rest_at(self.cursor, "paused")
 
     def _rest_at(self, index: int, reason: Reason) -> StopRecord:
         moment = self.execution.moments[index]
-        node = moment.step.node if reason == "watch" and moment.step else moment.position.node
+        node = moment.step.node if reason in AFTER_A_NODE and moment.step else moment.position.node
         self._rest = (index, StopRecord(reason, node))
         return self.stop
 

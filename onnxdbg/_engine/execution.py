@@ -48,17 +48,19 @@ class Moment(NamedTuple):
 
 
 class _StepIndex:
-    """Remembers which moments end a step, for a reader that asks again as the run grows."""
+    """Remembers the steps among the moments, for a reader that asks again as the run grows."""
 
     def __init__(self) -> None:
-        self._known: list[int] = []
+        self._steps: list[StepRecord] = []
+        self._last_read = 0
         self._lock = Lock()
 
-    def steps_in(self, moments: list[Moment]) -> list[StepRecord]:
+    def steps_in(self, moments: list[Moment], wanted: slice = slice(None)) -> list[StepRecord]:
         with self._lock:
-            fresh = range(self._known[-1] + 1 if self._known else 0, len(moments))
-            self._known.extend([index for index in fresh if moments[index].step])
-            return [step for index in self._known if (step := moments[index].step)]
+            read, *fresh = moments[self._last_read :]
+            self._steps[read.steps_done :] = [moment.step for moment in fresh if moment.step]
+            self._last_read += len(fresh)
+            return self._steps[wanted]
 
 
 class Execution:
@@ -104,6 +106,9 @@ class Execution:
     @property
     def steps(self) -> list[StepRecord]:
         return self.step_index.steps_in(self.moments)
+
+    def steps_between(self, start: int, stop: int) -> list[StepRecord]:
+        return self.step_index.steps_in(self.moments, slice(start, stop))
 
     def branch(
         self, at: int, leaves: Leaves, changes: Mapping[str, Ref] | None = None

@@ -48,12 +48,16 @@ class Frame:
 
     @property
     def name(self) -> str:
-        owner = self.graph.owner
-        if owner is None:
-            return "main"
-        if self.iteration is not None:
-            return f"{owner.op_type}[{self.iteration}]"
-        return owner.op_type if self.graph.role == FUNCTION else self.graph.role
+        return frame_name(self.graph, self.iteration)
+
+
+def frame_name(graph: Graph, iteration: int | None) -> str:
+    owner = graph.owner
+    if owner is None:
+        return "main"
+    if iteration is not None:
+        return f"{owner.op_type}[{iteration}]"
+    return owner.op_type if graph.role == FUNCTION else graph.role
 
 
 class Position(NamedTuple):
@@ -95,6 +99,26 @@ class Position(NamedTuple):
     def lookup(self, name: str) -> Ref | None:
         return self.own(name) or next(filter(None, (s.own(name) for s in self.scopes())), None)
 
+    def home_of(self, name: str) -> Position:
+        """The scope that a visible value belongs to."""
+        return next(scope for scope in self.scopes() if scope.own(name))
+
+    def will_read(self, name: str) -> bool:
+        """Whether a visible value can still make a difference to the run, from here on."""
+        home = self.home_of(name)
+        for scope in self.scopes():
+            graph = scope.frame.graph
+            # In an outer scope the node has begun, and the inner scopes tell what is left of it.
+            first = scope.index if scope is self else scope.index + 1
+            if scope is not home and scope.frame.iteration is not None:
+                first = 0
+            returned = name in graph.outputs and graph.owner is not None
+            if returned or any(op.index >= first for op in graph.consumers.get(name, ())):
+                return True
+            if scope is home:
+                break
+        return False
+
     def own_values(self) -> dict[str, Ref]:
         frame = self.frame
         made = (name for op in frame.graph.ops[: self.index] for name in op.outputs)
@@ -118,7 +142,7 @@ class Position(NamedTuple):
 
     def branched(self, changes: Mapping[str, Ref]) -> Position:
         """The same place in new frames, which can go on differently. Values stay shared."""
-        owners = {name: next(s.frame for s in self.scopes() if s.own(name)) for name in changes}
+        owners = {name: self.home_of(name).frame for name in changes}
         caller = None
         for frame, index in self.stack():
             computed, bound = dict(frame.computed), dict(frame.bound)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from onnxdbg._errors import OnnxDbgError, counted, listed, quoted
 from onnxdbg._model.graph import FUNCTION, Graph, Op
 
+# The operators whose bodies have an iteration in their address.
+LOOPS = ("Loop", "Scan", "SequenceMap")
 _NUMBER = "(0|[1-9][0-9]{0,17})"
 _ADDRESS = re.compile(rf"#{_NUMBER}(/\w+(\[{_NUMBER}\])?/#{_NUMBER})*")
 _ITERATION = re.compile(r"\[[0-9]+\]")
@@ -34,7 +36,7 @@ class AddressPattern:
         op = self._op_in(graph, parts[0])
         for body, part in zip(parts[1::2], parts[2::2], strict=True):
             role = _ITERATION.sub("", body)
-            if role != body and not op.is_standard("Loop", "Scan", "SequenceMap"):
+            if role != body and not op.is_standard(*LOOPS):
                 raise OnnxDbgError(f"There is no {quoted(self.text)}: {op.address} is not a loop.")
             if role == FUNCTION and op.function is None and op.schema is not None:
                 return None
@@ -51,4 +53,4 @@ class AddressPattern:
                 f"There is no {quoted(self.text)}: that graph has "
                 f"{counted(len(graph.ops), 'node')}, numbered from #0."
             )
-        return graph.ops[index]
+        return graph.numbered[index]

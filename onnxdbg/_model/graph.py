@@ -105,6 +105,11 @@ class Graph:
         }
 
     @cached_property
+    def numbered(self) -> Sequence[Op]:
+        """The nodes in the order of the file, by which addresses count."""
+        return sorted(self.ops, key=lambda op: op.number)
+
+    @cached_property
     def consumers(self) -> Mapping[str, Sequence[Op]]:
         readers: dict[str, list[Op]] = {}
         for op in self.ops:

@@ -12,17 +12,17 @@ class Stamps:
     def __init__(self, path: Path | None, graph: onnx.GraphProto) -> None:
         locations = {name for tensor in graph.initializer for name in _locations(tensor)}
         self._path = path
-        self._model = path and _stamp(path)
-        self._weights = {name: _stamp(path.parent / name) for name in locations} if path else {}
+        self._model = path and stamp_of(path)
+        self._weights = {name: stamp_of(path.parent / name) for name in locations} if path else {}
 
     @property
     def model_is_unchanged(self) -> bool:
-        return self._path is not None and _stamp(self._path) == self._model
+        return self._path is not None and stamp_of(self._path) == self._model
 
     def require_same_weights(self, tensor: onnx.TensorProto | None = None) -> None:
         """They are mapped, and not kept, so they would silently be another model's."""
         for name in self._weights if tensor is None else _locations(tensor):
-            if self._path and _stamp(file := self._path.parent / name) != self._weights.get(name):
+            if self._path and stamp_of(file := self._path.parent / name) != self._weights.get(name):
                 raise OnnxDbgError(
                     f"{file} holds the weights, and has changed since it was opened. Open it again."
                 )
@@ -32,7 +32,7 @@ def _locations(tensor: onnx.TensorProto) -> list[str]:
     return [entry.value for entry in tensor.external_data if entry.key == "location"]
 
 
-def _stamp(file: Path) -> tuple[int, int] | None:
+def stamp_of(file: Path) -> tuple[int, int] | None:
     with suppress(OSError, ValueError):
         status = file.stat()
         return status.st_mtime_ns, status.st_size

@@ -4,28 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from threading import Event, RLock
+from copy import copy
+from threading import Event
 from typing import Any, NamedTuple
 
 from onnxdbg._analysis.comparing import compare
 from onnxdbg._analysis.diagnosis import diagnose
-from onnxdbg._analysis.report import ReportRecord
+from onnxdbg._analysis.repairing import RepairRecord, repair
+from onnxdbg._analysis.report import FindingRecord, ReportRecord
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.breakpoints import BreakpointRecord, Predicate
 from onnxdbg._engine.collector import fewer_collections
-from onnxdbg._engine.debugger import Debugger, StopRecord
+from onnxdbg._engine.debugger import AFTER_A_NODE, MOVING, Debugger, StopRecord
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.frames import Position
 from onnxdbg._engine.kernels import Kernels
 from onnxdbg._engine.selection import select
 from onnxdbg._engine.trace import TraceRecord, UnknownValue
+from onnxdbg._engine.viewpoint import Viewpoint, node_order
 from onnxdbg._errors import OnnxDbgError, printable, quoted, suggestion
+from onnxdbg._model.graph import Op
 from onnxdbg._model.inputs import conform_to
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._progress import Progress, ProgressOption, reporting
 from onnxdbg._runtimes.failures import Interrupted
 from onnxdbg._runtimes.worker.pool import WorkerPool
+from onnxdbg._session.ownership import Activity, Ownership
 from onnxdbg._session.watches import Mismatch, watch_condition
 
 
@@ -36,6 +41,27 @@ class Level(NamedTuple):
     node: NodeRecord | None
 
 
+class Snapshot(NamedTuple):
+    """All that a front end shows of a session. It can be taken while another thread drives."""
+
+    activity: Activity | None
+    viewpoint: Viewpoint
+    stop: StopRecord
+    breakpoints: tuple[BreakpointRecord, ...]
+    report: ReportRecord | None
+    closed: bool
+
+    @property
+    def position(self) -> Position:
+        return self.viewpoint.execution.moments[self.viewpoint.cursor].position
+
+    @property
+    def stack(self) -> list[Level]:
+        *outer, inner = self.position.stack()
+        node = self.stop.node if self.stop.reason in AFTER_A_NODE else inner.node
+        return [*(Level(position, position.node) for position in outer), Level(inner, node)]
+
+
 class Driver:
     def __init__(
         self, subject: Subject, debugger: Debugger, kernels: Kernels, progress: ProgressOption
@@ -44,13 +70,13 @@ class Driver:
         self.notes = subject.inputs.notes
         self.debugger = debugger
         self.kernels = kernels
-        self.progress = progress
+        self._progress = progress
         # The latest comparison or diagnosis.
         self.report: ReportRecord | None = None
         self.mismatch = Mismatch(subject, subject.against, kernels) if subject.against else None
         self._subject = subject
         self._listeners: list[Callable[[], object]] = []
-        self._lock = RLock()
+        self.ownership = Ownership(debugger.interrupt, self._announce)
         self._closed = False
         debugger.on_change = self._announce
         subject.resources.store.join(self)
@@ -64,12 +90,10 @@ class Driver:
         execution = recorded.continued(kernels) if recorded else subject.execution(kernels)
         return cls(subject, Debugger(execution), kernels, progress)
 
-    @property
-    def stack(self) -> list[Level]:
-        *outer, inner = self.debugger.position.stack()
-        stop = self.debugger.stop
-        node = stop.node if stop.reason == "watch" else inner.node
-        return [*(Level(position, position.node) for position in outer), Level(inner, node)]
+    def snapshot(self) -> Snapshot:
+        # The activity is read first, so that a snapshot without one is never from within a run.
+        activity, breakpoints = self.ownership.activity, tuple(self.debugger.breakpoints)
+        return Snapshot(activity, *self.debugger.rest, breakpoints, self.report, self._closed)
 
     @property
     def trace(self) -> TraceRecord:
@@ -77,11 +101,20 @@ class Driver:
 
     def move(self, command: Callable[..., StopRecord], *arguments: object) -> StopRecord:
         """Gives one of `Debugger`'s commands."""
-        with self._command():
+        with self._command(MOVING):
             return command(self.debugger, *arguments)
 
     def goto(self, where: str) -> StopRecord:
         return self.move(Debugger.goto, select(self.model, where), _text_of(where))
+
+    def run_to(self, node: NodeRecord) -> StopRecord:
+        """Goes to this execution of a node or, if it does not run, to the next one that does."""
+        order = node_order(node)
+
+        def arrived(other: NodeRecord) -> bool:
+            return other.op.address == node.op.address and node_order(other) >= order
+
+        return self.move(Debugger.goto, arrived, f"{node.address} or a later iteration of it")
 
     def break_at(
         self,
@@ -117,31 +150,54 @@ class Driver:
         selector = select(self.model, where)
         return self.debugger.add(BreakpointRecord(text, selector, predicate, is_watch=True))
 
-    def fork(self, values: Mapping[str, Any]) -> Driver:
+    def enable(self, point: BreakpointRecord, enabled: bool) -> None:
+        self.debugger.enable(point, enabled)
+
+    def remove(self, point: BreakpointRecord) -> None:
+        self.debugger.remove(point)
+
+    def toggle_exception(self, point: BreakpointRecord, op: Op) -> None:
+        """Takes one node out of a breakpoint that has several, or puts it back."""
+        point.toggle_exception(op)
+        self._announce()
+
+    def copy_breakpoints(self, other: Driver) -> None:
+        for point in map(copy, tuple(other.debugger.breakpoints)):
+            if other.mismatch and point.predicate is other.mismatch:
+                point.predicate = self.mismatch
+            point.forget_hits()
+            self.debugger.add(point)
+
+    def fork(self, values: Mapping[str, Any], at: int | None = None) -> Driver:
+        """`at` is an earlier moment to go on from, at which the values are in scope too."""
         if not isinstance(values, Mapping):
             raise OnnxDbgError(
                 f"fork takes a mapping of name to value, not {type(values).__name__}."
             )
-        with self._command():
+        with self._command("Forking"):
             changes = {n: Ref(conform_to(n, new, self.value(n))) for n, new in values.items()}
             subject = _with_own_workers(self._subject)
             kernels = subject.kernels()
-            debugger = self.debugger.fork(changes, kernels)
-        forked = Driver(subject, debugger, kernels, self.progress)
-        for breakpoint in debugger.breakpoints:
-            if self.mismatch and breakpoint.predicate is self.mismatch:
-                breakpoint.predicate = forked.mismatch
+            debugger = self.debugger.fork(
+                changes, kernels, self.debugger.cursor if at is None else at
+            )
+        forked = Driver(subject, debugger, kernels, self._progress)
+        forked.copy_breakpoints(self)
         return forked
 
     def compare(self) -> ReportRecord:
-        return self._analyse(compare)
+        return self._analyse("Comparing", compare)
 
     def diagnose(self) -> ReportRecord:
-        return self._analyse(diagnose)
+        return self._analyse("Diagnosing", diagnose)
+
+    def repair(self, report: ReportRecord, finding: FindingRecord) -> RepairRecord:
+        with self._analysing("Trying the fix") as progress:
+            return repair(report, progress, only=finding, resources=self._subject.resources)
 
     def close(self) -> None:
-        self.debugger.pause()
-        with self._lock:
+        self.ownership.pause()
+        with self.ownership.held("Closing"):
             self._closed = True
             self._subject.resources.workers.close()
             self.kernels.close()
@@ -151,7 +207,6 @@ class Driver:
             if store.has_spilled:
                 self.report = None  # which is a reader only if the user has kept it
             store.leave(self)
-        self._announce()
 
     def value(self, name: str) -> Value:
         position = self.debugger.position
@@ -179,25 +234,35 @@ class Driver:
         for listener in tuple(self._listeners):
             listener()
 
-    def _analyse(self, analysis: Callable[..., ReportRecord]) -> ReportRecord:
-        with self._command() as progress:
-            try:
-                self.report = analysis(self._subject, self.debugger.execution, progress)
-            except Interrupted:
-                raise OnnxDbgError("Paused before the report was complete.") from None
+    def _analyse(self, label: str, analysis: Callable[..., ReportRecord]) -> ReportRecord:
+        with self._analysing(label) as progress:
+            self.report = analysis(self._subject, self.debugger.execution, progress)
             return self.report
 
     @contextmanager
-    def _command(self) -> Iterator[Progress]:
-        try:
-            with self._lock, reporting(self.progress) as progress, fewer_collections():
-                if self._closed:
-                    raise OnnxDbgError("The session is closed. Open another with onnxdbg.debug.")
-                self.debugger.interrupt.clear()
-                self.debugger.progress = progress
+    def _analysing(self, label: str) -> Iterator[Progress]:
+        with self._command(label) as progress:
+            try:
                 yield progress
-        finally:
-            self._announce()
+            except Interrupted:
+                raise OnnxDbgError("Paused before the report was complete.") from None
+
+    @contextmanager
+    def _command(self, label: str) -> Iterator[Progress]:
+        with (
+            self.ownership.held(label) as activity,
+            reporting(False if activity.background else self._progress) as shown,
+            fewer_collections(),
+        ):
+            if self._closed:
+                raise OnnxDbgError("The session is closed. Open another with onnxdbg.debug.")
+
+            def progress(stage: str, done: int, total: int) -> None:
+                activity.progress = stage, done, total
+                shown(stage, done, total)
+
+            self.debugger.progress = progress
+            yield progress
 
 
 def _with_own_workers(subject: Subject) -> Subject:

@@ -1,5 +1,6 @@
 """The front ends. They are imported on first use, so that scripts do not pay for Jupyter's."""
 
+import sys
 from typing import Any
 
 from onnxdbg import _display
@@ -17,22 +18,19 @@ def register_magic(shell: Any) -> None:
 
 
 @_display.mimebundle.register
-def _show_session(session: Session) -> dict[str, Any]:
-    return _with_widget(unwrap(session), summary.session_html(unwrap(session)))
+def _show_session(session: Session) -> _display.Bundle:
+    return workbench_bundle(unwrap(session))
 
 
-@_display.mimebundle.register
-def _browse_report(report: ReportRecord) -> dict[str, Any]:
-    return _with_widget(report, summary.report_html(report))
+def workbench_bundle(subject: Driver | ReportRecord) -> _display.Bundle:
+    """In Jupyter it also displays the summary, as an output that stays when the kernel is gone."""
+    if not (in_jupyter() or _in_marimo()):
+        return summary.static_bundle(subject)
+    from onnxdbg._ui.workbench.widget import show_widget
 
-
-def _with_widget(subject: Driver | ReportRecord, html: str) -> dict[str, Any]:
-    static = {"text/plain": str(subject), "text/html": html}
-    if not can_show_widgets():
-        return static
-    from onnxdbg._ui.workbench.widget import widget_mimebundle
-
-    return {**widget_mimebundle(subject), **static}
+    widget = show_widget(subject, summary.SavedSummary(subject) if in_jupyter() else None)
+    data, metadata = widget._repr_mimebundle_() or ({}, {})
+    return data | summary.PLACEHOLDER, metadata
 
 
 @_display.html_page.register
@@ -45,7 +43,11 @@ def _report_page(report: ReportRecord) -> str:
 _display.html_summary.register(ReportRecord, summary.report_html)
 
 
-def can_show_widgets() -> bool:
+def in_jupyter() -> bool:
     from IPython.core.getipython import get_ipython
 
     return hasattr(get_ipython(), "kernel")
+
+
+def _in_marimo() -> bool:
+    return "marimo" in sys.modules and bool(sys.modules["marimo"].running_in_notebook())

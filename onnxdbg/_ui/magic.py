@@ -10,13 +10,12 @@ from typing import Any, NoReturn
 from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
-from onnxdbg import _display
 from onnxdbg._api.functions import debug
 from onnxdbg._api.report import Report
 from onnxdbg._api.view import unwrap
 from onnxdbg._errors import OnnxDbgError, as_path, quoted, suggestion
 from onnxdbg._runtimes.registry import RUNTIMES
-from onnxdbg._ui import arguments, can_show_widgets
+from onnxdbg._ui import arguments, in_jupyter, workbench_bundle
 from onnxdbg._ui.console import Console
 
 _COMMENT = re.compile(r"\s*#(\s|$)", re.ASCII)
@@ -92,13 +91,15 @@ class OnnxMagics(Magics):
         if isinstance(model, Report):
             if inputs is not None or args.breaks or args.watch or args.variable:
                 raise OnnxDbgError("A report is finished. It takes no inputs, stops or variable.")
-            display(_display.mimebundle(unwrap(model)), raw=True)
+            bundle = workbench_bundle(unwrap(model))
+            data, metadata = bundle if isinstance(bundle, tuple) else (bundle, {})
+            display(data, metadata=metadata, raw=True)
             return
         session = debug(model, inputs, **options)
         arguments.run_to_first_stop(session, args)
         if args.variable:
             self._variables[args.variable] = session
-        if can_show_widgets():
+        if in_jupyter():
             display(session)
         else:
             Console(session, self._variables).interact()

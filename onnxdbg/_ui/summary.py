@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from html import escape
+from threading import Lock
+from uuid import uuid4
 
 from onnxdbg._analysis.report import ReportRecord, Row
 from onnxdbg._model.values import describe
@@ -11,13 +13,55 @@ _FINDINGS_SHOWN = 20
 _ROWS_SHOWN = 8
 _GOOD, _BAD = "var(--jp-success-color1, #2e7d32)", "var(--jp-error-color1, #c62828)"
 _MUTED = "color:var(--jp-ui-font-color2, #666)"
+# What stands in the widget's place where that cannot be shown.
+_HINT = "Run the cell to open the debugger."
+PLACEHOLDER = {
+    "text/plain": _HINT,
+    "text/html": f'<div class="onnxdbg-placeholder" style="{_MUTED}">{_HINT}</div>',
+}
+
+
+class SavedSummary:
+    """An output that follows a session, so that a saved notebook shows where it last stood."""
+
+    def __init__(self, subject: Driver | ReportRecord) -> None:
+        self.id = f"onnxdbg-{uuid4().hex}"
+        self._subject, self._lock = subject, Lock()
+        self._shown = self._gist()
+        self._display(update=False)
+
+    def update(self) -> None:
+        with self._lock:
+            if (gist := self._gist()) not in (None, self._shown):
+                self._shown = gist
+                self._display(update=True)
+
+    def _gist(self) -> object:
+        """Changes with the text. None during a run, which the summary does not follow."""
+        if isinstance(self._subject, ReportRecord):
+            return None
+        now = self._subject.snapshot()
+        # A closed session may have let go of its report.
+        return None if now.activity or now.closed else (str(now.stop), now.report)
+
+    def _display(self, *, update: bool) -> None:
+        from IPython.display import display
+
+        data = static_bundle(self._subject)
+        data["text/html"] = f'<div id="{self.id}">{data["text/html"]}</div>'
+        display(data, raw=True, display_id=self.id, update=update, metadata={"onnxdbg": self.id})
+
+
+def static_bundle(subject: Driver | ReportRecord) -> dict[str, str]:
+    html = session_html(subject) if isinstance(subject, Driver) else report_html(subject)
+    return {"text/plain": str(subject), "text/html": html}
 
 
 def session_html(session: Driver) -> str:
-    head = f"<b>{escape(session.model.name)}</b>: {escape(str(session.debugger.stop))}"
-    report = report_html(session.report) if session.report else _notes(session.notes)
-    hint = f'<div style="{_MUTED}">Run the cell to open the debugger.</div>'
-    return f'<div class="onnxdbg-summary"><div>{head}</div>{report}{hint}</div>'
+    now = session.snapshot()
+    head = f"<b>{escape(session.model.name)}</b>: {escape(str(now.stop))}"
+    report = report_html(now.report) if now.report else _notes(session.notes)
+    return f'<div class="onnxdbg-summary"><div>{head}</div>{report}</div>'
 
 
 def report_html(report: ReportRecord) -> str:

@@ -58,16 +58,16 @@ def connect():
         browser.session.close()
 
 
-def source(name, index=None, graph=""):
-    return {"graph": graph, "index": index, "name": name, "path": []}
+def source(name, index=None, graph="", frame="", view="identical"):
+    return {"graph": graph, "frame": frame, "index": index, "name": name, "path": [], "view": view}
 
 
 def test_questions_are_answered_during_a_run_and_pause_drops_what_waits(connect):
     browser = connect(endless_loop())
     browser.send("resume")
     waiting = browser.send("resume")
-    browser.wait_for(lambda message: message.get("event") == "progress")
-    assert browser.ask("state")["busy"] == "Running"
+    browser.wait_for(lambda message: message.get("state", {}).get("busy"))
+    assert browser.ask("state")["busy"]["label"] == "Running"
 
     browser.send("pause")
     browser.wait_for(lambda message: message.get("id") == waiting)
@@ -75,7 +75,6 @@ def test_questions_are_answered_during_a_run_and_pause_drops_what_waits(connect)
     assert browser.ask("state")["stop"]["reason"] == "paused"
     browser.ask("step")
     assert browser.session.stop.reason == "step"
-    assert unwrap(browser.session).progress is None
 
 
 @pytest.mark.parametrize(
@@ -83,7 +82,7 @@ def test_questions_are_answered_during_a_run_and_pause_drops_what_waits(connect)
     [
         ("release", {}, 'There is no request "release"'),
         ("asset", {"name": "../assets.py"}, "There is no script"),
-        ("node", {"graph": "", "index": 99}, "IndexError"),
+        ("node", {"graph": "", "index": 99, "frame": ""}, "IndexError"),
         ("summary", {"source": source("y"), "start": 0}, '"y" is not computed yet'),
         ("report", {}, "There is no report yet"),
     ],
@@ -98,7 +97,7 @@ def test_a_value_that_its_type_cannot_hold_is_refused(connect):
 
     for text, error in (("300", "cannot hold"), ("0.5", "cannot hold"), ("many", "not a number")):
         assert error in browser.reply("fork", **edit, text=text)["error"]
-    assert browser.ask("state")["edits"] == []
+    assert browser.ask("state")["changes"] == []
 
 
 def test_nan_is_replaced_in_a_fork_which_leaves_the_rest(connect):
@@ -107,7 +106,10 @@ def test_nan_is_replaced_in_a_fork_which_leaves_the_rest(connect):
     browser.ask("fork", source=source("x"), point=[0], scope="nonfinite", text="5")
     browser.ask("resume")
 
-    assert browser.ask("values", filter="y")["lines"][0]["summary"] == "= [-1.0, -5.0, -5.0]"
+    assert (
+        browser.ask("values", graph="", frame="", filter="y")["lines"][0]["summary"]
+        == "= [-1.0, -5.0, -5.0]"
+    )
     assert browser.session.stop.reason == "start"
 
 
@@ -117,9 +119,10 @@ def test_a_node_in_a_loop_shows_the_iteration_at_which_the_session_rests(connect
     browser.ask("compare")
 
     for iteration in (2, 0):
-        browser.ask("goto", address=f"#1/body[{iteration}]/#2")
+        frame = f"#1/body[{iteration}]/"
+        browser.ask("goto", graph="#1/body", index=2, frame=frame)
         plane = {"axes": [None, 0], "point": [0]}
-        shown = browser.ask("cells", source=source("less", 1, "#1/body"), plane=plane)
+        shown = browser.ask("cells", source=source("less", 1, "#1/body", frame), plane=plane)
         numbers = [float(side["rows"][0][0]) for side in shown["sides"]]
         assert numbers == [first - iteration - 1, first - iteration - 1, 0]
 

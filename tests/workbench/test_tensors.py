@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 from onnxdbg._model.values import numpy_dtype
-from onnxdbg._ui.workbench.tensors import Side, cells, collection_summary, tensor_summary, tile
+from onnxdbg._ui.workbench.planes import cells, tile
+from onnxdbg._ui.workbench.tensors import Side, collection_summary, tensor_summary
 
 DTYPES = [numpy_dtype(number) for number in onnx.TensorProto.DataType.values() if number]
 MATRIX = {"axes": (0, 1), "point": (0, 0)}
@@ -27,7 +28,7 @@ def test_every_type_and_rank_can_be_shown(dtype):
         sides = [Side("a", array), Side("b", array)]
         summary = tensor_summary(sides)
         json.dumps(summary, allow_nan=False)
-        assert summary["shape"] == shape
+        assert summary["shape"] == list(shape)
         if array.size:
             plane = {"axes": summary["axes"], "point": summary["start"]}
             assert cells(sides, plane)["sides"][0]["rows"][0][0] in ("1", "1.0", "True", "(1+0j)")
@@ -81,10 +82,31 @@ def test_the_ends_of_float64_do_not_overflow_the_histogram():
     assert (histogram[0], histogram[-1]) == (1, 1)
 
 
-def test_a_side_of_another_size_is_shown_whole_and_without_a_difference():
-    sides = [Side("a", np.ones((2, 2))), Side("b", np.ones((3, 3)))]
+def test_sides_of_two_sizes_lead_to_an_element_that_only_one_has():
+    small, large = Side("a", np.ones((1, 2, 2))), Side("b", np.full((2, 3, 3), 7.0))
 
-    assert [grid.shape for grid in grids(sides, MATRIX, (0, 2, 0, 2))] == [(2, 2), (3, 3)]
+    for sides in ([small, large], [large, small]):
+        summary = tensor_summary(sides)
+        assert (summary["shape"], summary["worst"]["index"]) == ([2, 3, 3], [0, 0, 2])
+        assert summary["worst"]["why"] == "Only b has this element"
+    plane = {"axes": (1, 2), "point": [0, 0, 2]}
+    assert [side["rows"][0] for side in cells([small, large], plane)["sides"]] == [
+        ["1.0", "1.0", None],
+        ["7.0"] * 3,
+    ]
+    beyond = {"axes": (1, 2), "point": [1, 0, 0]}
+    assert [grid.shape for grid in grids([small, large], beyond, (0, 3, 0, 3))] == [(0, 0), (3, 3)]
+
+
+def test_no_element_is_the_worst_where_the_ranks_differ():
+    assert tensor_summary([Side("a", np.ones(4)), Side("b", np.ones((2, 2)))])["worst"] is None
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int64])
+def test_an_integer_type_s_lowest_value_has_the_largest_magnitude(dtype):
+    array = np.array([5, np.iinfo(dtype).min, 100], dtype)
+
+    assert tensor_summary([Side("a", array)])["worst"]["index"] == [1]
 
 
 def test_sequences_and_maps_come_a_page_at_a_time():

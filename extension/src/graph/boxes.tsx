@@ -54,11 +54,11 @@ function Ring({ w, h, current, selected, faulty }: Marks & { w: number; h: numbe
 
 function Dot({ dot, spot }: { dot: boolean | undefined; spot?: Spot }) {
   const store = useStore();
-  if (!store.live.value || (!spot && dot === undefined)) return null;
+  if (!store.drivable.value || (!spot && dot === undefined)) return null;
   const onClick = (event: MouseEvent) => {
     if (!spot) return;
     event.stopPropagation();
-    void store.command("toggle_breakpoint", spot);
+    store.toggleBreakpoint(spot);
   };
   const kind = dot === undefined ? "unset" : dot ? "set" : "disabled";
   return (
@@ -225,7 +225,15 @@ export function ValueBox({ placed, outline }: { placed: Placed; outline: Outline
   const inspect = () => {
     const end = box.kind === "input" ? "inputs" : "outputs";
     const index = outline.nodes.findIndex((node) => node[end].includes(name));
-    store.inspect(outline.key, index < 0 ? null : index, name);
+    const at = { graph: outline.key, frame: store.navigator.frame.value };
+    // A saved report holds few tensors, and the node's panel says which.
+    if (store.state.value?.kernel) {
+      const view = box.kind === "output" && !outline.key ? "end to end" : undefined;
+      store.inspect({ ...at, index: index < 0 ? null : index }, name, view);
+    } else if (index >= 0) {
+      store.select({ graph: outline.key, index });
+      store.tab.value = "Node";
+    }
   };
   return (
     <g class="value" transform={`translate(${x} ${y})`} data-value={name} onClick={inspect}>

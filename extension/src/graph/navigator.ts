@@ -1,16 +1,20 @@
 import { batch, computed, signal } from "@preact/signals";
 import type { Client } from "../client";
-import type { Outline, Spot } from "../protocol";
+import { frameNear, visitOf } from "../frames";
+import type { Outline, Spot, Visit } from "../protocol";
 import { runGraphviz } from "./graphviz";
 import { groupsAround, Layouter, ROOT, type Scene } from "./layout";
 
 /** A graph with no more boxes than this opens with nothing folded. */
 const SMALL = 60;
 
-/** What the view scrolls to: a box to bring into sight, or a group to keep where it was. */
+/**
+ * What the view scrolls to. "reveal" and "follow" bring a box into sight, for a person who asked
+ * for it and for the session. "hold" keeps a group where it was, and "overview" fits the graph.
+ */
 export interface Focus {
   box: string;
-  how: "reveal" | "hold";
+  how: "reveal" | "follow" | "hold" | "overview";
 }
 
 interface Folds {
@@ -20,40 +24,62 @@ interface Folds {
   passing: Set<string>;
 }
 
-/** Which graph is shown, which of its groups are open, and which node is selected. */
+/** Which frame of which graph is shown, which groups are open, and which execution is selected. */
 export class Navigator {
   readonly scene = signal<Scene | null>(null);
   readonly focus = signal<Focus | null>(null);
-  readonly selected = signal<Spot | null>(null);
+  readonly selected = signal<Visit | null>(null);
+  readonly frame = signal("");
   readonly arithmetic = signal(false);
   readonly outline = computed(() => this.scene.value?.outline ?? null);
   private readonly graphs = new Map<string, Promise<Folds>>();
   private turn = 0;
 
-  constructor(private readonly client: Client) {}
+  /** `notable` are the frames to prefer, where a loop is opened without an iteration. */
+  constructor(
+    private readonly client: Client,
+    private readonly notable: () => string[],
+  ) {}
 
   async outlineOf(graph: string): Promise<Outline> {
     return (await this.foldsOf(graph)).layouter.outline;
   }
 
-  /** Selects a node and brings it into sight, unfolding what hides it. */
-  async reveal(spot: Spot): Promise<void> {
-    this.selected.value = { graph: spot.graph, index: spot.index };
-    await this.show(spot.graph, ({ layouter: { outline }, opened, passing }) => {
-      const { box } = outline.nodes[spot.index];
+  /** Shows the main graph from afar, with this node selected. */
+  async open(first?: Visit | null): Promise<void> {
+    await this.show("", ({ layouter: { outline } }) => {
+      if (first) this.selected.value = visitOf(first);
+      return overview(outline);
+    });
+  }
+
+  /** Selects an execution and brings it into sight, unfolding what hides it. */
+  async reveal(target: Spot | Visit, how: Focus["how"] = "reveal"): Promise<void> {
+    const { graph, index } = target;
+    const change = ({ layouter: { outline }, opened, passing }: Folds, frame: string) => {
+      this.selected.value = { graph, index, frame };
+      const { box } = outline.nodes[index];
       const around = groupsAround(outline, box).filter((group) => !opened.has(group));
       if (around.some((group) => !passing.has(group))) {
         passing.clear();
         for (const group of around) passing.add(group);
       }
-      return { box, how: "reveal" };
-    });
+      return { box, how };
+    };
+    await this.show(graph, change, "frame" in target ? target.frame : undefined);
   }
 
-  async enter(graph: string): Promise<void> {
-    await this.show(graph, ({ layouter }) => {
-      const [box] = layouter.outline.groups[ROOT].children;
-      return box ? { box, how: "reveal" } : null;
+  async enter(graph: string, frame?: string): Promise<void> {
+    await this.show(graph, ({ layouter }) => overview(layouter.outline), frame);
+  }
+
+  /** Shows another iteration of the graph on show. `near` is a frame of the loop's body. */
+  turnTo(near: string): void {
+    const frame = frameNear(this.outline.value?.trail ?? [], [near]);
+    const selected = this.selected.value;
+    batch(() => {
+      this.frame.value = frame;
+      this.selected.value = selected?.graph === this.shownKey ? { ...selected, frame } : null;
     });
   }
 
@@ -70,9 +96,7 @@ export class Navigator {
     await this.show(this.shownKey, ({ layouter, opened, passing }) => {
       opened.clear();
       passing.clear();
-      const spot = this.selected.value;
-      const node = spot?.graph === this.shownKey && layouter.outline.nodes[spot.index];
-      return node ? { box: node.box, how: "reveal" } : null;
+      return overview(layouter.outline);
     });
   }
 
@@ -84,22 +108,31 @@ export class Navigator {
 
   forget(): void {
     this.graphs.clear();
+    this.turn += 1;
     this.scene.value = this.selected.value = null;
+    this.frame.value = "";
   }
 
   private get shownKey(): string {
     return this.outline.value?.key ?? "";
   }
 
-  private async show(graph: string, change: (folds: Folds) => Focus | null): Promise<void> {
+  private async show(
+    graph: string,
+    change: (folds: Folds, frame: string) => Focus | null,
+    wanted?: string,
+  ): Promise<void> {
     const turn = ++this.turn;
     const folds = await this.foldsOf(graph);
     if (turn !== this.turn) return;
-    const focus = change(folds);
+    const near = [this.frame.value, ...this.notable()];
+    const frame = wanted ?? frameNear(folds.layouter.outline.trail, near);
+    const focus = change(folds, frame);
     const scene = await folds.layouter.scene(new Set([...folds.opened, ...folds.passing]));
     if (turn !== this.turn) return;
     batch(() => {
       this.scene.value = scene;
+      this.frame.value = frame;
       this.focus.value = focus;
     });
   }
@@ -119,6 +152,11 @@ export class Navigator {
     }
     return folds;
   }
+}
+
+function overview({ groups }: Outline): Focus | null {
+  const [box] = groups[ROOT].children;
+  return box ? { box, how: "overview" } : null;
 }
 
 /** Opens a group that holds most of the model, since alone it would say nothing. */

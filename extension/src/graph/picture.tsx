@@ -2,27 +2,39 @@
 
 import { useMemo } from "preact/hooks";
 import { addressOf } from "../format";
-import { indexWithin, UNKNOWN } from "../metrics";
-import type { Spot } from "../protocol";
+import { indexInFrame, indexWithin } from "../frames";
+import { UNKNOWN } from "../metrics";
+import type { Visit } from "../protocol";
 import { useStore } from "../store";
 import { FoldedNode, GroupBox, GroupFrame, type Marks, NodeBox, ValueBox } from "./boxes";
 import { groupsAround, type Placed, type Route, type Scene, shownFor } from "./layout";
+import { LargeTitles, largeTitles } from "./titles";
 
-export function Picture({ scene, onToggle }: { scene: Scene; onToggle: (id: string) => void }) {
+interface Props {
+  scene: Scene;
+  /** How much larger the titles of groups must be to be read. */
+  grow: number;
+  onToggle: (id: string) => void;
+}
+
+export function Picture({ scene, grow, onToggle }: Props) {
   const store = useStore();
   const { outline } = scene;
   const state = store.state.value;
   const metrics = store.metrics.value;
-  const indexOf = (spot: Spot | null | undefined) => (spot ? indexWithin(outline.key, spot) : -1);
+  const indexOf = (visit: Visit | null | undefined) =>
+    visit ? indexInFrame(outline.key, store.navigator.frame.value, visit) : -1;
   const boxOf = (index: number) => index >= 0 && shownFor(scene, outline.nodes[index].box).id;
-  const current = indexOf(state?.stop?.node);
+  const current = state?.busy ? -1 : indexOf(state?.stop?.node);
   const selected = indexOf(store.navigator.selected.value);
   const failed = state?.stop?.reason === "error";
 
   const dots = new Map<string, boolean>();
   const dotted = new Map<number, boolean>();
   for (const { spots, enabled } of state?.breakpoints ?? []) {
-    for (const index of spots.map(indexOf).filter((index) => index >= 0)) {
+    for (const index of spots
+      .map((spot) => indexWithin(outline.key, spot))
+      .filter((index) => index >= 0)) {
       const { box } = outline.nodes[index];
       dotted.set(index, enabled || !!dotted.get(index));
       for (const id of [box, ...groupsAround(outline, box)])
@@ -55,7 +67,7 @@ export function Picture({ scene, onToggle }: { scene: Scene; onToggle: (id: stri
       scene.boxes.has(outline.nodes[index].box),
   );
   return (
-    <>
+    <g class={grow > 1 ? "far" : ""}>
       {boxes.map(
         (placed) =>
           placed.open && (
@@ -99,7 +111,8 @@ export function Picture({ scene, onToggle }: { scene: Scene; onToggle: (id: stri
           dot={dotted.get(index)}
         />
       ))}
-    </>
+      <LargeTitles titles={largeTitles(boxes, grow)} boxes={boxes} />
+    </g>
   );
 }
 

@@ -11,6 +11,10 @@ import { Whereabouts } from "./whereabouts";
 
 const MARGIN = 36;
 const ZOOM_STEP = 1.25;
+/** Below this zoom a node's text cannot be read, and groups get larger titles. */
+const LEGIBLE = 0.75;
+/** An overview gets no smaller than this, and shows the top of a graph that does not fit. */
+const SMALLEST_OVERVIEW = 0.3;
 
 /** A point of the scene, and where in the viewport it is to appear. */
 interface Pin {
@@ -34,6 +38,8 @@ export function GraphView() {
   };
   const pin = useRef<Pin | null>(null);
   const dragged = useRef(false);
+  // A zoom that the person chose stays while they step.
+  const chosen = useRef(false);
 
   const view = () => viewport.current as HTMLElement;
   const toScene = (left: number, top: number): Pin => ({
@@ -45,11 +51,16 @@ export function GraphView() {
   const scrollTo = ({ x, y, left, top }: Pin) =>
     view().scrollTo(origin.x + x * zoom - left, origin.y + y * zoom - top);
   const zoomTo = (wanted: number, left = size.w / 2, top = size.h / 2) => {
-    pin.current = toScene(left, top);
-    setZoom(clamp(wanted, 0.02, 3));
+    chosen.current = true;
+    moveTo(toScene(left, top), clamp(wanted, 0.02, 3));
   };
-  const fit = ({ w, h }: Scene) =>
-    zoomTo(Math.min(1, (size.w - 2 * MARGIN) / w, (size.h - 2 * MARGIN) / h));
+  const moveTo = (to: Pin, wanted = zoom) => {
+    if (wanted === zoom) return scrollTo(to);
+    pin.current = to;
+    setZoom(wanted);
+  };
+  const fitting = ({ w, h }: Scene) =>
+    Math.min(1, (size.w - 2 * MARGIN) / w, (size.h - 2 * MARGIN) / h);
   const toggle = (group: string) => {
     const { x, y, w } = shownFor(scene as Scene, group);
     const corner = toScene(0, 0);
@@ -70,9 +81,17 @@ export function GraphView() {
     const [from, to] = [toScene(8, MARGIN), toScene(size.w - 8, size.h - 2 * MARGIN)];
     const across = box.x >= from.x && box.x + box.w <= to.x;
     const along = box.y >= from.y && box.y + box.h <= to.y;
-    if (focus.how === "hold" && pin.current) scrollTo({ ...pin.current, x, y: box.y });
-    else if (!across || !along) scrollTo({ x, y, left: size.w / 2, top: size.h * 0.4 });
+    const held = focus.how === "hold" && pin.current;
+    const middle = { x, y, left: size.w / 2, top: size.h * 0.4 };
+    const closer = zoom < LEGIBLE && (focus.how === "reveal" || !chosen.current) ? 1 : zoom;
     pin.current = null;
+    if (focus.how === "overview") {
+      const folded = [...scene.boxes.values()].some(({ box, open }) => box.size && !open);
+      const wanted = folded ? Math.max(fitting(scene), SMALLEST_OVERVIEW) : 1;
+      chosen.current = false;
+      moveTo({ x: folded ? scene.w / 2 : x, y: 0, left: size.w / 2, top: MARGIN }, wanted);
+    } else if (held) moveTo({ ...held, x, y: box.y }, box.open ? closer : zoom);
+    else if (!across || !along || closer !== zoom) moveTo(middle, closer);
   }, [focus, size.w > 0]);
 
   const onWheel = (event: WheelEvent) => {
@@ -110,7 +129,7 @@ export function GraphView() {
             height={Math.floor(scene.h * zoom + 2 * origin.y)}
           >
             <g transform={`translate(${Math.round(origin.x)} ${origin.y}) scale(${zoom})`}>
-              <Picture scene={scene} onToggle={toggle} />
+              <Picture scene={scene} grow={Math.max(1, LEGIBLE / zoom)} onToggle={toggle} />
             </g>
           </svg>
         )}
@@ -128,15 +147,12 @@ export function GraphView() {
         <div class="graph-tools">
           <IconButton icon="plus" label="Zoom in" onClick={() => zoomTo(zoom * ZOOM_STEP)} />
           <IconButton icon="minus" label="Zoom out" onClick={() => zoomTo(zoom / ZOOM_STEP)} />
-          <IconButton icon="fit" label="Fit the graph" onClick={() => fit(scene)} />
+          <IconButton icon="fit" label="Fit the graph" onClick={() => zoomTo(fitting(scene))} />
           {current && (
             <IconButton
               icon="locate"
               label="Show the current node"
-              onClick={() => {
-                zoomTo(Math.max(zoom, 1));
-                store.reveal(current);
-              }}
+              onClick={() => store.reveal(current)}
             />
           )}
           <IconButton

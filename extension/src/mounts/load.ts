@@ -1,5 +1,5 @@
+import type { Channel, MountOptions } from "../channel";
 import { Client, reason } from "../client";
-import type { Channel, MountOptions } from "../protocol";
 
 /**
  * Fetches the workbench through the channel and shows it in `host`. Returns the function that

@@ -1,6 +1,7 @@
 /** The mount in a saved report, which answers requests from replies packed into the file. */
 
-import type { Channel, Message, Request } from "../protocol";
+import type { Channel, Message } from "../channel";
+import type { Source } from "../protocol";
 import { load } from "./load";
 
 type Packed = { method: string; params: object; result: unknown; buffers: string[] }[];
@@ -8,8 +9,18 @@ type Packed = { method: string; params: object; result: unknown; buffers: string
 /** Only one plane of a tensor is saved, so it is the answer whichever is asked for. */
 function keyOf(method: string, params: object): string {
   const { plane: _plane, region: _region, ...rest } = params as Record<string, unknown>;
-  const names = ["arithmetic", "domain", "graph", "index", "name", "op", "opset", "path", "source"];
-  return method + JSON.stringify(rest, [...names, "start"]);
+  const sorted = (_: string, value: unknown) =>
+    value?.constructor === Object
+      ? Object.entries(value).sort(([a], [b]) => a.localeCompare(b))
+      : value;
+  return method + JSON.stringify(rest, sorted);
+}
+
+/** What answers for an execution that is not saved, and for a view that a value lacks. */
+function nextBest(params: { source?: Source }): object {
+  return params.source
+    ? { ...params, source: { ...params.source, view: "identical" } }
+    : { ...params, frame: null };
 }
 
 function bytesOf(base64: string): Uint8Array<ArrayBuffer> {
@@ -25,8 +36,9 @@ async function show(host: HTMLElement, packed: string): Promise<void> {
   const replies = new Map(saved.map((reply) => [keyOf(reply.method, reply.params), reply]));
   let deliver = (_message: Message, _buffers: DataView[]) => {};
   const channel: Channel = {
-    send({ id, method, params }: Request) {
-      const reply = replies.get(keyOf(method, params));
+    send({ id, method, params }) {
+      const reply =
+        replies.get(keyOf(method, params)) ?? replies.get(keyOf(method, nextBest(params)));
       if (!reply) return deliver({ id, error: "The saved report does not hold this." }, []);
       const buffers = reply.buffers.map((buffer) => new DataView(bytesOf(buffer).buffer));
       deliver({ id, result: reply.result }, buffers);

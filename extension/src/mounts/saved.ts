@@ -1,19 +1,37 @@
-/** Shows the static summary of a saved session, where JupyterLab would say "model not found". */
+/** Keeps the static summaries of sessions true in a notebook that was saved and opened again. */
 
 import type { CodeCellModel } from "@jupyterlab/cells";
 import type { NotebookPanel } from "@jupyterlab/notebook";
+import type { KernelMessage } from "@jupyterlab/services";
 
 const WIDGET_VIEW = "application/vnd.jupyter.widget-view+json";
 
-export async function showSummariesOfEndedSessions(panel: NotebookPanel): Promise<void> {
+function outputsOf({ context }: NotebookPanel) {
+  return [...context.model.cells]
+    .filter((cell): cell is CodeCellModel => cell.type === "code")
+    .flatMap(({ outputs }) => Array.from({ length: outputs.length }, (_, at) => outputs.get(at)));
+}
+
+/** JupyterLab updates an output only on the page that ran its cell, and not after a reload. */
+export function followSummaries(panel: NotebookPanel): void {
+  panel.sessionContext.iopubMessage.connect((_, message) => {
+    if (message.header.msg_type !== "update_display_data") return;
+    const { data, metadata } = (message as KernelMessage.IUpdateDisplayDataMsg).content;
+    for (const output of metadata.onnxdbg ? outputsOf(panel) : []) {
+      const outdated = output.data["text/html"] !== data["text/html"];
+      if (output.metadata.onnxdbg === metadata.onnxdbg && outdated)
+        output.setData({ data, metadata });
+    }
+  });
+}
+
+/** Drops the widget of a session that has ended, where JupyterLab would say "model not found". */
+export async function dropEndedWidgets(panel: NotebookPanel): Promise<void> {
   await panel.context.ready;
   const { model } = panel.context;
-  const saved = [...model.cells]
-    .filter((cell): cell is CodeCellModel => cell.type === "code")
-    .flatMap(({ outputs }) => Array.from({ length: outputs.length }, (_, at) => outputs.get(at)))
-    .filter(
-      ({ data }) => WIDGET_VIEW in data && `${data["text/html"]}`.includes("onnxdbg-summary"),
-    );
+  const saved = outputsOf(panel).filter(
+    ({ data }) => WIDGET_VIEW in data && `${data["text/html"]}`.includes('class="onnxdbg-'),
+  );
   if (!saved.length) return;
 
   await panel.sessionContext.ready;

@@ -21,7 +21,8 @@ export function BreakpointsPanel() {
   const [text, setText] = useState("");
   const breakpoints = store.state.value?.breakpoints ?? [];
   const add = async () => {
-    if (await store.command("add_breakpoint", { kind, text: text.trim() })) setText("");
+    const reply = await store.command("add_breakpoint", { kind, text: text.trim() });
+    if (reply !== undefined) setText("");
   };
   return (
     <>

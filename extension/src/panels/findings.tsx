@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import { Button, Hint, Section } from "../controls";
 import { count } from "../format";
-import type { Finding } from "../protocol";
+import type { Finding, Source } from "../protocol";
 import { verdictOf } from "../status";
 import { useStore } from "../store";
 
@@ -55,12 +55,14 @@ function Card({ finding, position }: { finding: Finding; position: number }) {
   const [written, setWritten] = useState<string | null>(null);
   const [first] = finding.nodes;
   const [headline, ...rest] = finding.message.split("\n");
-  const reproduce = () =>
-    store.attempt(store.client.request("reproduce", { finding: position }).then(setWritten));
-  const showTensors = async () => {
-    const { outputs, inputs } = (await store.navigator.outlineOf(first.graph)).nodes[first.index];
-    const name = finding.kind === "error" ? inputs[0] : outputs[0];
-    store.inspect(first.graph, first.index, finding.value ?? name);
+  const { tensor, remedy } = finding;
+  const state = store.state.value;
+  const hasKernel = !!state?.kernel && !state.closed && !store.lost.value;
+  const reproduce = async () =>
+    setWritten((await store.command("reproduce", { finding: position })) ?? null);
+  const showTensors = ({ graph, frame, index, name, view }: Source) => {
+    if (index !== null) store.reveal({ graph, frame, index });
+    store.inspect({ graph, frame, index }, name, view);
   };
   return (
     <li onClick={() => first && store.reveal(first)}>
@@ -75,6 +77,11 @@ function Card({ finding, position }: { finding: Finding; position: number }) {
           {line.trim()}
         </p>
       ))}
+      {remedy && !finding.message.includes(remedy) && (
+        <p class="prose remedy">
+          <b>Remedy (tried):</b> {remedy}
+        </p>
+      )}
       <div class="row">
         {finding.nodes.slice(0, 8).map((node) => (
           <Button
@@ -89,14 +96,21 @@ function Card({ finding, position }: { finding: Finding; position: number }) {
           </Button>
         ))}
       </div>
-      <div class="row">
-        {first && <Button onClick={() => store.attempt(showTensors())}>Show tensors</Button>}
-        {first && store.live.value && (
-          <Button onClick={() => store.command("goto", { address: first.address })}>
-            Run to here
+      <div class="row" onClick={(event) => event.stopPropagation()}>
+        {remedy && hasKernel && (
+          <Button
+            class="primary"
+            title="Go on in the repaired model. Yours stays as it is."
+            onClick={() => store.command("try_fix", { finding: position })}
+          >
+            Try the fix
           </Button>
         )}
-        {store.live.value && <Button onClick={reproduce}>Write reproducer</Button>}
+        {tensor && <Button onClick={() => showTensors(tensor)}>Show tensors</Button>}
+        {first && store.drivable.value && (
+          <Button onClick={() => store.runTo(first)}>Run to here</Button>
+        )}
+        {finding.reproducible && hasKernel && <Button onClick={reproduce}>Write reproducer</Button>}
       </div>
       {written && <Hint>Written to {written}</Hint>}
     </li>

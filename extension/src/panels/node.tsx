@@ -1,21 +1,22 @@
 import { useState } from "preact/hooks";
-import { Button, Hint, IconButton, Section } from "../controls";
+import { Answered, Button, Hint, IconButton, Section } from "../controls";
 import { addressOf } from "../format";
+import { executionAddress } from "../frames";
 import { useRequest } from "../hooks";
 import { CATEGORIES } from "../metrics";
-import type { NodeDetails, Outline, Spot, ValueLine } from "../protocol";
+import type { NodeDetails, Outline, ValueLine, Visit } from "../protocol";
 import { useStore } from "../store";
 import { ValueRow } from "./values";
 
 export function NodePanel() {
   const store = useStore();
   const [spot, outline] = [store.navigator.selected.value, store.navigator.outline.value];
-  const { result, params, error } = useRequest("node", spot);
+  const { result, params, error, stale } = useRequest("node", spot);
   if (!spot || spot.graph !== outline?.key) return <Hint>Click a node to see it here.</Hint>;
   const { name, op, category } = outline.nodes[spot.index];
   const address = addressOf(spot.graph, spot.index);
   const stop = store.state.value?.stop;
-  const isCurrent = stop?.node?.graph === spot.graph && stop.node.index === spot.index;
+  const isCurrent = stop?.node?.address === executionAddress(spot);
   return (
     <>
       <header class="heading">
@@ -23,19 +24,17 @@ export function NodePanel() {
           {op}
         </span>
         <b>{name}</b>
-        <span class="faint">{address}</span>
+        <span class="faint">{executionAddress(spot)}</span>
       </header>
       {isCurrent && stop.error && <pre class="problem">{stop.error}</pre>}
       <div class="row">
-        {store.live.value && (
+        {store.drivable.value && (
           <>
-            <Button title="F9" onClick={() => store.command("toggle_breakpoint", spot)}>
+            <Button title="F9" onClick={() => store.toggleBreakpoint(spot)}>
               <i class="breakpoint-dot" />
               Toggle breakpoint
             </Button>
-            {!isCurrent && (
-              <Button onClick={() => store.command("goto", { address })}>Run to here</Button>
-            )}
+            {!isCurrent && <Button onClick={() => store.runTo(spot)}>Run to here</Button>}
             {isCurrent && result?.expandable && (
               <Button
                 title="Enter the function that defines this operator (E)"
@@ -57,7 +56,9 @@ export function NodePanel() {
       </div>
       {error && <Hint>{error}</Hint>}
       {result && params?.graph === outline.key && (
-        <Details details={result} spot={params} outline={outline} />
+        <Answered stale={stale}>
+          <Details details={result} spot={params} outline={outline} />
+        </Answered>
       )}
     </>
   );
@@ -69,39 +70,34 @@ function Details({
   outline,
 }: {
   details: NodeDetails;
-  spot: Spot;
+  spot: Visit;
   outline: Outline;
 }) {
   const store = useStore();
   const { inputs, outputs, logged, attributes, facts, log, source, comment } = details;
-  const neighbours = (name: string, end: "inputs" | "outputs") =>
-    outline.nodes.flatMap((node, index) => (node[end].includes(name) ? [{ node, index }] : []));
+  const { execution, remark, nearest } = details;
   const values = (title: string, lines: ValueLine[], end: "inputs" | "outputs") =>
     lines.length > 0 && (
       <Section title={title}>
         {lines.map((line, at) => (
-          <ValueRow
-            key={at}
-            line={line}
-            onOpen={() => store.inspect(spot.graph, spot.index, line.name)}
-          >
-            {neighbours(line.name, end)
-              .slice(0, 6)
-              .map(({ node, index }) => (
-                <IconButton
-                  key={index}
-                  icon={end === "outputs" ? "up" : "down"}
-                  label={end === "outputs" ? "Go to producer" : "Go to consumer"}
-                  title={`${end === "outputs" ? "Made by" : "Read by"} ${node.op} ${node.name}`}
-                  onClick={() => store.reveal({ graph: spot.graph, index })}
-                />
-              ))}
+          <ValueRow key={at} line={line} onOpen={() => store.inspect(spot, line.name)}>
+            <Neighbours key={line.name} at={spot} outline={outline} name={line.name} end={end} />
           </ValueRow>
         ))}
       </Section>
     );
   return (
     <>
+      {(execution || remark) && (
+        <p class="execution">
+          {execution && <span class="chip">{execution}</span>} {remark}{" "}
+          {nearest && (
+            <Button class="link" onClick={() => store.reveal(nearest)}>
+              Show {nearest.address}, where it has
+            </Button>
+          )}
+        </p>
+      )}
       {values("Inputs", inputs, "outputs")}
       {values("Outputs", outputs, "inputs")}
       {values("Logged values", logged, "inputs")}
@@ -130,6 +126,58 @@ function Details({
           opset={details.opset}
         />
       )}
+    </>
+  );
+}
+
+const MOST_ARROWS = 6;
+
+interface NeighboursProps {
+  at: Visit;
+  outline: Outline;
+  name: string;
+  /** Where the neighbours have the value. */
+  end: "inputs" | "outputs";
+}
+
+/** An arrow to each node that makes or reads a value. Many readers unfold into a list. */
+function Neighbours({ at, outline, name, end }: NeighboursProps) {
+  const store = useStore();
+  const [listed, setListed] = useState(false);
+  const found = outline.nodes.flatMap((node, index) =>
+    node[end].includes(name) ? [{ ...node, go: () => store.reveal({ ...at, index }), index }] : [],
+  );
+  if (found.length > MOST_ARROWS) {
+    return (
+      <>
+        <Button class="link" pressed={listed} onClick={() => setListed(!listed)}>
+          {found.length} consumers
+        </Button>
+        {listed && (
+          <ul class="consumers" aria-label="Consumers">
+            {found.map(({ op, name, go, index }) => (
+              <li key={index}>
+                <Button class="link" onClick={go}>
+                  {op} {name || addressOf(at.graph, index)}
+                </Button>
+              </li>
+            ))}
+          </ul>
+        )}
+      </>
+    );
+  }
+  return (
+    <>
+      {found.map(({ op, name, go, index }) => (
+        <IconButton
+          key={index}
+          icon={end === "outputs" ? "up" : "down"}
+          label={end === "outputs" ? "Go to producer" : "Go to consumer"}
+          title={`${end === "outputs" ? "Made by" : "Read by"} ${op} ${name}`}
+          onClick={go}
+        />
+      ))}
     </>
   );
 }

@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { Button, Field, Hint } from "../controls";
+import { Button, Field, Hint, Icon } from "../controls";
 import { addressOf, amount, bytes, count, scientific, seconds } from "../format";
 import { Figures } from "../metrics";
 import { useStore } from "../store";
@@ -35,6 +35,7 @@ export function ProfilePanel() {
   const store = useStore();
   const [byOperator, setByOperator] = useState(false);
   const [filter, setFilter] = useState("");
+  const [operator, setOperator] = useState<string | null>(null);
   const [[sortBy, descending], setSort] = useState<[Column | "label", boolean]>(["seconds", true]);
   const [outline, metrics] = [store.navigator.outline.value, store.metrics.value];
   if (!outline || !metrics) return null;
@@ -43,6 +44,7 @@ export function ProfilePanel() {
   const lines = new Map<string | number, Line>();
   outline.nodes.forEach(({ name, op, parameters }, index) => {
     if (!`${name} ${op}`.toLowerCase().includes(filter.toLowerCase())) return;
+    if (operator !== null && op !== operator) return;
     const key = byOperator ? op : index;
     const label = name || addressOf(outline.key, index);
     const line = lines.get(key) ?? (byOperator ? new Line(op) : new Line(label, op, index));
@@ -76,7 +78,7 @@ export function ProfilePanel() {
     ));
   const select = ({ index, label }: Line) => {
     if (index >= 0) return store.reveal({ graph: outline.key, index });
-    setFilter(label);
+    setOperator(label);
     setByOperator(false);
   };
   const selected = store.navigator.selected.value;
@@ -84,11 +86,16 @@ export function ProfilePanel() {
     <>
       <div class="row">
         <Field label="Filter nodes" value={filter} onInput={setFilter} />
+        {operator !== null && (
+          <Button pressed title="Show all operators" onClick={() => setOperator(null)}>
+            Only {operator} <Icon name="close" />
+          </Button>
+        )}
         <Button pressed={byOperator} onClick={() => setByOperator(!byOperator)}>
           By operator
         </Button>
       </div>
-      <table class="profile" aria-label="Profile">
+      <table class={`profile${byOperator ? "" : " by-node"}`} aria-label="Profile">
         <thead>
           <tr>
             {heading("label", byOperator ? "Operator" : "Node")}
@@ -114,6 +121,9 @@ export function ProfilePanel() {
           ))}
         </tbody>
       </table>
+      {outline.key && (
+        <Hint>These are the figures of {store.navigator.frame.value.slice(0, -1)}.</Hint>
+      )}
       {sorted.length > MOST && (
         <Hint>and {count(sorted.length - MOST)} more. Sort or filter to see them.</Hint>
       )}

@@ -1,6 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import { Button, Field, Hint, Section } from "../controls";
+import { showFrame } from "../breadcrumb";
+import { Answered, Button, Field, Hint, Section } from "../controls";
 import { count } from "../format";
 import { useRequest } from "../hooks";
 import type { ValueLine } from "../protocol";
@@ -33,16 +34,24 @@ export function ValueRow({ line, onOpen, children }: RowProps) {
 export function ValuesPanel() {
   const store = useStore();
   const [filter, setFilter] = useState("");
-  const { result, error } = useRequest("values", { filter });
+  const at = {
+    graph: store.navigator.outline.value?.key ?? "",
+    frame: store.navigator.frame.value,
+  };
+  const { result, params, error, stale } = useRequest("values", { ...at, filter });
   const { stack = [], notes = [] } = store.state.value ?? {};
-  const graph = stack.at(-1)?.graph ?? "";
+  const label = stack.find(({ frame }) => frame === at.frame)?.label ?? at.frame.slice(0, -1);
   return (
     <>
       <Section title="Stack">
         <ol class="stack" aria-label="Stack">
-          {[...stack].reverse().map(({ label, graph, node }) => (
+          {[...stack].reverse().map(({ label, graph, frame, node }) => (
             <li key={graph}>
-              <Button class="link" onClick={() => node && store.reveal(node)}>
+              <Button
+                class="link"
+                pressed={frame === at.frame}
+                onClick={() => showFrame(store, graph, frame)}
+              >
                 {label}
               </Button>
               <span class="faint">
@@ -55,18 +64,22 @@ export function ValuesPanel() {
       {notes.map((note) => (
         <Hint key={note}>{note}</Hint>
       ))}
-      <Section title="In scope, newest first">
+      <Section title={`In scope in ${label}, newest first`}>
         <div class="row">
           <Field label="Filter values" value={filter} onInput={setFilter} />
         </div>
         {error && <Hint>{error}</Hint>}
-        {result?.lines.map((line) => (
-          <ValueRow
-            key={line.name}
-            line={line}
-            onOpen={() => store.inspect(graph, null, line.name)}
-          />
-        ))}
+        <Answered stale={stale}>
+          {params &&
+            result?.lines.map((line) => (
+              <ValueRow
+                key={line.name}
+                line={line}
+                onOpen={() => store.inspect({ ...params, index: null }, line.name)}
+              />
+            ))}
+        </Answered>
+        {result?.total === 0 && !filter && <Hint>The session has not run this body.</Hint>}
         {result && result.total > result.lines.length && (
           <Hint>and {count(result.total - result.lines.length)} more. Filter to find them.</Hint>
         )}

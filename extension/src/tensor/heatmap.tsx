@@ -4,7 +4,7 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Ramp, Swatch } from "../controls";
 import { clamp, scientific } from "../format";
 import { drag, prepare, useSize } from "../hooks";
-import type { Region, TensorSummary, Tile } from "../protocol";
+import type { Region, TensorSummary, Tile, TileSide } from "../protocol";
 import type { Cell } from "./plane";
 
 const [NAN, INFINITE] = [rgb("#e600ff"), rgb("#00d95a")];
@@ -49,17 +49,19 @@ export function Heatmaps({ tile, buffers, summary, cell, controls }: Props) {
     return SIGNED[Math.round((value / (peak || 1)) * 128 + 128)];
   };
   const has = (test: (value: number) => boolean) => grids.some((grid) => grid.some(test));
+  const differ = summary.sides[1]?.type && summary.sides[1].type !== summary.sides[0].type;
   return (
     <>
-      <div class={`heatmaps${tile.sides[0].height === 1 ? " stacked" : ""}`}>
+      <div class={`heatmaps${tile.region[1] - tile.region[0] === 1 ? " stacked" : ""}`}>
         {tile.sides.map((side, at) => (
           <figure key={at}>
             <figcaption>
               {side.label}
-              {at < summary.sides.length && summary.remark && ` ${summary.sides[at].type}`}
+              {differ && ` ${summary.sides[at]?.type ?? ""}`}
             </figcaption>
             <Heatmap
               side={side}
+              region={tile.region}
               grid={grids[at]}
               colourOf={(value) => colourOf(value, at)}
               cell={cell}
@@ -78,7 +80,7 @@ export function Heatmaps({ tile, buffers, summary, cell, controls }: Props) {
         {has((x) => Math.abs(x) === Number.POSITIVE_INFINITY) && (
           <Swatch colour={INFINITE.formatHex()}>Inf</Swatch>
         )}
-        <span class="readout">{pointed ?? regionText(tile.sides[0].region)}</span>
+        <span class="readout">{pointed ?? regionText(tile.region)}</span>
       </div>
     </>
   );
@@ -101,7 +103,8 @@ function shrunk(grid: Float64Array, width: number, across: number, down: number)
 }
 
 interface HeatmapProps {
-  side: Tile["sides"][number];
+  side: TileSide;
+  region: Region;
   grid: Float64Array;
   colourOf: (value: number) => typeof NAN;
   cell: Cell;
@@ -109,11 +112,12 @@ interface HeatmapProps {
   onPoint: (text: string | null) => void;
 }
 
-function Heatmap({ side, grid, colourOf, cell, controls, onPoint }: HeatmapProps) {
+/** All sides span the same region, and one that is smaller leaves the rest of it empty. */
+function Heatmap({ side, region, grid, colourOf, cell, controls, onPoint }: HeatmapProps) {
   const frame = useRef<HTMLDivElement>(null);
   const canvas = useRef<HTMLCanvasElement>(null);
   const { w } = useSize(frame);
-  const { width, height, region } = side;
+  const { width, height } = side;
   const [top, bottom, left, right] = region;
   const [rows, columns] = [bottom - top, right - left];
   const h = rows === 1 ? 34 : Math.round(clamp((w * rows) / (columns || 1), 96, Math.min(w, 190)));
@@ -121,8 +125,9 @@ function Heatmap({ side, grid, colourOf, cell, controls, onPoint }: HeatmapProps
   useLayoutEffect(() => {
     const context = prepare(canvas.current as HTMLCanvasElement, w, h);
     if (!grid.length || !w) return;
-    const across = Math.min(width, context.canvas.width);
-    const down = Math.min(height, context.canvas.height);
+    const [cw, ch] = [w / columns, h / rows];
+    const across = Math.min(width, Math.ceil(cw * side.columns * devicePixelRatio));
+    const down = Math.min(height, Math.ceil(ch * side.rows * devicePixelRatio));
     const image = new ImageData(across, down);
     shrunk(grid, width, across, down).forEach((value, at) => {
       const { r, g, b } = colourOf(value);
@@ -131,9 +136,8 @@ function Heatmap({ side, grid, colourOf, cell, controls, onPoint }: HeatmapProps
     const small = new OffscreenCanvas(across, down);
     small.getContext("2d")?.putImageData(image, 0, 0);
     context.imageSmoothingEnabled = false;
-    context.drawImage(small, 0, 0, w, h);
+    context.drawImage(small, 0, 0, cw * side.columns, ch * side.rows);
 
-    const [cw, ch] = [w / columns, h / rows];
     if (cw >= 36 && ch >= 13) {
       Object.assign(context, {
         font: "10px sans-serif",
@@ -165,11 +169,15 @@ function Heatmap({ side, grid, colourOf, cell, controls, onPoint }: HeatmapProps
     return [top + Math.floor(down * rows), left + Math.floor(across * columns)];
   };
   const onPointerMove = (event: PointerEvent) => {
-    const [down, across] = fractionsAt(event);
-    const value = grid[Math.floor(down * height) * width + Math.floor(across * width)];
-    const exact = width === columns && height === rows;
-    if (grid.length)
-      onPoint(`[${cellAt(event).join(", ")}] ${exact ? "=" : "up to"} ${scientific(value)}`);
+    const [row, column] = cellAt(event);
+    if (row - top >= side.rows || column - left >= side.columns)
+      return onPoint(`[${row}, ${column}] is not in ${side.label}`);
+    const block = (at: number, size: number, blocks: number) =>
+      Math.ceil(((at + 1) * blocks) / size) - 1;
+    const value =
+      grid[block(row - top, side.rows, height) * width + block(column - left, side.columns, width)];
+    const exact = width === side.columns && height === side.rows;
+    onPoint(`[${row}, ${column}] ${exact ? "=" : "up to"} ${scientific(value)}`);
   };
   const onPointerDown = (event: PointerEvent) => {
     if (!controls) return;

@@ -62,11 +62,11 @@ export function Numbers({ source, plane, interactive, onPick }: Props) {
                   {cells.map((text, c) => (
                     <td
                       key={c}
-                      title={text}
-                      class={`${top + r === row && left + c === column ? "picked" : ""} ${/^-?(nan|inf)$/.test(text) ? "warning" : ""}`}
+                      title={text ?? "Only the other side has this element"}
+                      class={`${top + r === row && left + c === column ? "picked" : ""} ${/^-?(nan|inf)$/.test(text ?? "") ? "warning" : ""}`}
                       onClick={() => interactive && onPick([top + r, left + c])}
                     >
-                      {text}
+                      {text ?? "none"}
                     </td>
                   ))}
                 </tr>

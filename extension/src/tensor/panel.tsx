@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
-import { Button, Hint, IconButton, Select } from "../controls";
+import { Answered, Button, Hint, IconButton, Select } from "../controls";
 import { count } from "../format";
+import { visitOf } from "../frames";
 import { useRequest } from "../hooks";
 import type { CollectionSummary, Source } from "../protocol";
 import { useStore } from "../store";
@@ -9,26 +10,24 @@ import { TensorView } from "./view";
 export function TensorPanel() {
   const store = useStore();
   const picked = store.tensor.value;
-  const index = picked?.index ?? null;
-  const spot = picked
-    ? index === null
+  const selected = store.navigator.selected.value;
+  const at = picked
+    ? picked.index === null
       ? null
-      : { graph: picked.graph, index }
-    : store.navigator.selected.value;
-  const { result: node, params: answered } = useRequest("node", spot);
+      : { ...picked, index: picked.index }
+    : selected;
+  const { result: node, params: answered } = useRequest("node", at && visitOf(at));
   const lines = node
     ? [...node.outputs, ...node.inputs, ...node.logged].filter((l) => l.known)
     : [];
-  const source = picked ?? (answered && lines[0] && { ...answered, name: lines[0].name, path: [] });
-  if (!source) {
-    return (
-      <Hint>
-        {node
-          ? "None of this node's values is computed yet."
-          : "Click a node or a value to see it here."}
-      </Hint>
-    );
+  const value = picked ?? (answered && lines[0] && { ...answered, name: lines[0].name, path: [] });
+  if (!value) {
+    const none = store.state.value?.kernel
+      ? "None of this execution's values is computed."
+      : "The saved report holds no tensor of this execution.";
+    return <Hint>{node ? none : "Click a node or a value to see it here."}</Hint>;
   }
+  const source: Source = { ...value, view: store.view.value };
   const names = [...new Set([...lines.map((line) => line.name), source.name])];
   const end = (name: string) => (node?.outputs.some((line) => line.name === name) ? "out" : "in");
   return (
@@ -38,7 +37,7 @@ export function TensorPanel() {
           label="Value"
           value={source.name}
           options={names.map((name) => [name, node ? `${end(name)}: ${name}` : name])}
-          onChange={(name) => store.inspect(source.graph, source.index, name)}
+          onChange={(name) => store.inspect(source, name)}
         />
         {source.path.length > 0 && (
           <Button
@@ -57,17 +56,51 @@ export function TensorPanel() {
 }
 
 function Content({ source }: { source: Source }) {
+  const store = useStore();
   const key = JSON.stringify(source);
   const [page, setPage] = useState({ key, start: 0 });
   const start = page.key === key ? page.start : 0;
-  const { result, params, error } = useRequest("summary", { source, start });
+  const { result, params, error, stale } = useRequest("summary", { source, start });
   if (error) return <Hint>{error}</Hint>;
   if (!result || !params) return null;
-  if (result.kind === "collection") {
-    return <Collection summary={result} {...params} onTurn={(start) => setPage({ key, start })} />;
-  }
-  // A tensor of the same shape keeps the slice and the zoom, so that steps can be compared.
-  return <TensorView key={result.shape.join()} source={params.source} summary={result} />;
+  const { content, execution, views, view, remark } = result;
+  const shown = { ...params.source, view };
+  return (
+    <Answered stale={stale}>
+      <div class="row views">
+        {execution && (
+          <span class="chip" title="The execution that this value belongs to">
+            {execution}
+          </span>
+        )}
+        {views.map((choice) => (
+          <Button
+            key={choice.view}
+            pressed={choice.view === view}
+            label={choice.label}
+            title={`${choice.help} The figure is their relative error.`}
+            onClick={() => {
+              store.view.value = choice.view;
+            }}
+          >
+            {choice.label} <small>{choice.error}</small>
+          </Button>
+        ))}
+      </div>
+      {remark && <p class="problem">{remark}</p>}
+      {content.kind === "collection" ? (
+        <Collection summary={content} {...params} onTurn={(start) => setPage({ key, start })} />
+      ) : (
+        // A tensor of the same shape keeps the slice and the zoom, so that steps can be compared.
+        <TensorView
+          key={content.shape.join()}
+          source={shown}
+          summary={content}
+          editable={result.editable}
+        />
+      )}
+    </Answered>
+  );
 }
 
 interface CollectionProps {

@@ -12,10 +12,19 @@ import { Statistics } from "./statistics";
 /** Zoomed to this many rows and columns, a heatmap has room to write its numbers. */
 const CLOSE_UP = 8;
 
-export function TensorView({ source, summary }: { source: Source; summary: TensorSummary }) {
+interface Props {
+  source: Source;
+  summary: TensorSummary;
+  editable: boolean;
+}
+
+export function TensorView({ source, summary, editable }: Props) {
   const store = useStore();
   const { shape, worst, sides } = summary;
-  const [plane, setPlane] = useState<Plane>({ axes: summary.axes, point: summary.start });
+  const interactive = store.state.value?.kernel ?? false;
+  // Until the person moves, each value opens at its own worst element.
+  const [chosen, setPlane] = useState<Plane | null>(null);
+  const plane = chosen ?? { axes: summary.axes, point: summary.start };
   const [zoomed, setRegion] = useState<Region | null>(null);
   const extent = extentOf(shape, plane);
   const region = zoomed ?? whole(extent);
@@ -24,7 +33,6 @@ export function TensorView({ source, summary }: { source: Source; summary: Tenso
   // Moving within the plane changes no tile.
   const slice = moved(plane, [0, 0]);
   const tile = useRequest("tile", mapped ? { source, plane: slice, region } : null);
-  const interactive = store.state.value?.kernel ?? false;
 
   const zoom = (factor: number, cell = cellOf(plane)) => {
     const longest = Math.max(region[1] - region[0], region[3] - region[2]);
@@ -63,7 +71,6 @@ export function TensorView({ source, summary }: { source: Source; summary: Tenso
           </>
         )}
       </div>
-      {summary.remark && <p class="problem">{summary.remark}</p>}
       {mapped && tile.error && <Hint>{tile.error}</Hint>}
       {tile.result && tile.buffers && (
         <Heatmaps
@@ -95,7 +102,9 @@ export function TensorView({ source, summary }: { source: Source; summary: Tenso
           onPick={(cell) => setPlane(moved(plane, cell, extent))}
         />
       )}
-      {summary.editable && !empty && <Editor source={source} point={plane.point} />}
+      {editable && !empty && (
+        <Editor source={source} point={plane.point} onFork={() => setPlane(plane)} />
+      )}
       {!empty && <Statistics summary={summary} />}
     </>
   );
@@ -158,7 +167,13 @@ function Slices({ shape, plane, onAxes, onPlane }: SlicesProps) {
   );
 }
 
-function Editor({ source, point }: { source: Source; point: number[] }) {
+interface EditorProps {
+  source: Source;
+  point: number[];
+  onFork: () => void;
+}
+
+function Editor({ source, point, onFork }: EditorProps) {
   const store = useStore();
   const [scope, setScope] = useState("element");
   const [text, setText] = useState("");
@@ -167,8 +182,15 @@ function Editor({ source, point }: { source: Source; point: number[] }) {
     ["all", "Set every element to"],
     ["nonfinite", "Set NaN and Inf to"],
   ] as const;
+  const fork = async () => {
+    onFork();
+    const edit = await store.command("fork", { source, point, scope, text });
+    if (!edit) return;
+    store.tensor.value = edit.source;
+    store.notice.value = edit.remark;
+  };
   return (
-    <Form onSubmit={() => store.command("fork", { source, point, scope, text })}>
+    <Form onSubmit={fork}>
       <Select label="What to edit" value={scope} options={scopes} onChange={setScope} />
       <Field label="New value" value={text} onInput={setText} />
       <button type="submit" title="Go on with this value. The original session stays as it is.">

@@ -112,6 +112,7 @@ class OptimisedGraph(Counterpart):
         row = Row(
             node, name, "differ", self.name, verdict.ours[name], theirs, first, lambda: theirs
         )
+        row.sides = "original nodes", "optimised graph"
         return Rewrite([step.op for step in verdict.suspects], row, difference)
 
 

@@ -43,4 +43,5 @@ def located(
         return finding
     ours, theirs = whole.region.outputs[name], Ref(outputs[name])
     row = Row(maker.node, name, "differ", "run whole", ours, theirs, ours, lambda: theirs)
+    row.sides = "node by node", "run whole"
     return replace(finding, value=name, row=row)

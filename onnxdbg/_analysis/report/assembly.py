@@ -9,7 +9,6 @@ from onnxdbg._analysis.compare import Comparison
 from onnxdbg._analysis.report.finding import FindingRecord
 from onnxdbg._analysis.report.report import ReportRecord
 from onnxdbg._analysis.report.rows import Row
-from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, one_line
 
 _TYPES_LISTED = 5
@@ -46,7 +45,7 @@ def report_of(
         [one_line(note) for note in (*nodes.subject.inputs.notes, *reasons, *notes)],
         counts,
         every_row,
-        run.execution.steps if rows is None else _with_values_of(every_row, run.execution.steps),
+        run.execution,
         checked_whole or counts["agree"] > 0,
         nodes.subject if rows is None else None,
         diagnosed and not run.execution.altered,
@@ -68,15 +67,6 @@ def rows_of(nodes: Comparison) -> Iterator[Row]:
                 our_end_to_end=ref,
                 their_end_to_end=partial(nodes.other.end_to_end, step.node, name),
             )
-
-
-def _with_values_of(rows: Iterable[Row], steps: Iterable[StepRecord]) -> list[StepRecord]:
-    """Shown beside the other side's values, quantised ones must be real numbers too."""
-    shown = {(row.node, row.name): row.our_end_to_end for row in rows}
-    return [
-        replace(step, outputs={n: shown.get((step.node, n), r) for n, r in step.outputs.items()})
-        for step in steps
-    ]
 
 
 def _unchecked(nodes: Comparison) -> Iterator[str]:

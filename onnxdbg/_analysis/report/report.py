@@ -10,7 +10,7 @@ from onnxdbg._analysis.compare import State
 from onnxdbg._analysis.report.finding import FindingRecord
 from onnxdbg._analysis.report.rows import Row
 from onnxdbg._analysis.subject import Subject
-from onnxdbg._engine.step import StepRecord
+from onnxdbg._engine.execution import Execution
 from onnxdbg._errors import counted, one_line
 from onnxdbg._model.graph import Model
 
@@ -27,7 +27,7 @@ class ReportRecord:
     notes: Sequence[str]
     counts: Counter[State]
     rows: Sequence[Row]
-    steps: Sequence[StepRecord]
+    execution: Execution
     checked: bool
     # What to run again for a repair. None for two models.
     subject: Subject | None = None

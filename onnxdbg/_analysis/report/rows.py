@@ -26,6 +26,8 @@ class Row:
     their_end_to_end: Callable[[], Ref | None]
     # Leaves out of the figures what does not count, such as padding.
     counted: Callable[[Value], Value] | None = None
+    # What made `ours` and `theirs`, where that is not the report's two sides.
+    sides: tuple[str, str] | None = None
 
     @cached_property
     def own(self) -> Distance:

@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from onnxdbg._model.operators import DATA_MOVEMENT
 from onnxdbg._model.protos import subgraphs
 from onnxdbg._model.values import as_native
 from onnxdbg._ui.workbench.grouping import Group, ops_in
-
-Box = dict[str, Any]
+from onnxdbg._ui.workbench.protocol import Box, BoxRow
 
 # In pixels. extension/src/graph/boxes.tsx draws to the same measures.
 _TITLE_HEIGHT, _ROW_HEIGHT, _GROUP_HEIGHT = 26, 16, 42
@@ -53,11 +52,11 @@ def parameter_name(op: Op, position: int) -> str:
     return formal[min(position, len(formal) - 1)].name if formal else f"input {position}"
 
 
-def node_box(op: Op, shapes: Mapping[str, Sequence[int]], hosts: Mapping[int, int]) -> Box:
-    rows = []
+def node_box(op: Op, shapes: Mapping[str, Sequence[int]], hosts: Mapping[Op, Op]) -> Box:
+    rows: list[BoxRow] = []
     for position, name in enumerate(op.inputs):
         producer = op.graph.producers.get(name)
-        if producer.index in hosts if producer else name in shapes:
+        if producer in hosts if producer else name in shapes:
             text = _constant_text(op.graph, name, shapes[name]) if name in shapes else "computed"
             rows.append({"label": parameter_name(op, position), "text": text, "value": name})
     if len(rows) > _MOST_ROWS:
@@ -74,26 +73,33 @@ def node_box(op: Op, shapes: Mapping[str, Sequence[int]], hosts: Mapping[int, in
     for row in rows:
         width = max(width, _length(row["label"] + row["text"]) * _SMALL_CHARACTER)
     height = _TITLE_HEIGHT + (len(rows) * _ROW_HEIGHT + 4 if rows else 0)
-    return _box("node", title, note, width, height) | {"index": op.index, "rows": rows}
+    return {**_box("node", title, note, width, height), "index": op.number, "rows": rows}
 
 
-def group_box(group: Group) -> Box:
+def group_box(group: Group, folded: int) -> Box:
+    """`folded` is the number of its nodes that have no box of their own."""
     counts = Counter(op.op_type for op in ops_in(group) if category_of(op) == "layer")
-    total = sum(1 for _ in ops_in(group))
+    drawn = sum(1 for _ in ops_in(group))
     chief = "".join(f", {n} {_clipped(op_type, 14)}" for op_type, n in counts.most_common(1))
-    title, note = _clipped(group.label, 32), f"{total:,} nodes{chief}"
+    title, note = _clipped(group.label, 32), f"{drawn + folded:,} nodes{chief}"
     width = max(_length(title) * _TITLE_CHARACTER, _length(note) * _SMALL_CHARACTER) + 16
-    return _box("group", title, note, width, _GROUP_HEIGHT) | {"size": total}
+    return {**_box("group", title, note, width, _GROUP_HEIGHT), "size": drawn}
 
 
-def value_box(kind: str, name: str) -> Box:
+def value_box(kind: Literal["input", "output"], name: str) -> Box:
     title = _clipped(name, 28)
-    return _box(kind, title, "", _length(title) * 6.6 - 8, 22) | {"value": name}
+    return {**_box(kind, title, "", _length(title) * 6.6 - 8, 22), "value": name}
 
 
-def _box(kind: str, title: str, note: str, width: float, height: int) -> Box:
-    width = max(width + _PADDING, 56)
-    return {"kind": kind, "title": title, "note": note, "w": 2 * round(width / 2), "h": height}
+def _box(
+    kind: Literal["node", "group", "input", "output"],
+    title: str,
+    note: str,
+    width: float,
+    height: int,
+) -> Box:
+    even = 2 * round(max(width + _PADDING, 56) / 2)
+    return {"kind": kind, "parent": "", "title": title, "note": note, "w": even, "h": height}
 
 
 def _constant_text(graph: Graph, name: str, shape: Sequence[int]) -> str:

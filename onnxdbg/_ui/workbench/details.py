@@ -8,38 +8,43 @@ import numpy as np
 import onnx
 
 from onnxdbg._engine.execution import expansion
-from onnxdbg._model.graph import Op
+from onnxdbg._engine.frames import frame_name
+from onnxdbg._engine.viewpoint import iterations_in
+from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.values import Ref, describe, describe_type, describe_with_content
 from onnxdbg._ui.workbench.boxes import parameter_name
+from onnxdbg._ui.workbench.figures import place
 from onnxdbg._ui.workbench.lookup import Sighting, worst_row
+from onnxdbg._ui.workbench.protocol import Code, NodeDetails, ValueLine
 from onnxdbg._ui.workbench.tensors import one_line
 
 _LONGEST_ATTRIBUTE = 300
 _MOST_LOG_LINES = 200
 
 
-def value_line(name: str, ref: Ref | None, role: str = "", declared: str = "") -> dict[str, Any]:
-    line = {"name": name, "role": role, "known": ref is not None}
-    if ref is None:
-        return line | {"type": declared, "summary": "not computed yet"}
-    return line | {"type": describe(ref.get()), "summary": one_line(ref.get())}
+def value_line(name: str, ref: Ref | None, role: str = "", declared: str = "") -> ValueLine:
+    kind, summary = (
+        (describe(ref.get()), one_line(ref.get())) if ref else (declared, "not computed")
+    )
+    return {"name": name, "role": role, "known": ref is not None, "type": kind, "summary": summary}
 
 
-def node_details(seen: Sighting, *, live: bool) -> dict[str, Any]:
-    """A saved report says nothing of the elements of weights, which may be private."""
+def node_details(seen: Sighting, *, saved: bool = False) -> NodeDetails:
+    """A `saved` report says nothing of the elements of weights, which may be private."""
     op = seen.node.op
 
-    def line(name: str, role: str = "") -> dict[str, Any]:
-        annotation = op.graph.annotations.get(name)
-        ref = seen.ref(name)
-        if not live and (ref is None or ref.constant):
-            return value_line(name, None, role, describe(ref.get()) if ref else "") | {
-                "summary": ""
-            }
+    def line(name: str, role: str = "") -> ValueLine:
+        annotation, ref = op.graph.annotations.get(name), seen.ref(name)
+        if saved and ref is not None and ref.constant:
+            return {**value_line(name, None, role, describe(ref.get())), "summary": ""}
         return value_line(name, ref, role, describe_type(annotation) if annotation else "")
 
     inputs = [line(name, parameter_name(op, at)) for at, name in enumerate(op.inputs) if name]
+    nearest = seen.nearest()
     return {
+        "execution": execution_name(op.graph, seen.node.frame),
+        "remark": _remark(seen),
+        "nearest": place(nearest) if nearest else None,
         "domain": op.domain,
         "opset": op.schema.since_version if op.schema else None,
         "inputs": inputs + [line(name, "captured") for name in op.captures],
@@ -51,12 +56,30 @@ def node_details(seen: Sighting, *, live: bool) -> dict[str, Any]:
             if name not in op.roles
         ],
         "facts": _facts(seen),
-        "roles": op.roles,
+        "roles": list(op.roles),
         "expandable": _expandable(seen),
         "log": list(seen.step.log[:_MOST_LOG_LINES]) if seen.step else [],
         "source": _source(seen),
         "comment": op.proto.doc_string,
     }
+
+
+def execution_name(graph: Graph, frame: str) -> str:
+    """Such as `Loop[3] › then_branch`. Empty in the main graph, which runs only once."""
+    names = []
+    for iteration in reversed(iterations_in(frame)):
+        assert graph.owner is not None
+        names.append(frame_name(graph, iteration))
+        graph = graph.owner.graph
+    return " › ".join(reversed(names))
+
+
+def _remark(seen: Sighting) -> str | None:
+    if seen.step is None:
+        return "It has not run here." if seen.node.frame and seen.position is None else None
+    if seen.own is not None and seen.own.step is None:
+        return "The session has not run it yet. These values are from the report's run."
+    return None
 
 
 def documentation(domain: str, op: str, opset: int) -> str:
@@ -69,8 +92,6 @@ def documentation(domain: str, op: str, opset: int) -> str:
 
 def _facts(seen: Sighting) -> list[tuple[str, str]]:
     facts = []
-    if seen.node.frame:
-        facts.append(("execution", seen.node.address))
     if seen.step is not None:
         facts.append(("time", f"{seen.step.seconds * 1000:.3g} ms in {seen.step.runtime}"))
     rows = [row for name in seen.node.op.outputs if (row := seen.comparison(name))]
@@ -88,13 +109,13 @@ def _facts(seen: Sighting) -> list[tuple[str, str]]:
 
 def _expandable(seen: Sighting) -> bool:
     op, position = seen.node.op, seen.position
-    if position is None or position.index != op.index or op.roles:
+    if seen.own is None or position is None or position.index != op.index or op.roles:
         return False
     inputs = {name: ref for name in op.reads if (ref := position.lookup(name))}
     return len(inputs) == len(op.reads) and expansion(op, inputs) is not None
 
 
-def _source(seen: Sighting) -> dict[str, Any] | None:
+def _source(seen: Sighting) -> Code | None:
     source = seen.node.source
     if source is None:
         return None

@@ -5,31 +5,18 @@ ids and sizes and never a model's text: the browser draws the boxes and writes i
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import graphviz
 
-from onnxdbg._ui.workbench.boxes import Box
+from onnxdbg._ui.workbench.protocol import Box, Wire
 
 _POINTS_PER_INCH = 72
 # The ids of the points where a value crosses the top and the bottom of its group begin so.
 INLET, OUTLET = "a", "z"
 
 
-@dataclass(frozen=True)
-class Wire:
-    """The part of a value's way that lies within one group."""
-
-    tail: str
-    head: str
-    value: str
-    # Where an end is a group: the outlet or inlet inside it at which the wire goes on.
-    tail_port: str | None
-    head_port: str | None
-
-
-def group_dot(children: Mapping[str, Box], wires: Iterable[Wire]) -> str:
+def group_dot(children: Mapping[str, Box], wires: Sequence[Wire]) -> str:
     dot = graphviz.Digraph(
         graph_attr={"ranksep": "0.42", "nodesep": "0.3", "nslimit": "8", "mclimit": "1"},
         node_attr={"shape": "box", "fixedsize": "true", "label": ""},
@@ -37,18 +24,17 @@ def group_dot(children: Mapping[str, Box], wires: Iterable[Wire]) -> str:
     )
     for box_id, box in children.items():
         dot.node(box_id, width=_inches(box["w"]), height=_inches(box["h"]))
-    wires = list(wires)
-    ends = dict.fromkeys(end for wire in wires for end in (wire.tail, wire.head))
+    ends = dict.fromkeys(end for wire in wires for end in (wire["tail"], wire["head"]))
     for prefix, rank in ((INLET, "source"), (OUTLET, "sink")):
         if points := [end for end in ends if end.startswith(prefix)]:
             with dot.subgraph(graph_attr={"rank": rank}) as border:
                 for point in points:
                     border.node(point, shape="point", width="0.01", height="0.01")
-    readers = Counter(wire.value for wire in wires)
+    readers = Counter(wire["value"] for wire in wires)
     for position, wire in enumerate(wires):
         # A mask that every layer reads must not bend the chain of layers towards itself.
-        weight = "1" if readers[wire.value] > 3 else "20"
-        dot.edge(wire.tail, wire.head, key=f"e{position}", id=f"e{position}", weight=weight)
+        weight = "1" if readers[wire["value"]] > 3 else "20"
+        dot.edge(wire["tail"], wire["head"], key=f"e{position}", id=f"e{position}", weight=weight)
     return str(dot.source)
 
 

@@ -3,30 +3,53 @@
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
+from onnxdbg._analysis.compare import State
 from onnxdbg._analysis.report import FindingRecord, Row
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._engine.sums import multiply_adds
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, describe, tensors_in
-from onnxdbg._ui.workbench.lookup import ReportIndex, worst_row
+from onnxdbg._ui.workbench.lookup import ReportIndex, Sighting
 from onnxdbg._ui.workbench.outline import graph_key
+from onnxdbg._ui.workbench.protocol import (
+    Check,
+    Finding,
+    Place,
+    Report,
+    Source,
+    Spot,
+    StepFacts,
+    View,
+    Visit,
+)
 from onnxdbg._ui.workbench.tensors import is_numeric, real
 
-
-def spot(op: Op) -> dict[str, Any]:
-    return {"graph": graph_key(op.graph), "index": op.index}
+_WORST_FIRST: tuple[State, ...] = ("differ", "unchecked", "agree")
 
 
-def place(node: NodeRecord) -> dict[str, Any]:
-    return spot(node.op) | {"address": node.address, "name": node.name, "op": node.op_type}
+def spot(op: Op) -> Spot:
+    return {"graph": graph_key(op.graph), "index": op.number}
 
 
-def step_figures(step: StepRecord) -> dict[str, Any]:
+def visit(node: NodeRecord) -> Visit:
+    return {**spot(node.op), "frame": node.frame}
+
+
+def place(node: NodeRecord) -> Place:
+    return {**visit(node), "address": node.address, "name": node.name, "op": node.op_type}
+
+
+def source(node: NodeRecord, name: str, view: View = "identical") -> Source:
+    at = visit(node)
+    graph, frame, index = at["graph"], at["frame"], at["index"]
+    return {"graph": graph, "frame": frame, "index": index, "name": name, "path": [], "view": view}
+
+
+def step_figures(step: StepRecord) -> StepFacts:
     """A node with a body has no costs of its own: the browser adds up those of the body."""
     tensors = [tensor for value in step.output_values.values() for tensor in tensors_in(value)]
     peak, nonfinite = 0.0, False
@@ -36,8 +59,8 @@ def step_figures(step: StepRecord) -> dict[str, Any]:
             nonfinite = True
             low, high = 0, float(np.abs(array[np.isfinite(array)]).max(initial=0))
         peak = max(peak, -low, high)
-    return spot(step.op) | {
-        "address": step.node.address,
+    return {
+        **visit(step.node),
         "seconds": 0 if step.entered else step.seconds,
         "bytes": 0 if step.entered else sum(tensor.nbytes for tensor in tensors),
         "macs": 0 if step.entered else multiply_adds(step),
@@ -47,25 +70,47 @@ def step_figures(step: StepRecord) -> dict[str, Any]:
     }
 
 
-def report_figures(index: ReportIndex) -> dict[str, Any]:
-    findings = [_finding(finding, index.by_step) for finding in index.report.findings]
-    return index.report.to_dict() | {"findings": findings, "checked": len(index.by_step)}
-
-
-def _finding(finding: FindingRecord, rows_at: Mapping[str, Sequence[Row]]) -> dict[str, Any]:
-    rows = rows_at.get(finding.nodes[0].address, ()) if finding.nodes else ()
-    worst = worst_row([row for row in rows if row.name == finding.value] or rows)
-    return finding.to_dict() | {
-        "nodes": [place(node) for node in finding.nodes],
-        "value": worst and worst.name,
+def report_figures(index: ReportIndex) -> Report:
+    report = index.report
+    return {
+        "ok": report.ok,
+        "counts": report.to_dict()["counts"],
+        "findings": [_finding(finding, index) for finding in report.findings],
+        "notes": list(report.notes),
+        "checked": len(index.by_step),
     }
 
 
-def check_figures(rows: Sequence[Row]) -> dict[str, Any]:
+def _finding(finding: FindingRecord, index: ReportIndex) -> Finding:
+    return {
+        "kind": finding.kind,
+        "message": finding.message,
+        "suspect": finding.suspect,
+        "optimizer": finding.optimizer,
+        "remedy": finding.remedy_text,
+        "nodes": [place(node) for node in finding.nodes],
+        "tensor": _tensor_of(finding, index),
+        "reproducible": finding.case is not None,
+    }
+
+
+def _tensor_of(finding: FindingRecord, index: ReportIndex) -> Source | None:
+    """An error is about what its node reads. Any other finding shows only what it has measured."""
+    if finding.kind == "error" and finding.nodes:
+        node = finding.nodes[0]
+        seen = Sighting.of(node, None, index)
+        names = [finding.value] if finding.value in (*node.op.reads, *node.op.outputs) else []
+        name = next((name for name in (*names, *node.op.reads) if name and seen.ref(name)), None)
+        return source(node, name) if name and index.is_of_its_inputs(finding) else None
+    row = finding.row
+    return source(row.node, row.name, "finding" if row.sides else "identical") if row else None
+
+
+def check_figures(rows: Sequence[Row]) -> Check:
     verdicts = {row.verdict for row in rows}
-    return spot(rows[0].node.op) | {
-        "address": rows[0].node.address,
-        "verdict": next(word for word in ("differ", "unchecked", "agree") if word in verdicts),
+    return {
+        **visit(rows[0].node),
+        "verdict": next(word for word in _WORST_FIRST if word in verdicts),
         "own": _largest([row.own.error for row in rows]),
         "accumulated": _largest([row.accumulated.error for row in rows]),
         "shapes": shapes_of({row.name: row.ours for row in rows}),

@@ -23,8 +23,8 @@ def constant_shapes(graph: Graph) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def hosts_of(graph: Graph, *, arithmetic: bool) -> dict[int, int]:
-    """For the index of each node that is not drawn, that of the first drawn node that needs it."""
+def hosts_of(graph: Graph, *, arithmetic: bool) -> dict[Op, Op]:
+    """For each node that is not drawn, the first drawn node that needs it."""
     small = {
         name for name, shape in constant_shapes(graph).items() if math.prod(shape) <= _SHAPE_SIZE
     }
@@ -36,12 +36,12 @@ def hosts_of(graph: Graph, *, arithmetic: bool) -> dict[int, int]:
             foldable.append(op)
             small.update(op.outputs)
 
-    hosts: dict[int, int] = {}
+    hosts: dict[Op, Op] = {}
     results = set(graph.outputs)
     for op in reversed(foldable):
-        readers = [reader.index for name in op.outputs for reader in graph.consumers.get(name, ())]
-        if readers and min(readers) > op.index and results.isdisjoint(op.outputs):
-            hosts[op.index] = min(hosts.get(reader, reader) for reader in readers)
+        readers = [reader for name in op.outputs for reader in graph.consumers.get(name, ())]
+        if readers and all(r.index > op.index for r in readers) and results.isdisjoint(op.outputs):
+            hosts[op] = min((hosts.get(r, r) for r in readers), key=lambda host: host.index)
     return hosts
 
 

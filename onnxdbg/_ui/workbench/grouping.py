@@ -17,6 +17,7 @@ from onnxdbg._model.source import module_path
 # A level with more boxes than this is slow to lay out and hard to read, so it is cut into parts.
 MOST_CHILDREN = 60
 _PART_SIZE = 30
+_LONGEST_LOOSE_RUN = 3
 # `layer.2` is one module, and not a module `2` inside a module `layer`.
 _MODULE_SEPARATOR = re.compile(r"\.(?![0-9]+(?:\.|$))")
 
@@ -40,6 +41,23 @@ def ops_in(item: Group | Op) -> Iterator[Op]:
 def group_ops(ops: Sequence[Op]) -> Group:
     """The tree of groups. No group both feeds and is fed by another, so edges point down."""
     return Group("", _level(ops, dict(zip(ops, _scopes(ops), strict=True)), 0))
+
+
+def _loose_nodes_in_parts(items: list[Group | Op]) -> list[Group | Op]:
+    """Long runs of single nodes would push the modules between them off the screen."""
+    gathered: list[Group | Op] = []
+    for loose, run in itertools.groupby(items, lambda item: isinstance(item, Op)):
+        part = list(run)
+        if loose and _LONGEST_LOOSE_RUN < len(part) < len(items):
+            part = [Group(_part_label(part), _within_limit(part))]
+        gathered += part
+    return gathered
+
+
+def _within_limit(items: list[Group | Op]) -> list[Group | Op]:
+    while len(items) > MOST_CHILDREN:
+        items = _cut_into_parts(items)
+    return items
 
 
 def _scopes(ops: Sequence[Op]) -> list[Scope]:
@@ -79,9 +97,9 @@ def _level(ops: Sequence[Op], scopes: dict[Op, Scope], depth: int) -> list[Group
             children.append(Group(f"{label}.{inner[0].label}", inner[0].children))
         else:
             children.append(Group(label, inner))
-    while len(children) > MOST_CHILDREN:
-        children = _cut_into_parts(children)
-    return children
+    if not depth and len(ops) > MOST_CHILDREN:
+        children = _loose_nodes_in_parts(children)
+    return _within_limit(children)
 
 
 def _units(ops: Sequence[Op], labels: Sequence[str | None]) -> list[tuple[str | None, list[Op]]]:
@@ -152,5 +170,5 @@ def _values_passing(items: Sequence[Group | Op]) -> list[int]:
 
 
 def _part_label(part: Sequence[Group | Op]) -> str:
-    indices = [op.index for item in part for op in ops_in(item)]
+    indices = [op.number for item in part for op in ops_in(item)]
     return f"#{min(indices)} to #{max(indices)}"

@@ -1,16 +1,18 @@
-"""Finds the values that a node of the drawing stands for: in scope, in the trace or in a report."""
+"""Finds the values of one execution of a node: in the session's run, or else in the report's."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from onnxdbg._analysis.numerics.distances import distance
-from onnxdbg._analysis.report import ReportRecord, Row
+from onnxdbg._analysis.report import FindingRecord, ReportRecord, Row
 from onnxdbg._engine.frames import Position
 from onnxdbg._engine.step import StepRecord
-from onnxdbg._model.graph import FUNCTION, Graph, Op
+from onnxdbg._engine.viewpoint import Viewpoint, outer_frame
+from onnxdbg._model.address import AddressPattern
+from onnxdbg._model.graph import FUNCTION, Graph
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 
@@ -19,48 +21,98 @@ def worst_row(rows: Sequence[Row]) -> Row | None:
     return max(rows, key=lambda row: (row.verdict == "differ", row.own.error), default=None)
 
 
+def home_of(graph: Graph, frame: str, name: str) -> tuple[Graph, str]:
+    """The graph that defines a name which `graph` sees, and the address of its frame."""
+    while graph.owner is not None and graph.role != FUNCTION:
+        if name in graph.producers or name in graph.inputs or name in graph.initializers:
+            break
+        graph, frame = graph.owner.graph, outer_frame(frame)
+    return graph, frame
+
+
 class ReportIndex:
     def __init__(self, report: ReportRecord) -> None:
         self.report = report
-        self.steps = set(report.steps)
+        self.viewpoint = Viewpoint(report.execution, len(report.execution.moments) - 1)
         self.by_value = {(row.node.frame, row.name): row for row in report.rows}
         self.by_step: dict[str, list[Row]] = {}
         for row in report.rows:
             self.by_step.setdefault(row.node.address, []).append(row)
-        # Of a node's executions, the one with a finding matters most, and else the last.
-        nodes = [row.node for row in report.rows]
-        nodes += [node for finding in reversed(report.findings) for node in finding.nodes]
-        self.frames = {node.op.address: node.frame for node in nodes}
+        # The pairs that findings measured beside the report's own, such as the optimised graph's.
+        rows = [f.row for f in reversed(report.findings) if f.row and f.row.sides]
+        self.of_findings = {(row.node.frame, row.name): row for row in rows}
+
+    def is_of_its_inputs(self, finding: FindingRecord) -> bool:
+        """False for a fault that shows only on other inputs than those of the report's run."""
+        return finding.inputs in (None, self.report.execution.inputs)
+
+    def own_node(self, node: NodeRecord) -> NodeRecord:
+        """The report's model is a sorted copy, where the session's nodes are out of order."""
+        model = self.report.model
+        op = (
+            None
+            if node.op.graph.model is model
+            else AddressPattern(node.address).resolve(model.graph)
+        )
+        return NodeRecord(op, node.frame) if op else node
+
+
+@dataclass(frozen=True)
+class Witness:
+    """What one run knows of one execution."""
+
+    viewpoint: Viewpoint
+    node: NodeRecord
+
+    @cached_property
+    def step(self) -> StepRecord | None:
+        return self.viewpoint.step_of(self.node)
+
+    def ref(self, name: str) -> Ref | None:
+        """An input is what the node really read, even if a fork has replaced it since."""
+        if self.step is not None and name in self.step.inputs:
+            return self.step.inputs[name]
+        home = self.viewpoint.position_in(*home_of(self.node.op.graph, self.node.frame, name))
+        return home.own(name) if home else None
+
+    def other_executions(self) -> Iterator[NodeRecord]:
+        """The earlier ones, latest first, and then the later ones."""
+        op, (execution, cursor) = self.node.op, self.viewpoint
+        here = self.viewpoint.moment_at(op.graph, self.node.frame, op.index)
+        for indices in (range(here, 0, -1), range(here + 1, cursor + 1)):
+            steps = (execution.moments[index].step for index in indices)
+            yield from (step.node for step in steps if step is not None and step.op is op)
 
 
 @dataclass(frozen=True)
 class Sighting:
-    """One execution of a node, as far as it is known."""
+    """One execution of a node, as the session (`own`) and the report (`reported`) know it."""
 
     node: NodeRecord
-    position: Position | None
-    step: StepRecord | None
+    own: Witness | None
+    reported: Witness | None
     index: ReportIndex | None
 
     @classmethod
-    def of(
-        cls,
-        op: Op,
-        stack: Sequence[Position],
-        steps: Sequence[StepRecord],
-        index: ReportIndex | None,
-    ) -> Sighting:
-        """The execution in a frame that is under way, else the latest, else the report's."""
-        position = next((p for p in reversed(stack) if p.frame.graph is op.graph), None)
-        earlier = (step for step in reversed(steps) if step.op is op)
-        step = next(earlier, None) if position is None or op.index < position.index else None
-        if position is not None:
-            frame = position.frame.address
-        elif step is not None:
-            frame = step.node.frame
-        else:
-            frame = index.frames.get(op.address, "") if index else ""
-        return cls(NodeRecord(op, frame), position, step, index)
+    def of(cls, node: NodeRecord, session: Viewpoint | None, index: ReportIndex | None) -> Sighting:
+        reported = Witness(index.viewpoint, index.own_node(node)) if index else None
+        return cls(node, Witness(session, node) if session else None, reported, index)
+
+    @property
+    def witnesses(self) -> list[Witness]:
+        return [witness for witness in (self.own, self.reported) if witness is not None]
+
+    @property
+    def step(self) -> StepRecord | None:
+        return next((witness.step for witness in self.witnesses if witness.step), None)
+
+    @cached_property
+    def position(self) -> Position | None:
+        """How far its frame has come: in the session if there is one, and else in the report."""
+        if not self.witnesses:
+            return None
+        first = self.witnesses[0]
+        return first.viewpoint.position_in(first.node.op.graph, first.node.frame)
 
     @cached_property
     def logged(self) -> dict[str, Ref]:
@@ -69,31 +121,31 @@ class Sighting:
         return {f"log[{number}]": Ref(tensor) for number, tensor in enumerate(tensors)}
 
     def ref(self, name: str) -> Ref | None:
-        graph, _ = self._home(name)
-        step, row = self.step, self._row(name)
+        row = self.index.by_value.get(self._key(name)) if self.index else None
         return (
-            (step and (step.outputs.get(name) or step.inputs.get(name)))
-            or (self.position and self.position.lookup(name))
+            (self.own and self.own.ref(name))
             or (row and row.our_end_to_end)
-            or graph.initializers.get(name)
+            or (self.reported and self.reported.ref(name))
+            or home_of(self.node.op.graph, self.node.frame, name)[0].initializers.get(name)
             or self.logged.get(name)
         )
 
-    def comparison(self, name: str) -> Row | None:
+    def comparison(self, name: str, *, of_finding: bool = False) -> Row | None:
         """The report's row, unless a random node has since given the session another value."""
-        row, ref = self._row(name), self.ref(name)
-        if row is None or ref is None or (self.index and self.step in self.index.steps):
+        if self.index is None:
+            return None
+        if of_finding:
+            return self.index.of_findings.get(self._key(name))
+        row, ref = self.index.by_value.get(self._key(name)), self.ref(name)
+        if row is None or ref is None or ref is row.our_end_to_end:
             return row
         return None if distance(ref.get(), row.our_end_to_end.get()).error else row
 
-    def _row(self, name: str) -> Row | None:
-        return self.index.by_value.get((self._home(name)[1], name)) if self.index else None
+    def nearest(self) -> NodeRecord | None:
+        """An execution that has run, where the frame of this one has not even been entered."""
+        if self.step is not None or self.position is not None or not self.node.frame:
+            return None
+        return next((node for one in self.witnesses for node in one.other_executions()), None)
 
-    def _home(self, name: str) -> tuple[Graph, str]:
-        """The graph that defines a name, and the address of its frame."""
-        graph, frame = self.node.op.graph, self.node.frame
-        while graph.owner is not None and graph.role != FUNCTION:
-            if name in graph.producers or name in graph.inputs or name in graph.initializers:
-                break
-            graph, frame = graph.owner.graph, frame[: max(0, frame.rfind("#"))]
-        return graph, frame
+    def _key(self, name: str) -> tuple[str, str]:
+        return home_of(self.node.op.graph, self.node.frame, name)[1], name

@@ -1,18 +1,21 @@
 """All that the browser needs to draw and search one graph, before anything has run."""
 
-import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
+from onnxdbg._engine.frames import frame_name
 from onnxdbg._errors import OnnxDbgError, quoted
-from onnxdbg._model.address import AddressPattern
-from onnxdbg._model.graph import Graph, Model, Op
+from onnxdbg._model.address import LOOPS, AddressPattern
+from onnxdbg._model.graph import FUNCTION, Graph, Model, Op
+from onnxdbg._model.source import module_path
 from onnxdbg._model.values import declared_shape
-from onnxdbg._ui.workbench.boxes import Box, category_of, group_box, node_box, value_box
-from onnxdbg._ui.workbench.dot import INLET, OUTLET, Wire, group_dot
+from onnxdbg._ui.workbench.boxes import category_of, group_box, node_box, value_box
+from onnxdbg._ui.workbench.dot import INLET, OUTLET, group_dot
 from onnxdbg._ui.workbench.folding import constant_shapes, hosts_of
-from onnxdbg._ui.workbench.grouping import Group, group_ops
+from onnxdbg._ui.workbench.grouping import Group, group_ops, ops_in
+from onnxdbg._ui.workbench.parameters import parameters_of
+from onnxdbg._ui.workbench.protocol import Box, Crumb, GroupLayout, Outline, Wire
 
 ROOT = "g0"
 # A graph this small is shown whole, shape arithmetic and all.
@@ -34,11 +37,11 @@ def find_graph(model: Model, key: str) -> Graph:
     return owner.body(role)
 
 
-def outline(graph: Graph, *, fold_arithmetic: bool = True) -> dict[str, Any]:
+def outline(graph: Graph, *, fold_arithmetic: bool = True) -> Outline:
     hosts = hosts_of(graph, arithmetic=fold_arithmetic and len(graph.ops) > _SMALL_GRAPH)
     shapes = constant_shapes(graph)
     drawing = _Drawing(graph, hosts, shapes)
-    weights = {name: math.prod(shape) for name, shape in shapes.items() if len(shape) > 0}
+    parameters = parameters_of(graph, hosts)
     return {
         "key": graph_key(graph),
         "trail": list(_trail(graph)),
@@ -46,13 +49,14 @@ def outline(graph: Graph, *, fold_arithmetic: bool = True) -> dict[str, Any]:
             {
                 "name": op.name,
                 "op": op.op_type,
+                "module": module_path(op.proto) or "",
                 "category": category_of(op),
-                "inputs": op.reads,
+                "inputs": list(op.reads),
                 "outputs": [name for name in op.outputs if name],
-                "box": f"n{hosts.get(op.index, op.index)}",
-                "parameters": _claim_parameters(op, weights, hosts),
+                "box": _box_id(hosts.get(op, op)),
+                "parameters": parameters.get(op, 0),
             }
-            for op in graph.ops
+            for op in graph.numbered
         ],
         "boxes": drawing.boxes,
         "groups": drawing.groups(),
@@ -64,36 +68,32 @@ def outline(graph: Graph, *, fold_arithmetic: bool = True) -> dict[str, Any]:
     }
 
 
-def _claim_parameters(op: Op, weights: dict[str, int], hosts: Mapping[int, int]) -> int:
-    """A weight counts for the first node that computes with it, so that the totals are right."""
-    if op.index in hosts:
-        return 0
-    reads = op.inputs[:1] if category_of(op) == "movement" else op.inputs
-    return sum(weights.pop(name, 0) for name in reads)
+def _box_id(op: Op) -> str:
+    return f"n{op.number}"
 
 
-def _trail(graph: Graph) -> Iterator[dict[str, str]]:
-    if graph.owner is None:
-        yield {"key": "", "label": "main"}
-        return
-    yield from _trail(graph.owner.graph)
+def _trail(graph: Graph) -> Iterator[Crumb]:
     owner = graph.owner
-    label = graph.role if len(owner.roles) > 1 else owner.op_type
-    yield {"key": graph_key(graph), "label": label}
+    if owner is not None:
+        yield from _trail(owner.graph)
+    loop = owner is not None and owner.is_standard(*LOOPS) and graph.role != FUNCTION
+    label = owner.op_type if owner and loop else frame_name(graph, None)
+    yield {"key": graph_key(graph), "label": label, "loop": loop}
 
 
 class _Drawing:
     def __init__(
-        self, graph: Graph, hosts: Mapping[int, int], shapes: Mapping[str, Sequence[int]]
+        self, graph: Graph, hosts: Mapping[Op, Op], shapes: Mapping[str, Sequence[int]]
     ) -> None:
         self._hosts, self._shapes = hosts, shapes
+        self._folded = Counter(hosts.values())
         self.boxes: dict[str, Box] = {}
         self._children: dict[str, list[str]] = {ROOT: []}
-        self._wires: dict[str, dict[Wire, None]] = {}
+        self._wires: dict[str, dict[tuple[str, str, str], Wire]] = {}
         self._ports: dict[tuple[str, str], str] = {}
 
-        drawn = [op for op in graph.ops if op.index not in hosts]
-        sources = {name: f"n{op.index}" for op in drawn for name in op.outputs}
+        drawn = [op for op in graph.ops if op not in hosts]
+        sources = {name: _box_id(op) for op in drawn for name in op.outputs}
         # Names that nothing here makes are the graph's inputs, or come from the scopes around it.
         needed = (*graph.inputs, *(name for op in drawn for name in op.reads))
         for name in dict.fromkeys(needed):
@@ -103,35 +103,32 @@ class _Drawing:
         for op in drawn:
             for name in op.reads:
                 if name in sources:
-                    self._connect(sources[name], f"n{op.index}", name)
+                    self._connect(sources[name], _box_id(op), name)
         for position, name in enumerate(graph.outputs):
             output = self._add(f"o{position}", value_box("output", name), ROOT)
             if name in sources:
                 self._connect(sources[name], output, name)
 
-    def groups(self) -> dict[str, Any]:
-        return {
-            group: {
-                "children": children,
-                "wires": [vars(wire) for wire in self._wires.get(group, ())],
-                "dot": group_dot(
-                    {child: self.boxes[child] for child in children}, self._wires.get(group, ())
-                ),
-            }
-            for group, children in self._children.items()
-        }
+    def groups(self) -> dict[str, GroupLayout]:
+        layouts: dict[str, GroupLayout] = {}
+        for group, children in self._children.items():
+            wires = list(self._wires.get(group, {}).values())
+            dot = group_dot({child: self.boxes[child] for child in children}, wires)
+            layouts[group] = {"children": children, "wires": wires, "dot": dot}
+        return layouts
 
     def _add(self, box_id: str, box: Box, parent: str) -> str:
-        self.boxes[box_id] = box | {"parent": parent}
+        self.boxes[box_id] = {**box, "parent": parent}
         self._children[parent].append(box_id)
         return box_id
 
     def _add_children(self, group: Group, group_id: str, path: str = "") -> None:
         for child in group.children:
             if isinstance(child, Op):
-                self._add(f"n{child.index}", node_box(child, self._shapes, self._hosts), group_id)
+                self._add(_box_id(child), node_box(child, self._shapes, self._hosts), group_id)
             else:
-                box = group_box(child) | {"path": path + child.label}
+                folded = sum(self._folded[op] for op in ops_in(child))
+                box: Box = {**group_box(child, folded), "path": path + child.label}
                 child_id = self._add(f"g{len(self._children)}", box, group_id)
                 self._children[child_id] = []
                 self._add_children(child, child_id, f"{box['path']}/")
@@ -149,9 +146,13 @@ class _Drawing:
         inlet = self._ports.setdefault((INLET, value), f"{INLET}{len(self._ports)}")
 
         def add(group: str, tail: str, head: str) -> None:
-            tail_port = outlet if tail in self._children else None
-            head_port = inlet if head in self._children else None
-            self._wires.setdefault(group, {})[Wire(tail, head, value, tail_port, head_port)] = None
+            self._wires.setdefault(group, {})[tail, head, value] = {
+                "tail": tail,
+                "head": head,
+                "value": value,
+                "tail_port": outlet if tail in self._children else None,
+                "head_port": inlet if head in self._children else None,
+            }
 
         add(up[0], up[1], down[1])
         for group, child in pairwise(up[1:]):

@@ -1,20 +1,41 @@
-"""Answers the browser's questions. Nothing here changes a session or waits for its lock."""
+"""Answers the browser's questions. Nothing here changes a session or waits for its owner."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypedDict
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from onnxdbg._analysis.report import ReportRecord, Row
-from onnxdbg._engine.frames import Position
+from onnxdbg._analysis.report import ReportRecord
+from onnxdbg._engine.execution import Execution
+from onnxdbg._engine.viewpoint import Viewpoint
 from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._model.graph import Graph, Model
-from onnxdbg._model.values import Ref, Value, describe
+from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.values import Ref
 from onnxdbg._session.driver import Driver
-from onnxdbg._ui.workbench import details, figures, tensors
-from onnxdbg._ui.workbench.lookup import ReportIndex, Sighting
+from onnxdbg._ui.workbench import details, figures, planes, tensors
+from onnxdbg._ui.workbench.lookup import ReportIndex, Sighting, home_of
 from onnxdbg._ui.workbench.outline import find_graph, graph_key, outline
+from onnxdbg._ui.workbench.protocol import (
+    Cells,
+    Check,
+    NodeDetails,
+    Outline,
+    Plane,
+    Region,
+    Report,
+    Source,
+    StepFacts,
+    Summary,
+    Tile,
+    ValueList,
+    View,
+)
+from onnxdbg._ui.workbench.requests import Binary, question
+from onnxdbg._ui.workbench.views import Versions, views_of
+
+Item = TypeVar("Item")
 
 _SECONDS_A_PAGE, _LONGEST_PAGE = 0.1, 4000
 _MOST_VALUES = 40
@@ -22,101 +43,109 @@ _MOST_VALUES = 40
 _MOST_GRAPHS = 200
 
 
-class Source(TypedDict):
-    """A value as a node sees it, or the scope if `index` is None. `path` leads into sequences."""
-
-    graph: str
-    index: int | None
-    name: str
-    path: Sequence[int]
-
-
-class Binary(NamedTuple):
-    """A reply that has buffers beside its JSON."""
-
-    result: Any
-    buffers: list[bytes]
-
-
 class Queries:
-    """Each name in `METHODS` is a request. A saved report asks the same, without a session."""
-
-    METHODS = (
-        *("graphs", "outline", "steps", "report", "checks", "node", "documentation"),
-        *("values", "summary", "tile", "cells"),
-    )
+    """A saved report asks the same questions, without a session."""
 
     def __init__(self, subject: Driver | ReportRecord) -> None:
         self.subject = subject
         self.model: Model = subject.model
         self._index: ReportIndex | None = None
-        self._outlines: dict[tuple[Graph, bool], dict[str, Any]] = {}
+        self._outlines: dict[tuple[Graph, bool], Outline] = {}
         self.known_graphs = {graph_key(graph): graph for graph in _graphs_of(self.model)}
 
+    @question
     def graphs(self) -> list[str]:
         return list(self.known_graphs)[:_MOST_GRAPHS]
 
-    def outline(self, graph: str, arithmetic: bool) -> dict[str, Any]:
+    @question
+    def outline(self, graph: str, arithmetic: bool) -> Outline:
         key = self.graph(graph), arithmetic
         if key not in self._outlines:
             self._outlines[key] = outline(key[0], fold_arithmetic=not arithmetic)
         return self._outlines[key]
 
-    def steps(self, start: int) -> list[dict[str, Any]]:
-        steps = (
-            self.subject.debugger.execution.steps
-            if isinstance(self.subject, Driver)
-            else self.subject.steps
-        )
-        return _page(map(figures.step_figures, steps[start:]))
+    @question
+    def steps(self, start: int) -> list[StepFacts]:
+        steps = self._execution().steps_between(start, start + _LONGEST_PAGE)
+        return _page(map(figures.step_figures, steps))
 
-    def report(self) -> dict[str, Any]:
+    @question
+    def report(self) -> Report:
         return figures.report_figures(self.required_index())
 
-    def checks(self, start: int) -> list[dict[str, Any]]:
+    @question
+    def checks(self, start: int) -> list[Check]:
         by_step = list(self.required_index().by_step.values())
-        return _page(map(figures.check_figures, by_step[start:]))
+        return _page(map(figures.check_figures, by_step[start : start + _LONGEST_PAGE]))
 
-    def node(self, graph: str, index: int) -> dict[str, Any]:
-        return details.node_details(self._sighting(graph, index), live=bool(self._stack()))
+    @question
+    def node(self, graph: str, index: int, frame: str) -> NodeDetails:
+        return details.node_details(self.sighting(graph, index, frame))
 
+    @question
     def documentation(self, domain: str, op: str, opset: int) -> str:
         return details.documentation(domain, op, opset)
 
-    def values(self, filter: str) -> dict[str, Any]:
-        visible = self._stack()[-1].visible()
+    @question
+    def values(self, graph: str, frame: str, filter: str) -> ValueList:
+        """Those in scope in a frame, as far as the session has run it."""
+        session = self._session()
+        position = session.position_in(self.graph(graph), frame) if session else None
+        visible = position.visible() if position else {}
         names = [name for name in reversed(visible) if filter.lower() in name.lower()]
         names.sort(key=lambda name: visible[name].constant)
         lines = [details.value_line(name, visible[name]) for name in names[:_MOST_VALUES]]
         return {"lines": lines, "total": len(names)}
 
-    def summary(self, source: Source, start: int) -> dict[str, Any]:
-        ours, *others = self._values(source).values()
-        if not isinstance(ours, np.ndarray):
-            return tensors.collection_summary(ours, start)
-        summary = tensors.tensor_summary(self._sides(source))
-        if others and not isinstance(others[0], np.ndarray):
-            summary["remark"] = f"In the second runtime it is {describe(others[0])}."
-        return summary | {"editable": self.in_scope(source)}
+    @question
+    def summary(self, source: Source, start: int) -> Summary:
+        view, views = self._views(source)
+        versions, path = views[view], source["path"]
+        ours, *_ = versions.values(path).values()
+        home = home_of(self.graph(source["graph"]), source["frame"], source["name"])
+        return {
+            "execution": details.execution_name(*home),
+            "view": view,
+            "views": [one.choice for one in views.values() if one.choice],
+            "remark": versions.remark(path),
+            "editable": isinstance(ours, np.ndarray) and self.in_scope(source),
+            "content": tensors.tensor_summary(versions.tensors(path), versions.counted)
+            if isinstance(ours, np.ndarray)
+            else tensors.collection_summary(ours, start),
+        }
 
-    def tile(self, source: Source, plane: tensors.Plane, region: Sequence[int]) -> Binary:
-        return Binary(*tensors.tile(self._sides(source), plane, region))
+    @question
+    def tile(self, source: Source, plane: Plane, region: Region) -> Binary[Tile]:
+        return planes.tile(self._tensors(source), plane, region)
 
-    def cells(self, source: Source, plane: tensors.Plane) -> dict[str, Any]:
-        return tensors.cells(self._sides(source), plane)
+    @question
+    def cells(self, source: Source, plane: Plane) -> Cells:
+        return planes.cells(self._tensors(source), plane)
 
     def graph(self, key: str) -> Graph:
-        self.learn_graphs([position.frame.graph for position in self._stack()])
+        if key not in self.known_graphs and isinstance(self.subject, Driver):
+            self.learn_graphs([at.frame.graph for at in self.subject.snapshot().position.stack()])
         return self.known_graphs.get(key) or find_graph(self.model, key)
 
     def learn_graphs(self, graphs: Sequence[Graph]) -> None:
         """An operator's schema function is a graph only once a session has entered it."""
         self.known_graphs = self.known_graphs | {graph_key(graph): graph for graph in graphs}
 
+    def execution_of(self, graph: str, index: int, frame: str) -> NodeRecord:
+        return NodeRecord(self.graph(graph).numbered[index], frame)
+
+    def sighting(self, graph: str, index: int, frame: str) -> Sighting:
+        node = self.execution_of(graph, index, frame)
+        return Sighting.of(node, self._session(), self._report_index())
+
     def in_scope(self, source: Source) -> bool:
         """Whether the name means this very value where the session rests, so a fork can set it."""
-        stack = self._stack()
-        return bool(stack) and stack[-1].lookup(source["name"]) is self._find(source)[0]
+        if not isinstance(self.subject, Driver) or (now := self.subject.snapshot()).closed:
+            return False
+        name, ref = source["name"], self._find(source)[0]
+        frame = home_of(self.graph(source["graph"]), source["frame"], name)[1]
+        here = ref is not None and now.position.lookup(name) is ref
+        return here and now.position.home_of(name).frame.address == frame
 
     def required_index(self) -> ReportIndex:
         index = self._report_index()
@@ -124,68 +153,59 @@ class Queries:
             raise OnnxDbgError("There is no report yet. Compare or diagnose first.")
         return index
 
-    def _stack(self) -> list[Position]:
-        return self.subject.debugger.position.stack() if isinstance(self.subject, Driver) else []
+    def _session(self) -> Viewpoint | None:
+        return self.subject.snapshot().viewpoint if isinstance(self.subject, Driver) else None
+
+    def _execution(self) -> Execution:
+        return (self._session() or self.required_index().viewpoint).execution
 
     def _report_index(self) -> ReportIndex | None:
         report = self.subject.report if isinstance(self.subject, Driver) else self.subject
-        if report is not (self._index and self._index.report):
-            self._index = ReportIndex(report) if report else None
-        return self._index
+        index = self._index
+        if report is not (index and index.report):
+            index = self._index = ReportIndex(report) if report else None
+        return index
 
-    def _sighting(self, graph: str, index: int) -> Sighting:
-        op = self.graph(graph).ops[index]
-        if isinstance(self.subject, ReportRecord):
-            return Sighting.of(op, (), self.subject.steps, self._report_index())
-        steps = self.subject.debugger.execution.steps[: self.subject.debugger.steps_done]
-        return Sighting.of(op, self._stack(), steps, self._report_index())
+    def _find(self, source: Source) -> tuple[Ref | None, Sighting | None]:
+        """Without a node, a value is looked up at its producer, or else in its frame."""
+        graph, frame, name = self.graph(source["graph"]), source["frame"], source["name"]
+        session, index = self._session(), self._report_index()
+        op = None if source["index"] is None else graph.numbered[source["index"]]
+        if op is None:
+            graph, frame = home_of(graph, frame, name)
+            op = graph.producers.get(name)
+        if op is not None:
+            seen = Sighting.of(NodeRecord(op, frame), session, index)
+            return seen.ref(name), seen
+        runs = [run for run in (session, index and index.viewpoint) if run]
+        refs = (at.own(name) for run in runs if (at := run.position_in(graph, frame)))
+        return next(filter(None, refs), graph.initializers.get(name)), None
 
-    def _find(self, source: Source) -> tuple[Ref, Row | None]:
-        name, index = source["name"], source["index"]
-        if index is None and (producer := self.graph(source["graph"]).producers.get(name)):
-            index = producer.index
-        if index is None:
-            ref, row = next((p.lookup(name) for p in self._stack()[-1:]), None), None
-        else:
-            seen = self._sighting(source["graph"], index)
-            ref, row = seen.ref(name), seen.comparison(name)
-        if ref is None:
-            raise OnnxDbgError(f"{quoted(name)} is not computed yet.")
-        return ref, row
-
-    def _values(self, source: Source) -> Mapping[str, Value]:
-        """By runtime. Once compared, they are what each made of identical inputs."""
-        subject = self.subject
-        index = self._report_index()
+    def _views(self, source: Source) -> tuple[View, dict[View, Versions]]:
+        """The view to show, and all that the value has."""
+        name, subject, index = source["name"], self.subject, self._report_index()
+        ref, seen = self._find(source)
         first = subject.kernels.name if isinstance(subject, Driver) else subject.sides[0]
-        second = index.report.sides[1] if index else ""
-        labels = (first, f"{second} (second)" if second == first else second)
-        own, row = self._find(source)
-        return {
-            label: _element(ref.get(), source["path"])
-            for label, ref in zip(labels, (row.ours, row.theirs) if row else (own,), strict=False)
-            if ref is not None
-        }
+        rows = [seen.comparison(name, of_finding=own) if seen else None for own in (False, True)]
+        views = views_of(ref, (first, index.report.sides[1] if index else ""), *rows)
+        if not views:
+            raise OnnxDbgError(f"{quoted(name)} is not computed yet.")
+        wanted: list[View] = [source["view"], "identical", "finding"]
+        return next(view for view in wanted if view in views), views
 
-    def _sides(self, source: Source) -> list[tensors.Side]:
-        values = self._values(source).items()
-        return [tensors.Side(label, v) for label, v in values if isinstance(v, np.ndarray)]
+    def _tensors(self, source: Source) -> list[tensors.Side]:
+        view, views = self._views(source)
+        return views[view].tensors(source["path"])
 
 
-def _page(items: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
+def _page(items: Iterator[Item]) -> list[Item]:
     """As many as take a moment to compute, so that other questions are answered in between."""
     deadline, page = time.monotonic() + _SECONDS_A_PAGE, []
     for item in items:
         page.append(item)
-        if time.monotonic() > deadline or len(page) == _LONGEST_PAGE:
+        if time.monotonic() > deadline:
             break
     return page
-
-
-def _element(value: Value, path: Sequence[int]) -> Value:
-    for position in path:
-        value = value[position] if isinstance(value, list) and position < len(value) else None
-    return value
 
 
 def _graphs_of(model: Model) -> Iterator[Graph]:

@@ -1,99 +1,180 @@
 """The kernel's side of a JupyterLab tab, which opens a model file and can change its inputs."""
 
+import os
+import time
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import comm
 
 from onnxdbg._api.functions import debug
 from onnxdbg._api.view import unwrap
+from onnxdbg._model.graph import Graph
+from onnxdbg._model.loading import load_model
+from onnxdbg._model.stamps import stamp_of
 from onnxdbg._model.values import declared_shape
+from onnxdbg._session.driver import Driver
+from onnxdbg._ui.workbench import host
 from onnxdbg._ui.workbench.backend import Backend, Send
 from onnxdbg._ui.workbench.commands import Commands
+from onnxdbg._ui.workbench.protocol import Setup, State
+from onnxdbg._ui.workbench.requests import command, question
 
 _INPUT_FILES = ("*.npz", "*.npy", "*.pb", "*.json", "test_data_set_*")
+_SECONDS_BETWEEN_LOOKS = 1.0
 # A page that was closed or reloaded does not say so, and only the latest can still be there.
-_MOST_LISTENERS = 3
+_MOST_PAGES = 3
+_opens = command("Opening the model")
 
 
 class TabBackend(Backend):
-    def __init__(self, path: Path, send: Send) -> None:
+    """`name` is the model's path as JupyterLab knows it. The kernel starts in its folder."""
+
+    def __init__(self, name: str, send: Send) -> None:
         super().__init__(None, send)
-        self._path = path
-        self._opened = 0
-        self._file: str | None = None
+        self._name, self._path = Path(name), Path(Path(name).name).absolute()
+        self._file: Path | None = None
         self._dims: dict[str, int] = {}
         self._error: str | None = None
-        self.receive({"method": "reopen", "params": {"file": None, "dims": {}}})
+        # Of the model and of the inputs file, when they were read.
+        self._stamps: list[object] = []
+        self._restart_later()
+        Thread(target=self._watch_the_folder, name="onnxdbg-files", daemon=True).start()
 
-    def _label_of(self, method: str) -> str | None:
-        return "Opening the model" if method == "reopen" else super()._label_of(method)
+    def opened_again(self, name: str) -> None:
+        """A page finds its session again, unless that is no longer of the file by this name."""
+        self.moved(name)
+        if self._stamps and self._stamps[0] != stamp_of(self._path):
+            self._restart_later()
 
-    def _call(self, method: str, params: Mapping[str, Any]) -> Any:
-        return self._reopen(**params) if method == "reopen" else super()._call(method, params)
+    @question
+    def state(self) -> State:
+        return {**super().state(), "setup": self._setup()}
 
-    def _state(self) -> dict[str, Any]:
-        folder = self._path.parent
-        files = sorted(file.name for pattern in _INPUT_FILES for file in folder.glob(pattern))
-        setup = {"files": files, "file": self._file, "dims": self._dims, "error": self._error}
-        return super()._state() | {"setup": setup | {"opened": self._opened}}
+    @question
+    def moved(self, name: str) -> None:
+        """The file was renamed, or a folder above it was."""
+        way = os.path.relpath(name, self._name.parent)
+        before, self._path = self._path, Path(os.path.normpath(self._path.parent / way))
+        self._name = Path(name)
+        if self._file is not None and not before.parent.exists():
+            self._file = self._path.with_name(self._file.name)
+        self._push_state()
 
-    def _reopen(self, file: str | None, dims: dict[str, int]) -> None:
+    @_opens
+    def restart(self) -> None:
+        self._open(self._file, self._dims)
+
+    @_opens
+    def choose_inputs(self, file: str | None) -> None:
+        """A file in the model's folder, or None for generated inputs."""
+        self._open(None if file is None else self._path.with_name(file), self._dims)
+
+    @_opens
+    def resize(self, dimension: str, size: int | None) -> None:
+        others = {symbol: n for symbol, n in self._dims.items() if symbol != dimension}
+        self._open(None, others if size is None else others | {dimension: size})
+
+    def _open(self, inputs: Path | None, dims: Mapping[str, int]) -> None:
         """Inputs that do not fit leave the old session in place."""
+        stamps: list[object] = [stamp_of(path) for path in (self._path, inputs) if path]
         try:
-            if file is None:
-                session = unwrap(debug(self._path, dims=dims))
-            else:
-                session = unwrap(debug(self._path, self._path.parent / file))
+            session = unwrap(debug(self._path, inputs, dims={} if inputs else self._usable(dims)))
         except Exception as error:
             self._error = str(error)
             return
         old, self._commands = self._commands, Commands(session, self._changed)
-        self._opened += 1
-        self._file, self._error = file, None
-        given = session.debugger.execution.inputs
-        graph = session.model.graph
+        self._file, self._error, self._stamps = inputs, None, stamps
+        given = session.snapshot().viewpoint.execution.inputs
+        shapes = {name: getattr(ref.get(), "shape", ()) for name, ref in given.items()}
         self._dims = {
-            dim: size
-            for name, ref in given.items()
-            if name in graph.annotations
-            for dim, size in zip(
-                declared_shape(graph.annotations[name]) or (),
-                getattr(ref.get(), "shape", ()),
-                strict=False,
-            )
-            if isinstance(dim, str)
+            symbol: shapes[name][axis]
+            for symbol, (name, axis) in _symbols(session.model.graph).items()
+            if axis < len(shapes.get(name, ()))
         }
-        if old is not None:
+        if old is not None and isinstance(old.first, Driver):
+            session.copy_breakpoints(old.session)
             old.release()
             old.first.close()
 
+    def _usable(self, dims: Mapping[str, int]) -> dict[str, int]:
+        """A model that was exported again may have other dimensions."""
+        symbols = _symbols(load_model(self._path).graph) if dims else {}
+        return {symbol: size for symbol, size in dims.items() if symbol in symbols}
 
-class _Tabs:
-    """A reloaded page opens a new comm, and finds its session where it left it."""
+    def _restart_later(self) -> None:
+        self.receive({"id": "", "method": "restart", "params": {}})
+
+    def _setup(self) -> Setup:
+        file = self._file.name if self._file else None
+        files = {
+            found.name for pattern in _INPUT_FILES for found in self._path.parent.glob(pattern)
+        }
+        listed = sorted(files | {file} if file else files)
+        return Setup(
+            files=listed, file=file, dims=self._dims, error=self._error, notice=self._notice()
+        )
+
+    def _notice(self) -> str | None:
+        for path, stamp in zip((self._path, self._file), self._stamps, strict=False):
+            if path is not None and (now := stamp_of(path)) != stamp:
+                what = "is gone" if now is None else "has changed"
+                return f"{path.name} {what} since it was read. This session has the old one."
+        return None
+
+    def _watch_the_folder(self) -> None:
+        seen = self._setup()
+        while not self._closed:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            if seen != (seen := self._setup()):
+                self._push_state()
+
+
+def _symbols(graph: Graph) -> dict[str, tuple[str, int]]:
+    """The named dimensions of the inputs, each with an input and an axis that have it."""
+    return {
+        size: (name, axis)
+        for name in graph.inputs
+        if name in graph.annotations and name not in graph.initializers
+        for axis, size in enumerate(declared_shape(graph.annotations[name]) or ())
+        if isinstance(size, str)
+    }
+
+
+class _Tab:
+    """Each model has a kernel. A reloaded page opens a new comm, and finds its session there."""
 
     def __init__(self) -> None:
-        self._backends: dict[str, TabBackend] = {}
-        self._comms: dict[str, list[Any]] = {}
+        self._backend: TabBackend | None = None
+        self._comms: deque[Any] = deque(maxlen=_MOST_PAGES)
 
     def open(self, channel: Any, message: Mapping[str, Any]) -> None:
-        file = message["content"]["data"]["file"]
-        listeners = self._comms.setdefault(file, [])
-        listeners.append(channel)
+        name = message["content"]["data"]["path"]
+        self._comms.append(channel)
+        if self._backend is not None:
+            self._backend.opened_again(name)
+        backend = self._backend = self._backend or TabBackend(name, self._send)
+        channel.on_msg(lambda request: backend.receive(request["content"]["data"]))
 
-        def send(content: dict[str, Any], buffers: list[bytes]) -> None:
-            for listener in listeners[-_MOST_LISTENERS:]:
-                listener.send(content, buffers=buffers)
+    def interrupted(self) -> None:
+        if self._backend is not None:
+            self._backend.stop_own_work()
 
-        if file not in self._backends:
-            self._backends[file] = TabBackend(Path(file).absolute(), send)
-        channel.on_msg(lambda request: self._backends[file].receive(request["content"]["data"]))
+    def cell_ended(self) -> None:
+        pass
+
+    def _send(self, content: object, buffers: list[bytes]) -> None:
+        for listener in list(self._comms):
+            listener.send(content, buffers=buffers)
 
 
-_TABS = _Tabs()
+_TAB = _Tab()
 
 
 def serve_tabs() -> None:
     """What the JupyterLab extension runs in the kernel that it starts."""
-    comm.get_comm_manager().register_target("onnxdbg", _TABS.open)
+    comm.get_comm_manager().register_target("onnxdbg", _TAB.open)
+    host.join(_TAB)

@@ -1,0 +1,103 @@
+"""A plane through a tensor, small whatever its size: reduced to a tile, or as a few exact cells."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxdbg._model.values import Array, number
+from onnxdbg._ui.workbench.protocol import Cells, CellSide, Plane, Region, Tile, TileSide
+from onnxdbg._ui.workbench.requests import Binary
+from onnxdbg._ui.workbench.tensors import (
+    DIFFERENCE,
+    Side,
+    alike,
+    comparable,
+    difference,
+    is_numeric,
+    joint_shape,
+    real,
+)
+
+_TILE_SIDE, _TILE_BLOCKS = 192, 192 * 192
+_CELL_ROWS, _CELL_COLUMNS, _TEXT_ROWS = 5, 4, 12
+_LONGEST_TEXT = 500
+
+
+def tile(sides: Sequence[Side], plane: Plane, region: Region) -> Binary[Tile]:
+    """Each block shows its element of the largest magnitude, so no outlier or NaN is lost."""
+    crops = {label: real(crop) for label, crop in _crops(sides, plane, region).items()}
+    if comparable(sides):
+        crops[DIFFERENCE] = difference(*crops.values())
+    described: list[TileSide] = []
+    buffers = []
+    for label, crop in crops.items():
+        blocks = _reduced(crop)
+        (rows, columns), (height, width) = crop.shape, blocks.shape
+        described.append(
+            TileSide(label=label, rows=rows, columns=columns, height=height, width=width)
+        )
+        buffers.append(blocks.astype("<f8").tobytes())
+    return Binary({"region": region, "sides": described}, buffers)
+
+
+def cells(sides: Sequence[Side], plane: Plane) -> Cells:
+    """The elements around the plane's point, with every digit that their type holds."""
+    extent = extent_of(joint_shape(sides), plane)
+    spans = (_CELL_ROWS if is_numeric(sides[0].array) else _TEXT_ROWS, _CELL_COLUMNS)
+    rows, columns = map(min, spans, extent)
+    top, left = (
+        max(0, min((0 if axis is None else plane["point"][axis]) - span // 2, size - span))
+        for axis, span, size in zip(plane["axes"], spans, extent, strict=True)
+    )
+    crops = _crops(sides, plane, (top, top + rows, left, left + columns))
+    shown: list[CellSide] = []
+    for label, crop in crops.items():
+        texts = np.full((rows, columns), None)
+        for at in np.ndindex(crop.shape):
+            texts[at] = _exact(crop[at])
+        shown.append({"label": label, "rows": texts.tolist()})
+    if comparable(sides):
+        gaps = difference(*map(real, crops.values()))
+        shown.append({"label": DIFFERENCE, "rows": [[f"{x:.3g}" for x in row] for row in gaps]})
+    return {"top": top, "left": left, "partial": (rows, columns) != extent, "sides": shown}
+
+
+def extent_of(shape: Sequence[int], plane: Plane) -> tuple[int, int]:
+    rows, columns = (1 if axis is None else shape[axis] for axis in plane["axes"])
+    return rows, columns
+
+
+def _crops(sides: Sequence[Side], plane: Plane, region: Region) -> dict[str, Array]:
+    top, bottom, left, right = region
+    return {side.label: _grid(side.array, plane)[top:bottom, left:right] for side in alike(sides)}
+
+
+def _grid(array: Array, plane: Plane) -> Array:
+    """The plane as a matrix, without a copy. It is empty where only the other side reaches it."""
+    axes = [axis for axis in plane["axes"] if axis is not None]
+    cuts: Any = [
+        slice(None) if a in axes else slice(i, i + 1) for a, i in enumerate(plane["point"])
+    ]
+    cut = array[(*cuts, ...)]
+    shape = extent_of(array.shape, plane) if cut.size else (0, 0)
+    grid: Array = np.moveaxis(cut, axes, range(len(axes))).reshape(shape)
+    return grid
+
+
+def _reduced(grid: Array) -> Array:
+    if not grid.size:
+        return grid
+    low = high = grid
+    for axis, size in enumerate(grid.shape):
+        most = min(1024, max(_TILE_SIDE, _TILE_BLOCKS // grid.shape[1 - axis]))
+        if size > most:
+            starts = np.arange(most) * size // most
+            low = np.minimum.reduceat(low, starts, axis=axis)
+            high = np.maximum.reduceat(high, starts, axis=axis)
+    low, high = low.astype(np.float64), high.astype(np.float64)
+    return np.where(-low > high, low, high)
+
+
+def _exact(element: Any) -> str:
+    return element[:_LONGEST_TEXT] if isinstance(element, str) else number(element)
