@@ -21,6 +21,7 @@ from onnxdbg._model.values import holds
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.failures import Interrupted
 from onnxdbg._runtimes.head_start import head_start
+from onnxdbg._runtimes.saved_graph import run_untouched, run_untouched_repeatedly
 
 # A run that is longer may prove endless, and then little of it is judged.
 _SENT_EARLY = 20_000
@@ -38,9 +39,13 @@ def compare(subject: Subject, recorded: Execution | None, progress: Progress) ->
 
 @contextmanager
 def compared(
-    subject: Subject, recorded: Execution | None, progress: Progress
+    subject: Subject, recorded: Execution | None, progress: Progress, *, repeats: bool = False
 ) -> Iterator[tuple[Comparison, WholeModel]]:
-    """Goes on from `recorded`, where a session has come some way. The workers stay open inside."""
+    """Goes on from `recorded`, where a session has come some way. The workers stay open inside.
+
+    `repeats` runs the untouched model more than once, even where it seems right.
+    """
+    untouched = run_untouched_repeatedly if repeats else run_untouched
 
     def tick(stage: str, done: int, total: int) -> None:
         if subject.resources.interrupt.is_set():
@@ -53,7 +58,9 @@ def compared(
     with ExitStack() as stack:
         kernels, live = stack.enter_context(closing(subject.kernels())), None
         early = stack.enter_context(
-            head_start(subject.against, subject.model, subject.resources, subject.inputs.values)
+            head_start(
+                subject.against, subject.model, subject.resources, subject.inputs.values, untouched
+            )
         )
         if subject.against is not None:
             forked = recorded is not None and recorded.altered
@@ -70,13 +77,13 @@ def compared(
             noted = Inputs(run.inputs, (*subject.inputs.notes, note))
             again = replace(subject, model=subject.model.in_dependency_order(), inputs=noted)
             stack.close()
-            yield stack.enter_context(compared(again, None, progress))
+            yield stack.enter_context(compared(again, None, progress, repeats=repeats))
             return
         other = live or DumpedValues(subject)
         criterion = Criterion(subject.tolerance)
         verdicts = pipeline.compare(run, other, criterion, tick)
         nodes = Comparison(subject, run, kernels, other, criterion, verdicts, tick)
-        yield nodes, check_whole_model(nodes, live, early)
+        yield nodes, check_whole_model(nodes, live, early, untouched)
 
 
 def _run(

@@ -20,7 +20,7 @@ from onnxdbg._runtimes.failures import Unsupported
 
 
 def diagnose(subject: Subject, recorded: Execution | None, progress: Progress) -> ReportRecord:
-    with compared(subject, recorded, progress) as (nodes, whole):
+    with compared(subject, recorded, progress, repeats=True) as (nodes, whole):
         nonfinite, steps = NonFinite(nodes.run, nodes.progress), nodes.run.by_address
         findings = []
         for finding in node_findings(nodes, bodies=not whole.blames_annotation):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -162,6 +162,20 @@ class Runner(ABC):
         `save_to` gets the graph that really runs, with its weights beside it. Its folder must be a
         temporary one: if this process is killed, the worker removes it. Without `inputs` the
         model is only loaded.
+        """
+        raise Unsupported(self.name, "it runs only single nodes")
+
+    def run_repeatedly(
+        self,
+        inputs: Mapping[str, Ref],
+        *,
+        model: onnx.ModelProto | None = None,
+        save_to: Path | None = None,
+        spinning: bool = False,
+    ) -> Generator[list[Value], None, None]:
+        """As `run_model`, again and again in one session, until the generator is closed.
+
+        `spinning` lets idle threads spin, as they do for the user. A race then shows far sooner.
         """
         raise Unsupported(self.name, "it runs only single nodes")
 

@@ -14,7 +14,7 @@ from onnxdbg._model.values import Ref
 from onnxdbg._runtimes.base import Runner, RuntimeRecord
 from onnxdbg._runtimes.failures import Interrupted
 from onnxdbg._runtimes.resources import Resources
-from onnxdbg._runtimes.saved_graph import run_untouched
+from onnxdbg._runtimes.saved_graph import RunUntouched
 
 T = TypeVar("T")
 # Below both, a second process costs more than it saves.
@@ -64,7 +64,11 @@ class HeadStart:
 
 @contextmanager
 def head_start(
-    runtime: RuntimeRecord | None, model: Model, resources: Resources, inputs: Mapping[str, Ref]
+    runtime: RuntimeRecord | None,
+    model: Model,
+    resources: Resources,
+    inputs: Mapping[str, Ref],
+    run_untouched: RunUntouched,
 ) -> Iterator[HeadStart]:
     """Begins the untouched run, where that pays."""
     large = len(model.graph.ops) >= _MANY_NODES or model.weight_bytes >= _MANY_WEIGHT_BYTES

@@ -1,9 +1,11 @@
 """What all runtimes in a worker process share: the process, and its one-node sessions."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Hashable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import onnx
 
@@ -114,6 +116,38 @@ class NativeRunner(Runner):
         request = {"open": spec} | ({} if inputs is None else {"feeds": self._outgoing(inputs)})
         outputs = self._confirmed(lambda worker: self._request(worker, request))["outputs"]
         return [frozen(unpacked(output)) for output in outputs]
+
+    def run_repeatedly(
+        self,
+        inputs: Mapping[str, Ref],
+        *,
+        model: onnx.ModelProto | None = None,
+        save_to: Path | None = None,
+        spinning: bool = False,
+    ) -> Generator[list[Value], None, None]:
+        spec, key = self._model_spec(model, self.levels[-1], save_to), uuid4().hex
+        request = {"session": key, "feeds": self._outgoing(inputs)}
+        holder: Worker | None = None
+        is_first = True
+
+        def ask(worker: Worker) -> dict[str, Any]:
+            nonlocal holder
+            if worker is not holder:
+                holder = worker
+                reply = self._request(worker, request | {"open": spec | {"spinning": spinning}})
+                if is_first:
+                    return reply
+            # Also in a new worker, since a crash may need a session that has run before.
+            return self._request(worker, request)
+
+        try:
+            while True:
+                yield [frozen(unpacked(output)) for output in self._confirmed(ask)["outputs"]]
+                is_first = False
+        finally:
+            if holder is not None and holder is self._worker and holder.alive:
+                with suppress(Died):
+                    holder.request({"close": key})
 
     def session_for(self, wrapped: OneNodeModel) -> dict[str, Any]:
         """The part of a request that picks or opens the node's session. It must then be sent."""

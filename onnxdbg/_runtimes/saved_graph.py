@@ -7,8 +7,9 @@ exposed in the optimised graph instead, where many have kept their names.
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -22,6 +23,9 @@ from onnxdbg._model.values import Ref, Value, identical, is_small
 from onnxdbg._model.weights import read_tensor
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure
+
+# One repeat is always made. A quick model gets more, since a race does not show in every run.
+_MOST_REPEATS, _SECONDS_FOR_REPEATS = 8, 0.03
 
 
 @dataclass(frozen=True)
@@ -37,19 +41,52 @@ class SavedGraph:
 
 
 class Untouched(NamedTuple):
-    """The outputs of the model as the user runs it, and the optimised graph if that is due."""
+    """The outputs of the model as the user runs it, and the optimised graph if that is due.
+
+    `later` is what more runs of the same session gave, or raised.
+    """
 
     outputs: list[Value]
     saved: SavedGraph | None = None
+    later: Sequence[list[Value] | RunFailure] = ()
+
+
+RunUntouched = Callable[[Runner, Mapping[str, Ref]], Untouched]
 
 
 def run_untouched(runner: Runner, inputs: Mapping[str, Ref]) -> Untouched:
+    def once(save_to: Path | None) -> Untouched:
+        return Untouched(runner.run_model(inputs, save_to=save_to))
+
+    return _with_graph_if_due(runner, inputs, once)
+
+
+def run_untouched_repeatedly(runner: Runner, inputs: Mapping[str, Ref]) -> Untouched:
+    def repeatedly(save_to: Path | None) -> Untouched:
+        with closing(runner.run_repeatedly(inputs, save_to=save_to)) as runs:
+            first, later = next(runs), list[list[Value] | RunFailure]()
+            end = time.monotonic() + _SECONDS_FOR_REPEATS
+            try:
+                while not later or (len(later) < _MOST_REPEATS and time.monotonic() < end):
+                    again = next(runs)
+                    later.append(first if all(map(identical, first, again)) else again)
+            except RunFailure as failure:
+                later.append(failure)
+        return Untouched(first, later=later)
+
+    return _with_graph_if_due(runner, inputs, repeatedly)
+
+
+def _with_graph_if_due(
+    runner: Runner, inputs: Mapping[str, Ref], run: Callable[[Path | None], Untouched]
+) -> Untouched:
     # The outputs of a random model prove nothing, so its regions are needed in any case.
     random = any(op.op_type in operators.RANDOM_OPS for op in runner.model.graph.ops)
     if random and len(runner.levels) > 1:
         with suppress(RunFailure):
-            return Untouched(*_save_and_expose(runner, inputs, run_first=True))
-    return Untouched(runner.run_model(inputs))
+            untouched, saved = _save_and_expose(runner, inputs, run)
+            return untouched._replace(saved=saved)
+    return run(None)
 
 
 def save_optimised(runner: Runner, inputs: Mapping[str, Ref]) -> SavedGraph | None:
@@ -60,13 +97,20 @@ def save_optimised(runner: Runner, inputs: Mapping[str, Ref]) -> SavedGraph | No
 
 
 def _save_and_expose(
-    runner: Runner, inputs: Mapping[str, Ref], *, run_first: bool = False, thrifty: bool = True
-) -> tuple[list[Value], SavedGraph]:
-    """If `thrifty`, values between nodes that are as they were take a second run to read."""
+    runner: Runner,
+    inputs: Mapping[str, Ref],
+    run: Callable[[Path], Untouched] | None = None,
+    *,
+    thrifty: bool = True,
+) -> tuple[Untouched, SavedGraph]:
+    """`run` saves the graph while it runs the model. Without it the model is only loaded.
+
+    If `thrifty`, values between nodes that are as they were take a second run to read.
+    """
     graph = runner.model.graph
     with tempfile.TemporaryDirectory(prefix="onnxdbg-") as folder:
         path = Path(folder, "optimised.onnx")
-        unwatched = runner.run_model(inputs if run_first else None, save_to=path)
+        unwatched = run(path) if run else Untouched(runner.run_model(None, save_to=path))
         model = onnx.load(path, load_external_data=False)
         optimised = model.graph
         weights = {one.name: _weight(one, path, graph) for one in optimised.initializer}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,14 +21,25 @@ _SAMPLED_ELEMENTS = 5000
 _SAMPLES = 4
 
 
+class Cause(NamedTuple):
+    """`text` ends a sentence on how far outputs are apart. It says "rounding" if measured so."""
+
+    text: str
+    is_rounding: bool
+
+
 def size_and_cause(whole: Trial, ours: Outputs, theirs: Outputs) -> str:
-    """The end of a sentence on how far the outputs are apart. It says "rounding" if measured so."""
+    return measured_cause(whole, ours, theirs).text
+
+
+def measured_cause(whole: Trial, ours: Outputs, theirs: Outputs) -> Cause:
     errors = {name: distance(value, theirs[name]).error for name, value in ours.items()}
     moved, amplifier = dict.fromkeys(errors, 0.0), _Amplifier(whole)
     for sample in range(_SAMPLES):
         with suppress(RunFailure):
             noisy = with_noise(whole.region, sample, None if sample else amplifier.visit)
-            for name, clean in whole.node_by_node.items():
+            for name in errors:
+                clean = whole.region.outputs[name].get()
                 moved[name] = max(moved[name], distance(clean, noisy[name].get()).error)
         unexplained = [name for name in errors if errors[name] > NOISE_FACTOR * moved[name]]
         if not unexplained:
@@ -35,13 +47,14 @@ def size_and_cause(whole: Trial, ours: Outputs, theirs: Outputs) -> str:
     name = max(unexplained or errors, key=errors.__getitem__)
     cause = "which rounding does not explain" if unexplained else "which is rounding"
     where = f", amplified most by {amplifier.node}" if amplifier.node else ""
-    return (
-        f"{_told(errors[name])}, {cause}. Noise of that kind on each node moves them "
-        f"{_told(moved[name])}{where}."
+    text = (
+        f"{how_far(errors[name])}, {cause}. Noise of that kind on each node moves them "
+        f"{how_far(moved[name])}{where}."
     )
+    return Cause(text, not unexplained)
 
 
-def _told(error: float) -> str:
+def how_far(error: float) -> str:
     return f"by {error:.2g} of their size" if np.isfinite(error) else "in shape or by NaN or Inf"
 
 

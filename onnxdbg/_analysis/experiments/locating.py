@@ -9,9 +9,6 @@ from onnxdbg._analysis.report import FindingRecord, Kind, Row
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 
-# A race does not show in every run.
-_RUNS_FOR_A_RACE = 20
-
 
 def annotation_finding(whole: Trial, kind: Kind, message: str) -> FindingRecord | None:
     fails, every = Trial.fails if kind == "error" else Trial.differs_from_nodes, whole.computing_ops
@@ -32,8 +29,7 @@ def located(
     whole: Trial, kind: Kind, message: str, outputs: Outputs | None = None
 ) -> FindingRecord:
     fails = Trial.fails if kind == "error" else Trial.differs_from_nodes
-    runs = range(_RUNS_FOR_A_RACE if kind == "inconsistent" else 1)
-    group = whole.smallest_part(lambda part: any(fails(part) for _ in runs), whole.computing_ops)
+    group = whole.smallest_part(fails, whole.computing_ops)
     nodes = tuple(map(NodeRecord, group))
     shown = [f"These nodes alone show it: {', '.join(map(str, nodes[:6]))}."] if nodes else []
     case = partial(whole.part(group).case, kind) if group else None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from onnxdbg._analysis.experiments.shrinking import smallest_group
 from onnxdbg._analysis.numerics.gaps import Difference
 from onnxdbg._analysis.report import Case
 from onnxdbg._engine.frames import Position
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import quoted
 from onnxdbg._model.extract import Extract, extract
 from onnxdbg._model.graph import Op
@@ -80,6 +82,12 @@ class Trial:
         region = Region(steps, outputs, self.stepped.leaves)
         return replace(self, region=region, feeds=feeds, model=model)
 
+    def alone(self, step: StepRecord) -> Trial:
+        """One execution of a node, at any depth."""
+        model, feeds = extract([step.op], {**step.inputs, **step.outputs}.get)
+        region = Region([step], step.outputs, self.stepped.leaves)
+        return replace(self, region=region, feeds=feeds, model=model)
+
     def smallest_part(
         self, fails: Callable[[Trial], bool], ops: Sequence[Op], end: Position | None = None
     ) -> Sequence[Op]:
@@ -96,6 +104,14 @@ class Trial:
             self.feeds, model=self.model, level=level, disabled=disabled, one_thread=one_thread
         )
         return self.named(outputs)
+
+    def runs(self) -> Generator[Outputs, None, None]:
+        """As the user runs it, again and again in one session."""
+        runs = self.runner.run_repeatedly(self.feeds, model=self.model, spinning=True)
+        with closing(runs):
+            for outputs in runs:
+                self.nodes.progress("Running the model again", 0, 1)
+                yield self.named(outputs)
 
     def named(self, outputs: Sequence[Value]) -> Outputs:
         graph = (self.model or self.stepped.model.proto).graph

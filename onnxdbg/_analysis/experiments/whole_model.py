@@ -10,14 +10,14 @@ from onnxdbg._analysis.counterparts.runtime import LiveRuntime
 from onnxdbg._analysis.experiments.amplification import size_and_cause
 from onnxdbg._analysis.experiments.locating import annotation_finding, located
 from onnxdbg._analysis.experiments.optimiser_fault import fault_beside_float16, optimiser_finding
+from onnxdbg._analysis.experiments.races import Unsteady, unsteady, unsteady_among, unsteady_finding
+from onnxdbg._analysis.experiments.random_nodes import random_note
 from onnxdbg._analysis.experiments.trial import Departure, Outputs, Trial
 from onnxdbg._analysis.report import FindingRecord
-from onnxdbg._errors import listed
-from onnxdbg._model.values import Value
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure, Unsupported
 from onnxdbg._runtimes.head_start import HeadStart
-from onnxdbg._runtimes.saved_graph import SavedGraph, run_untouched, save_optimised
+from onnxdbg._runtimes.saved_graph import RunUntouched, SavedGraph, Untouched, save_optimised
 
 
 @dataclass
@@ -33,7 +33,9 @@ class WholeModel:
     blames_annotation: bool = False
 
 
-def check_whole_model(nodes: Comparison, live: LiveRuntime | None, early: HeadStart) -> WholeModel:
+def check_whole_model(
+    nodes: Comparison, live: LiveRuntime | None, early: HeadStart, run_untouched: RunUntouched
+) -> WholeModel:
     result, run = WholeModel(), nodes.run
     if run.execution.altered:
         result.notes.append("Values were replaced by a fork, so the untouched model was not run.")
@@ -45,7 +47,7 @@ def check_whole_model(nodes: Comparison, live: LiveRuntime | None, early: HeadSt
     for runner, stepped, begun in sides:
         runs = runner.runtime.runs_models and not (run.error or _fails_alone(nodes, runner))
         if runs and checked.setdefault((runner.label, runner.session_setup), runner) is runner:
-            _Check(Trial.untouched(nodes, runner, run), stepped, begun, result).run()
+            _Check(Trial.untouched(nodes, runner, run), stepped, begun, result).run(run_untouched)
     if len({runner.session_setup for runner in checked.values()}) > 1 and not result.refusal:
         result.two_levels = not run.random
         levels = {runner.levels for runner in checked.values()}
@@ -76,11 +78,11 @@ class _Check:
         self._note, self._find = result.notes.append, result.findings.append
         self._saved: SavedGraph | None = None
 
-    def run(self) -> None:
+    def run(self, run_untouched: RunUntouched) -> None:
         nodes, first = self._nodes, self._first
         nodes.progress("Running the untouched model", 0, 1)
         try:
-            values, self._saved = self._early.result(run_untouched, self._runner, first.feeds)
+            untouched = self._early.result(run_untouched, self._runner, first.feeds)
         except Unsupported as refusal:
             self._result.refusal = refusal
             self._note(f"{self._name} cannot load the whole model, so that is unchecked: {refusal}")
@@ -90,11 +92,15 @@ class _Check:
             return
         if self._optimises and nodes.subject.resources.keeps_mapped(nodes.run.model):
             self._note("To stay within memory_limit, the whole model ran without prepacking.")
-        outputs = first.named(values)
+        outputs, self._saved = first.named(untouched.outputs), untouched.saved
+        if untouched.later and self._is_unsteady(unsteady_among(first, outputs, untouched.later)):
+            return
         if first.drawn:
-            self._check_regions(values)
+            self._check_regions(untouched)
             if self._survey.faulty or not outputs:
                 return
+        elif nodes.run.random:
+            self._note(random_note(first, untouched))
         if not (nodes.nodes_agree and self._first_runtime_accounts_for(outputs)):
             self._check_against_own_nodes(outputs)
 
@@ -116,18 +122,21 @@ class _Check:
     def _beside_float16(self) -> bool:
         return self._optimises and fault_beside_float16(self._first)
 
-    def _check_regions(self, values: list[Value]) -> None:
+    def _check_regions(self, untouched: Untouched) -> None:
         """They are all that can be checked of outputs that depend on random numbers."""
         first, survey = self._first, self._survey
-        if survey.faulty:
+        if not survey.faulty:
+            self._note(f"{random_note(first, untouched)}{survey}")
+        elif not self._is_unsteady(unsteady(first.part(survey.faulty.ops))):
             draws = any(op.address in first.stepped.random for op in survey.faulty.ops)
             first = replace(first, with_drawn=draws)
-            told = self._effect_of_optimising(first, first.named(values))
+            told = self._effect_of_optimising(first, first.named(untouched.outputs))
             self._find(optimiser_finding(first, told or "That reaches an output.", survey.faulty))
-        else:
-            some = f"the output {listed(sorted(first.drawn))} is"
-            which = some if first.node_by_node else "its outputs are"
-            self._note(f"The model draws random numbers, so {which} unchecked.{survey}")
+
+    def _is_unsteady(self, seen: Unsteady | None) -> bool:
+        if seen is not None:
+            self._find(unsteady_finding(self._first, seen))
+        return seen is not None
 
     def _first_runtime_accounts_for(self, outputs: Outputs) -> bool:
         """Where nodes and rewritten regions all agree, the runtime need not run node by node."""
@@ -154,12 +163,9 @@ class _Check:
         whole = Trial.untouched(self._nodes, self._runner, stepped)
         if (departure := whole.departure(outputs, whole.node_by_node)) is None:
             return
-        # What does not repeat is no fault of a pass, and would mislead every search.
-        if unsteady := whole.difference_from(outputs):
-            told = unsteady.told("one run", "the next")
-            message = f"{self._name} gives other results from run to run: the {told}."
-            self._find(located(whole, "inconsistent", message, outputs))
-        elif not (symptom := self._effect_of_optimising(whole, outputs)):
+        if self._is_unsteady(unsteady(whole, outputs)):
+            return
+        if not (symptom := self._effect_of_optimising(whole, outputs)):
             self._explain_watching(whole, outputs, departure)
         elif self._survey.faulty or self._beside_float16:
             self._find(optimiser_finding(whole, symptom, self._survey.faulty))

@@ -30,6 +30,7 @@ def from_ort(value: Any) -> Any:
 
 
 def run(model: onnx.ModelProto, feeds: dict[str, Any], settings: dict[str, Any]) -> Any:
+    """Yields the outputs of one run after another, in one session."""
     level = settings["optimization"]
     ort = import_module("onnxruntime")
     options = ort.SessionOptions()
@@ -50,7 +51,8 @@ def run(model: onnx.ModelProto, feeds: dict[str, Any], settings: dict[str, Any])
         disabled_optimizers=settings["disabled_optimizers"] or None,
     )
     declared = (*model.graph.input, *model.graph.output)
-    if not any(is_packed(info.type.tensor_type.elem_type) for info in declared):
-        return session.run(None, feeds)
+    while not any(is_packed(info.type.tensor_type.elem_type) for info in declared):
+        yield session.run(None, feeds)
     converted = {name: to_ort(ort, array) for name, array in feeds.items()}
-    return [from_ort(value) for value in session.run_with_ort_values(None, converted)]
+    while True:
+        yield [from_ort(value) for value in session.run_with_ort_values(None, converted)]

@@ -12,4 +12,5 @@ def run(model: onnx.ModelProto, feeds: dict[str, Any], settings: dict[str, Any])
     core = import_module("openvino").Core()
     hints = {"INFERENCE_PRECISION_HINT": settings["precision"], "EXECUTION_MODE_HINT": "ACCURACY"}
     compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", hints)
-    return compiled(feeds).to_tuple()
+    while True:
+        yield compiled(feeds).to_tuple()

@@ -7,4 +7,5 @@ PACKAGES = ["onnx", "numpy"]
 
 
 def run(model: onnx.ModelProto, feeds: dict[str, Any], settings: dict[str, Any]) -> Any:
-    return ReferenceEvaluator(model).run(None, feeds)
+    while True:
+        yield ReferenceEvaluator(model).run(None, feeds)

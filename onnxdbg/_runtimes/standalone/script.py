@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import platform
 import sys
+import time
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from onnxdbg._runtimes.standalone.reference import PACKAGES, run
 
 HERE = Path(__file__).parent
 FAULT = 3  # the child's exit status, which no crash shares
+MOST_RUNS, MOST_SECONDS = 20_000, 20  # for a fault that does not show in every run
 
 
 def load(stem: str, declared: Any) -> dict[str, Any]:
@@ -48,17 +50,60 @@ def differs(actual: Any, expected: Any, rtol: float, atol: float) -> bool:
     return not np.allclose(actual.astype(float), expected.astype(float), rtol, atol, equal_nan=True)
 
 
+def is_unsteady(model: onnx.ModelProto, feeds: dict[str, Any], settings: dict[str, Any]) -> bool:
+    runs, end = run(model, feeds, settings), time.monotonic() + MOST_SECONDS
+    first = next(runs)
+    for number in range(2, MOST_RUNS):
+        try:
+            outputs = next(runs)
+        except Exception as error:
+            print(f"run {number} raises {str(error)!a}")
+            return True
+        for actual, value, (rtol, atol) in zip(
+            outputs, first, settings["tolerances"], strict=False
+        ):
+            if differs(actual, value, rtol, atol):
+                print(f"run 1 gives\n{value}\nrun {number} gives\n{actual}")
+                return True
+        if time.monotonic() > end:
+            break
+    return False
+
+
+def breaks_declaration(model: onnx.ModelProto, values: dict[str, Any]) -> bool:
+    sizes: dict[str, int] = {}
+    for info in (*model.graph.input, *model.graph.output):
+        declared, shape = (
+            info.type.tensor_type.shape.dim,
+            getattr(values.get(info.name), "shape", ()),
+        )
+        wanted = [
+            sizes.setdefault(dim.dim_param, size) if dim.dim_param else dim.dim_value or size
+            for dim, size in zip(declared, shape, strict=False)
+        ]
+        if declared and info.name in values and (len(declared), wanted) != (len(shape), [*shape]):
+            print(f"{info.name!a} is {list(shape)}, and is declared as")
+            print(ascii([dim.dim_param or dim.dim_value for dim in declared]), "with", ascii(sizes))
+            return True
+    return False
+
+
 def shows_fault(settings: dict[str, Any]) -> bool:
     model, kind = onnx.load(HERE / "model.onnx"), settings["kind"]
     feeds, expected = load("input", model.graph.input), load("output", model.graph.output)
+    if kind == "unsteady":
+        return is_unsteady(model, feeds, settings)
     if kind == "optimizer":
-        plain = run(model, feeds, settings | {"optimization": "none"})
+        plain = next(run(model, feeds, settings | {"optimization": "none"}))
         expected = dict(zip(expected, plain, strict=False))
     try:
-        outputs = run(model, feeds, settings)
+        outputs = next(run(model, feeds, settings))
     except Exception as error:
         print(f"{settings['runtime']} raises {str(error)!a}")
         return kind in ("error", "optimizer")
+    if kind == "shapes":
+        names = [info.name for info in model.graph.output]
+        return breaks_declaration(model, feeds | dict(zip(names, outputs, strict=True)))
     if kind == "nonfinite":
         print("outputs:", outputs)
         return any(not np.isfinite(np.asarray(output, float)).all() for output in outputs)

@@ -23,7 +23,7 @@ class Answerer:
         # The debugger's temporary folders, which it cannot remove if it is killed.
         self.scratch: list[str] = []
         # A session, or the reply that says why it does not open.
-        self._sessions: dict[int, Any] = {}
+        self._sessions: dict[int | str, Any] = {}
         # By slot: the other runtime's values.
         self._given: dict[int, Any] = {}
         # The same for the chain that is under way. None once one of its nodes has failed.
@@ -34,6 +34,9 @@ class Answerer:
             for held in (self.scratch, self._sessions, self._given):
                 held.clear()
             wire.mapped_file.cache_clear()  # a file may be written again before the next call
+            return {}
+        if "close" in request:
+            self._sessions.pop(request["close"], None)
             return {}
         if "jobs" in request:
             return self._batch(request)

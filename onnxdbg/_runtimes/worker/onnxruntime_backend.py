@@ -52,7 +52,8 @@ def open_session(spec: dict[str, Any]) -> Any:
         options.intra_op_num_threads = 1
         options.enable_cpu_mem_arena = False
     # Idle threads would take the cores that the debugger is using.
-    for key, value in {"session.intra_op.allow_spinning": "0", **spec["config"]}.items():
+    idle = {} if spec.get("spinning") else {"session.intra_op.allow_spinning": "0"}
+    for key, value in {**idle, **spec["config"]}.items():
         options.add_session_config_entry(key, value)
     for library in spec["libraries"]:
         try:
