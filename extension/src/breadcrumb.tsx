@@ -41,14 +41,16 @@ export function Breadcrumb() {
         ))}
       </nav>
       {loop && store.state.value?.kernel && (
-        <input
-          type="number"
-          min={0}
-          aria-label="Iteration"
-          title="The iteration to look at. The session stays where it is."
-          value={iterationOf(loop) ?? 0}
-          onInput={({ currentTarget }) => turn(currentTarget.value)}
-        />
+        <label class="iteration faint">
+          Iteration{" "}
+          <input
+            type="number"
+            min={0}
+            title="The iteration to look at. The session stays where it is."
+            value={iterationOf(loop) ?? 0}
+            onInput={({ currentTarget }) => turn(currentTarget.value)}
+          />
+        </label>
       )}
     </>
   );

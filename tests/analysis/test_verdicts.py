@@ -300,4 +300,21 @@ def test_a_third_runtime_can_convict_onnxruntime_but_not_clear_it():
 
     assert refused.suspect == "onnxruntime"
     assert "OpenVINO agrees with reference" in refused.message
-    assert shared.suspect is None
+    assert "OpenVINO" not in shared.message
+
+
+def test_a_shape_that_the_specification_fixes_is_evidence():
+    class Flat(OpRun):
+        op_domain = ""
+
+        def _run(self, x):
+            return (-x.ravel(),)
+
+    flat = onnxdbg.runtime("reference", new_ops=[type("Neg", (Flat,), {})])
+    model = parse("m (float[2, 3] x) => (y) { y = Neg(x) }")
+    (ours,) = onnxdbg.diagnose(model, runtime=flat).findings
+    (theirs,) = onnxdbg.diagnose(*case("maxpool_valid_ceil")).findings
+
+    assert (ours.suspect, theirs.suspect) == ("reference", "onnxruntime")
+    assert "shape inference agrees with onnxruntime" in ours.message
+    assert "formula for the output's size agrees with reference" in theirs.message

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import Error, sync_playwright
 
 from tests.support import unavailable
-from tests.workbench.jupyter import Notebook, chromium_path, serving, watched_page
+from tests.workbench.jupyter import Notebook, Workbench, chromium_path, serving, watched_page
 
 _numbers = itertools.count()
 
@@ -62,3 +62,15 @@ def debug(notebook, server):
         return notebook.debug(f"%onnx_debug {paths} -o session {options}", cell)
 
     return show
+
+
+@pytest.fixture
+def saved_report(browser, tmp_path):
+    with watched_page(browser, "file:", offline=True) as page:
+
+        def show(report):
+            report.to_html(tmp_path / "report.html")
+            page.goto((tmp_path / "report.html").as_uri())
+            return Workbench(page.locator(".onnxdbg")).drawn()
+
+        yield show

@@ -153,6 +153,12 @@ class Notebook:
         self.command("notebook:run-cell")
         return output
 
+    def start(self, code: str, cell: int = 0) -> Locator:
+        """As `run`, but it does not wait for the cell to end."""
+        output = self.write(code, cell)
+        self.page.evaluate("void window.jupyterapp.commands.execute('notebook:run-cell')")
+        return output
+
     def debug(self, code: str, cell: int = 0) -> "Workbench":
         """Runs a cell that shows a session, and waits for the picture."""
         return Workbench(self.run(code, cell).locator(".onnxdbg")).drawn()

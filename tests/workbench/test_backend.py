@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import runpy
+from concurrent.futures import ThreadPoolExecutor
 from queue import Queue
 
 import numpy as np
@@ -11,7 +13,9 @@ import onnxdbg
 from onnxdbg._api.view import unwrap
 from onnxdbg._engine.sums import multiply_adds
 from onnxdbg._ui.workbench.backend import Backend
+from onnxdbg._ui.workbench.queries import Queries
 from tests.support import case, normal, parse
+from tests.workbench.jupyter import CHECKOUT
 from tests.workbench.models import CHAIN_INPUTS, chain, endless_loop
 
 
@@ -106,10 +110,8 @@ def test_nan_is_replaced_in_a_fork_which_leaves_the_rest(connect):
     browser.ask("fork", source=source("x"), point=[0], scope="nonfinite", text="5")
     browser.ask("resume")
 
-    assert (
-        browser.ask("values", graph="", frame="", filter="y")["lines"][0]["summary"]
-        == "= [-1.0, -5.0, -5.0]"
-    )
+    lines = browser.ask("values", graph="", frame="", filter="y")["lines"]
+    assert lines[0]["summary"] == "= [-1.0, -5.0, -5.0]"
     assert browser.session.stop.reason == "start"
 
 
@@ -125,6 +127,76 @@ def test_a_node_in_a_loop_shows_the_iteration_at_which_the_session_rests(connect
         shown = browser.ask("cells", source=source("less", 1, "#1/body", frame), plane=plane)
         numbers = [float(side["rows"][0][0]) for side in shown["sides"]]
         assert numbers == [first - iteration - 1, first - iteration - 1, 0]
+
+
+def test_the_typescript_of_the_protocol_is_up_to_date():
+    script = runpy.run_path(CHECKOUT / "extension/scripts/protocol.py")
+
+    assert script["TARGET"].read_text(encoding="utf-8") == script["typescript"]()
+
+
+def test_each_execution_is_found_with_its_own_values_in_nested_loops(connect):
+    model = parse("""m (float[1] x) => (y) <int64 n = {3}> {
+        y = Loop(n, "", x) <body = outer (int64 i, bool on, float[1] a) => (bool on, float[1] b) {
+            b = Loop(i, "", a) <body = inner (int64 j, bool go, float[1] c) =>
+                (bool go, float[1] d) { d = Add(c, x) }> }> }""")
+    browser = connect(model, {"x": [1.0]})
+    browser.ask("resume")
+
+    def output(outer, inner):
+        frame = f"#0/body[{outer}]/#0/body[{inner}]/"
+        return browser.ask("node", graph="#0/body/#0/body", index=0, frame=frame)["outputs"][0]
+
+    shown = [output(*at)["summary"] for at in [(0, 0), (1, 0), (1, 1), (2, 0), (2, 1), (3, 0)]]
+    none = "not computed"
+    assert shown == [none, "= [2.0]", none, "= [3.0]", "= [4.0]", none]
+
+
+def test_a_finding_in_an_unsorted_model_is_at_its_node_in_the_file(connect):
+    model = parse("m (float[1] x) => (y) { [root] y = Sqrt(a)  [flip] a = Neg(x) }")
+    browser = connect(model, {"x": [4.0]})
+    browser.ask("diagnose")
+
+    (finding,) = browser.ask("report")["findings"]
+    assert (finding["nodes"][0]["name"], finding["nodes"][0]["index"]) == ("root", 0)
+    assert browser.ask("node", graph="", index=0, frame="")["inputs"][0]["summary"] == "= [-4.0]"
+
+
+def test_the_worst_element_lies_outside_the_padding():
+    baseline = parse("m (float[1, 3, 2] x) => (y) { y = Mul(x, x) }")
+    candidate = parse("m (float[1, 3, 2] x) => (y) { y = Add(x, x) }")
+    x = np.array([[[2, 2], [2, 3], [50, 50]]], np.float32)
+    report = onnxdbg.compare_models(baseline, candidate, {"x": x}, mask=np.array([[1, 1, 0]]))
+    queries = Queries(unwrap(report))
+
+    shown = queries.summary(queries.report()["findings"][0]["tensor"], 0)
+    assert shown["content"]["worst"]["index"] == [0, 1, 1]
+
+
+def test_an_edit_that_a_later_iteration_reads_stays_where_it_is(connect):
+    browser = connect(*case("nan_in_loop_branch_function"))
+    browser.ask("goto", graph="#1/body", index=2, frame="#1/body[1]/")
+    edit = {"point": [], "scope": "all", "text": "0"}
+
+    assert "already read by" in browser.ask("fork", source=source("one"), **edit)["remark"]
+    assert browser.ask("state")["stop"]["node"]["address"] == "#1/body[1]/#2"
+    assert "went back to Loop" in browser.ask("fork", source=source("h"), **edit)["remark"]
+    assert browser.ask("state")["stop"]["node"]["address"] == "#1"
+
+
+def test_a_command_from_python_pauses_the_workbench_s_run_and_not_the_reverse(connect):
+    browser = connect(endless_loop())
+    browser.send("resume")
+    browser.wait_for(lambda message: message.get("state", {}).get("busy"))
+    assert browser.session.step().reason == "step"
+
+    with ThreadPoolExecutor(1) as cell:
+        stop = cell.submit(browser.session.resume)
+        browser.wait_for(lambda m: (m.get("state", {}).get("busy") or {}).get("from_python"))
+        refusal = browser.reply("step")
+        browser.ask("pause")
+        assert "busy with another command" in refusal["error"]
+        assert stop.result().reason == "paused"
 
 
 def test_toggling_marks_one_node_where_names_repeat(connect):

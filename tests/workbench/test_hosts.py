@@ -2,28 +2,18 @@
 
 import importlib.util
 import re
-from contextlib import closing
-from http.client import HTTPConnection
+import subprocess
+import sys
 
 import nbformat
-import numpy as np
-import onnx
-import psutil
-import pytest
 from playwright.sync_api import expect
 
 import onnxdbg
-from onnxdbg._runtimes.worker.pool import SHARED_WORKERS
-from tests.support import case, parse, unavailable
+from tests.support import case, unavailable
 from tests.workbench.jupyter import Notebook, Workbench, serving, watched_page
 from tests.workbench.models import CHAIN_INPUTS, HOSTILE, chain, hostile
 
 DEMO = "import onnxdbg\nfrom onnxdbg._ui.demo import demo\nonnxdbg.debug(*demo())"
-KERNELS = """async (name) => {
-    const { sessions } = window.jupyterapp.serviceManager;
-    await sessions.refreshRunning();
-    return [...sessions.running()].filter((session) => session.name === name).length;
-}"""
 
 
 def test_two_widgets_on_a_page_keep_apart(debug):
@@ -52,12 +42,16 @@ def test_a_reload_finds_the_session_and_a_restart_or_a_crash_says_that_it_is_gon
     notebook.command("docmanager:save")
     assert notebook.path.stat().st_size < 10_000
     saved = nbformat.read(notebook.path, 4).cells[0].outputs[0].data
-    assert "/stem/Conv" in saved["text/html"]
+    assert "/stem/Relu" in saved["text/html"]
+    expect(page.locator(".onnxdbg-summary")).to_be_hidden()
 
     page.reload()
     notebook.wait_for_kernel()
     bench.drawn().press("Step")
     expect(bench.status).to_contain_text("/stem/MaxPool")
+
+    expect(page.locator(".onnxdbg-summary")).to_contain_text("/stem/MaxPool")
+    notebook.command("docmanager:save")
 
     notebook.restart_kernel()
     expect(bench.alert).to_contain_text("The kernel was restarted")
@@ -65,7 +59,8 @@ def test_a_reload_finds_the_session_and_a_restart_or_a_crash_says_that_it_is_gon
 
     page.reload()
     notebook.wait_for_kernel()
-    expect(page.locator(".onnxdbg-summary")).to_contain_text("/stem/Conv")
+    expect(page.get_by_text('Paused before MaxPool "/stem/MaxPool"')).to_be_visible()
+    expect(page.get_by_text("Run the cell to open the debugger")).to_be_visible()
     expect(notebook.debug(DEMO).status).to_contain_text("At the start")
 
     notebook.run("import os\nos._exit(1)", cell=1)
@@ -83,68 +78,7 @@ def test_the_widget_works_in_notebook_7(page, server):
     notebook.shut_down()
 
 
-def test_a_double_click_opens_a_model_in_a_tab_with_a_kernel_of_its_own(page, server):
-    folder = server.root / "models"
-    folder.mkdir()
-    onnx.save(parse("m (float[n, 3] x) => (y) { [flip] y = Neg(x) }"), folder / "a model.onnx")
-    np.savez(folder / "good.npz", x=np.ones((7, 3), np.float32))
-    np.savez(folder / "wrong.npz", z=np.ones(1))
-    downloads = []
-    page.on(
-        "request",
-        lambda r: re.search(r"onnx\?.*content=1|/files/", r.url) and downloads.append(r.url),
-    )
-
-    page.goto(server.url("lab/tree/models?reset"))
-    page.get_by_role("region", name="File Browser Section").get_by_text("a model.onnx").dblclick()
-    bench = Workbench(page.locator(".onnxdbg")).drawn()
-    expect(bench.status).to_contain_text("At the start, before flip")
-
-    bench.control("n").fill("5")
-    bench.press("Restart")
-    expect(bench.panel).to_contain_text("float32[5, 3]")
-    bench.choose("Inputs", "wrong.npz")
-    bench.press("Restart")
-    expect(bench.alert).to_contain_text('The model has no input "z"')
-    bench.choose("Inputs", "good.npz")
-    bench.press("Restart")
-    expect(bench.panel).to_contain_text("float32[7, 3]")
-    onnx.save(parse("m (float[n, 3] x) => (y) { [grow] y = Exp(x) }"), folder / "a model.onnx")
-    bench.press("Restart")
-    expect(bench.node("grow")).to_be_visible()
-    bench.press("Step")
-    expect(bench.status).to_contain_text("At the end")
-
-    page.goto(server.url("lab/tree/models/a model.onnx"))
-    expect(bench.status).to_contain_text("At the end")
-    assert page.evaluate(KERNELS, "a model.onnx") == 1
-    with page.expect_response(lambda r: r.request.method == "DELETE" and "/sessions/" in r.url):
-        page.get_by_role("tab", name="a model.onnx").locator(".lm-TabBar-tabCloseIcon").click()
-    assert page.evaluate(KERNELS, "a model.onnx") == 0
-    assert downloads == []
-    assert sorted(file.name for file in folder.rglob("*")) == [
-        "a model.onnx",
-        "good.npz",
-        "wrong.npz",
-    ]
-
-
-def test_onnxdbg_lab_goes_straight_to_the_tab_and_says_why_a_model_is_unreadable(browser, tmp_path):
-    model = tmp_path / "broken.onnx"
-    model.write_text("version https://git-lfs.github.com/spec/v1")
-    with (
-        serving(tmp_path / "home", tmp_path, ("onnxdbg", "lab", model.name)) as server,
-        watched_page(browser, server.origin) as page,
-    ):
-        page.goto(server.first_page)
-        bench = Workbench(page.locator(".onnxdbg"))
-        expect(bench.alert).to_contain_text("Git LFS pointer")
-        onnx.save(chain(), model)
-        bench.press("Restart")
-        expect(bench.drawn().status).to_contain_text("double")
-
-
-def test_onnxdbg_demo_opens_a_tour_whose_first_cell_shows_the_debugger(browser, tmp_path):
+def test_onnxdbg_demo_opens_a_tour_that_can_be_followed_word_for_word(browser, tmp_path):
     with (
         serving(tmp_path / "home", tmp_path, ("onnxdbg", "demo")) as server,
         watched_page(browser, server.origin) as page,
@@ -155,20 +89,29 @@ def test_onnxdbg_demo_opens_a_tour_whose_first_cell_shows_the_debugger(browser, 
         page.get_by_text("%onnx_debug model inputs").click()
         page.keyboard.press("Shift+Enter")
         bench = Workbench(page.locator(".onnxdbg")).drawn()
-        bench.press("Compare")
-        expect(bench.findings).to_contain_text("/stem/MaxPool")
+        steps = page.locator(".jp-RenderedMarkdown ol > li").all()
+        outcomes = [
+            (bench.panel, "float32[1, 8, 33, 33]"),
+            (bench.status, "Paused before /head/Flatten"),
+            (bench.panel, "float32[1, 8, 17, 17] in onnxruntime"),
+            (bench.findings, "suspect: onnxruntime"),
+        ]
+        for step, (part, outcome) in zip(steps, outcomes, strict=True):
+            follow(bench, step)
+            expect(part).to_contain_text(outcome)
+        bench.screenshot("tour")
 
 
-@pytest.fixture
-def saved_report(browser, tmp_path):
-    with watched_page(browser, "file:", offline=True) as page:
-
-        def show(report):
-            report.to_html(tmp_path / "report.html")
-            page.goto((tmp_path / "report.html").as_uri())
-            return Workbench(page.locator(".onnxdbg")).drawn()
-
-        yield show
+def follow(bench, step):
+    """Does what a step of the tour says, in its order: bold words are controls, and code a node."""
+    for word in step.locator("strong, code").all():
+        name, after = word.inner_text(), word.evaluate("word => word.nextSibling.textContent")
+        if after.startswith(" node"):
+            bench.root.locator("[data-node]", has_text=name).click()
+        elif after.startswith(" tab"):
+            bench.open(name)
+        else:
+            bench.press(*[name] * (2 if after.startswith(" twice") else 1))
 
 
 def test_a_saved_report_has_graph_findings_tensors_and_table_without_a_network(saved_report):
@@ -209,20 +152,47 @@ def test_a_saved_report_keeps_a_model_s_text_as_text(saved_report):
     assert bench.root.page.evaluate("window.hacked") is None
 
 
-def test_onnxdbg_lab_listens_on_loopback_only_and_asks_for_its_token(tmp_path):
-    (tmp_path / "m.onnx").touch()
-    SHARED_WORKERS.end_idle()  # or one might end while the children are listed
-    with serving(tmp_path / "home", tmp_path, ("onnxdbg", "lab", "m.onnx")) as server:
-        (process,) = (p for p in psutil.Process().children() if "m.onnx" in p.cmdline())
-        listening = set()
-        while not listening:  # it prints its address before it listens
-            sockets = process.net_connections()
-            listening = {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN}
-            assert process.status() != psutil.STATUS_ZOMBIE
-        statuses = []
-        for query in ("", f"?token={server.token}"):
-            with closing(HTTPConnection(server.origin.removeprefix("http://"))) as connection:
-                connection.request("GET", f"/api/contents{query}")
-                statuses.append(connection.getresponse().status)
+def test_the_notebook_s_own_keys_work_from_inside_the_workbench(debug, notebook):
+    bench, keys = debug(chain(), CHAIN_INPUTS), notebook.page.keyboard
+    bench.press("Step")
+    with notebook.page.expect_response(lambda r: r.request.method == "PUT" and ".ipynb" in r.url):
+        keys.press("Control+s")
 
-    assert (listening, statuses) == ({"127.0.0.1"}, [403, 200])
+    bench.control("Find node").click()
+    keys.press("Escape")
+    expect(bench.root).to_be_focused()
+    keys.press("Escape")
+    expect(notebook.page.locator(".jp-Cell").first).to_be_focused()
+
+    expect(bench.status).to_contain_text("Paused before negate")
+    bench.root.focus()
+    keys.press("Shift+Enter")
+    expect(bench.status).to_contain_text("At the start")
+
+
+def test_a_progress_bar_leaves_nothing_behind(notebook):
+    model, inputs = map(str, case("softmax_opset11"))
+    output = notebook.run(f"report = onnxdbg.compare({model!r}, {inputs!r}, progress=True)")
+    assert notebook.evaluate("report.ok") == "True"
+
+    expect(output).to_have_text("")
+    expect(output.locator("progress")).to_have_count(0)
+    notebook.command("docmanager:save")
+    outputs = nbformat.read(notebook.path, 4).cells[0].outputs
+    assert [one.data for one in outputs] == [{"text/plain": ""}]
+
+
+def test_an_executed_notebook_shows_where_the_session_ended_without_a_network(browser, tmp_path):
+    shown = DEMO.replace("onnxdbg.debug(*demo())", "(session := onnxdbg.debug(*demo()))")
+    sources = [shown, "session.goto('/head/Gemm');", "session.diagnose();"]
+    cells = list(map(nbformat.v4.new_code_cell, sources))
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "run.ipynb")
+    convert = [sys.executable, "-m", "nbconvert", "--execute", "--to=html", "run.ipynb"]
+    subprocess.run(convert, cwd=tmp_path, check=True, capture_output=True)
+
+    with browser.new_context(offline=True) as context:
+        context.route(re.compile("^(?!file:)"), lambda route: route.abort())
+        page = context.new_page()
+        page.goto((tmp_path / "run.html").as_uri())
+        expect(page.get_by_text('Paused before Gemm "/head/Gemm"').first).to_be_visible()
+        expect(page.get_by_label("Findings")).to_contain_text("MaxPool")

@@ -150,3 +150,11 @@ def test_no_text_of_a_model_reaches_the_dot():
     assert "n0 -> n1" in dots
     assert dots.isascii()
     assert not any(text in dots for text in ("script", "img", "quoted", "\\", "<"))
+
+
+def test_weights_in_bodies_count_for_the_node_that_holds_them():
+    model = parse("""m (bool c, float[2] x) => (y) <float[2] outer = {1, 2}> {
+        y = If(c) <then_branch = a () => (p) <float[3] inner = {1, 2, 3}> { p = Neg(inner) },
+                   else_branch = b () => (q) { q = Mul(x, outer) }> }""")
+
+    assert [node["parameters"] for node in outline(load_model(model).graph)["nodes"]] == [5]

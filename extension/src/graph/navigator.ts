@@ -159,10 +159,14 @@ function overview({ groups }: Outline): Focus | null {
   return box ? { box, how: "overview" } : null;
 }
 
-/** Opens a group that holds most of the model, since alone it would say nothing. */
+/** Opens a group that holds most of the model, unless the groups beside it say enough. */
 function firstOpened({ boxes, groups }: Outline): Set<string> {
   const all = Object.values(boxes);
   if (all.length <= SMALL) return new Set(Object.keys(groups));
   const half = all.filter((box) => box.kind === "node").length / 2;
-  return new Set(Object.keys(groups).filter((id) => (boxes[id]?.size ?? 0) > half));
+  const isAlmostAlone = (id: string) =>
+    groups[boxes[id].parent].children.filter((child) => child in groups).length <= 3;
+  return new Set(
+    Object.keys(groups).filter((id) => (boxes[id]?.size ?? 0) > half && isAlmostAlone(id)),
+  );
 }

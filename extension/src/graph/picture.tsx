@@ -67,7 +67,7 @@ export function Picture({ scene, grow, onToggle }: Props) {
       scene.boxes.has(outline.nodes[index].box),
   );
   return (
-    <g class={grow > 1 ? "far" : ""}>
+    <g class={grow > 1 ? "distant" : ""}>
       {boxes.map(
         (placed) =>
           placed.open && (

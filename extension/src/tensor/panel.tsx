@@ -67,12 +67,14 @@ function Content({ source }: { source: Source }) {
   const shown = { ...params.source, view };
   return (
     <Answered stale={stale}>
-      <div class="row views">
-        {execution && (
+      {execution && (
+        <p class="execution">
           <span class="chip" title="The execution that this value belongs to">
             {execution}
           </span>
-        )}
+        </p>
+      )}
+      <div class="row views">
         {views.map((choice) => (
           <Button
             key={choice.view}

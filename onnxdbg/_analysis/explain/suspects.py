@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxdbg._analysis.compare import Comparison, Region
 from onnxdbg._analysis.compare.noise import widened
+from onnxdbg._analysis.explain.specified_shapes import Shapes, specified_shapes
 from onnxdbg._analysis.report import FindingRecord
 from onnxdbg._engine.execution import expansion
 from onnxdbg._engine.kernels import Kernels, run_function
@@ -32,15 +33,22 @@ def with_suspect(nodes: Comparison, finding: FindingRecord, step: StepRecord) ->
     if step.runtime != ours.name:
         results = {ours: {}, theirs: step.outputs}
     heard, accused = [], set()
+
+    def note(description: str, backed: Sequence[Kernels], partial_to: Kernels | None) -> None:
+        if len(backed) == 1 and backed[0] is not partial_to:
+            accused.add(theirs.name if backed[0] is ours else ours.name)
+            heard.append(f"{description} agrees with {backed[0].name}")
+
+    if all(results.values()):
+        rule, shapes = specified_shapes(step)
+        note(rule, [side for side, made in results.items() if _has_shapes(made, shapes)], None)
     for description, partial_to, hear in _witnesses(nodes, step, (ours, theirs)):
         try:
             testimony = dict(zip(step.op.outputs, hear(), strict=False))
         except RunFailure:
             continue
         backed = [side for side, made in results.items() if _backs(nodes, step, testimony, made)]
-        if len(backed) == 1 and backed[0] is not partial_to:
-            accused.add(theirs.name if backed[0] is ours else ours.name)
-            heard.append(f"{description} agrees with {backed[0].name}")
+        note(description, backed, partial_to)
     conclusion = "Nothing settles which is right."
     if heard:
         conclusion = f"{'The evidence conflicts' if len(accused) > 1 else 'Evidence'}: "
@@ -73,6 +81,10 @@ def _witnesses(nodes: Comparison, step: StepRecord, sides: Sequence[Kernels]) ->
     for title, runtime in third_opinions().items():
         if all(side.name != runtime.name for side in sides):
             yield title, followed, partial(ask, runtime)
+
+
+def _has_shapes(made: Mapping[str, Ref], shapes: Shapes) -> bool:
+    return all(getattr(made[n].get(), "shape", None) == shapes[n] for n in shapes if n in made)
 
 
 def _backs(

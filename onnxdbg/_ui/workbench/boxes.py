@@ -76,12 +76,11 @@ def node_box(op: Op, shapes: Mapping[str, Sequence[int]], hosts: Mapping[Op, Op]
     return {**_box("node", title, note, width, height), "index": op.number, "rows": rows}
 
 
-def group_box(group: Group, folded: int) -> Box:
-    """`folded` is the number of its nodes that have no box of their own."""
+def group_box(group: Group) -> Box:
     counts = Counter(op.op_type for op in ops_in(group) if category_of(op) == "layer")
     drawn = sum(1 for _ in ops_in(group))
     chief = "".join(f", {n} {_clipped(op_type, 14)}" for op_type, n in counts.most_common(1))
-    title, note = _clipped(group.label, 32), f"{drawn + folded:,} nodes{chief}"
+    title, note = _clipped(group.label, 32), f"{drawn + group.folded:,} nodes{chief}"
     width = max(_length(title) * _TITLE_CHARACTER, _length(note) * _SMALL_CHARACTER) + 16
     return {**_box("group", title, note, width, _GROUP_HEIGHT), "size": drawn}
 

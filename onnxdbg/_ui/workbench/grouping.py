@@ -7,7 +7,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
@@ -26,8 +26,12 @@ Scope = tuple[str, ...]
 
 @dataclass
 class Group:
+    """`depth` is the length of its module's path. `folded` counts its nodes that have no box."""
+
     label: str
     children: list[Group | Op]
+    depth: int | None = None
+    folded: int = 0
 
 
 def ops_in(item: Group | Op) -> Iterator[Op]:
@@ -38,9 +42,36 @@ def ops_in(item: Group | Op) -> Iterator[Op]:
             yield from ops_in(child)
 
 
-def group_ops(ops: Sequence[Op]) -> Group:
+def group_ops(ops: Sequence[Op], hosts: Mapping[Op, Op]) -> Group:
     """The tree of groups. No group both feeds and is fed by another, so edges point down."""
-    return Group("", _level(ops, dict(zip(ops, _scopes(ops), strict=True)), 0))
+    scopes = dict(zip(ops, _scopes(ops), strict=True))
+    root = Group("", _level(ops, scopes, 0), 0)
+    _count_folded(root, _folded_beside(scopes, hosts), 0)
+    return root
+
+
+def _folded_beside(scopes: Mapping[Op, Scope], hosts: Mapping[Op, Op]) -> dict[Op, list[int]]:
+    """A folded node counts for its own module, which need not be that of the box it is drawn in.
+
+    Each is put beside a drawn node of that module, as the length of the module's path.
+    """
+    members = {scope[:n]: op for op, scope in scopes.items() for n in range(len(scope) + 1)}
+    beside: dict[Op, list[int]] = {}
+    for op, host in hosts.items():
+        scope = _scope(op) or ()
+        while scope not in members:
+            scope = scope[:-1]
+        neighbour = host if _shared(scopes[host], scope) == scope else members[scope]
+        beside.setdefault(neighbour, []).append(len(scope))
+    return beside
+
+
+def _count_folded(group: Group, beside: Mapping[Op, list[int]], outer_depth: int) -> None:
+    depth = outer_depth if group.depth is None else group.depth
+    group.folded = sum(n >= depth for op in ops_in(group) for n in beside.get(op, ()))
+    for child in group.children:
+        if isinstance(child, Group):
+            _count_folded(child, beside, depth)
 
 
 def _loose_nodes_in_parts(items: list[Group | Op]) -> list[Group | Op]:
@@ -94,9 +125,9 @@ def _level(ops: Sequence[Op], scopes: dict[Op, Scope], depth: int) -> list[Group
             continue
         inner = _level(members, scopes, depth + 1)
         if len(inner) == 1 and isinstance(inner[0], Group):
-            children.append(Group(f"{label}.{inner[0].label}", inner[0].children))
+            children.append(Group(f"{label}.{inner[0].label}", inner[0].children, depth + 1))
         else:
-            children.append(Group(label, inner))
+            children.append(Group(label, inner, depth + 1))
     if not depth and len(ops) > MOST_CHILDREN:
         children = _loose_nodes_in_parts(children)
     return _within_limit(children)

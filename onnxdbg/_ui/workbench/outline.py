@@ -1,6 +1,5 @@
 """All that the browser needs to draw and search one graph, before anything has run."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
@@ -13,7 +12,7 @@ from onnxdbg._model.values import declared_shape
 from onnxdbg._ui.workbench.boxes import category_of, group_box, node_box, value_box
 from onnxdbg._ui.workbench.dot import INLET, OUTLET, group_dot
 from onnxdbg._ui.workbench.folding import constant_shapes, hosts_of
-from onnxdbg._ui.workbench.grouping import Group, group_ops, ops_in
+from onnxdbg._ui.workbench.grouping import Group, group_ops
 from onnxdbg._ui.workbench.parameters import parameters_of
 from onnxdbg._ui.workbench.protocol import Box, Crumb, GroupLayout, Outline, Wire
 
@@ -86,7 +85,6 @@ class _Drawing:
         self, graph: Graph, hosts: Mapping[Op, Op], shapes: Mapping[str, Sequence[int]]
     ) -> None:
         self._hosts, self._shapes = hosts, shapes
-        self._folded = Counter(hosts.values())
         self.boxes: dict[str, Box] = {}
         self._children: dict[str, list[str]] = {ROOT: []}
         self._wires: dict[str, dict[tuple[str, str, str], Wire]] = {}
@@ -99,7 +97,7 @@ class _Drawing:
         for name in dict.fromkeys(needed):
             if name not in graph.producers and name not in shapes:
                 sources[name] = self._add(f"i{len(self.boxes)}", value_box("input", name), ROOT)
-        self._add_children(group_ops(drawn), ROOT)
+        self._add_children(group_ops(drawn, hosts), ROOT)
         for op in drawn:
             for name in op.reads:
                 if name in sources:
@@ -127,8 +125,7 @@ class _Drawing:
             if isinstance(child, Op):
                 self._add(_box_id(child), node_box(child, self._shapes, self._hosts), group_id)
             else:
-                folded = sum(self._folded[op] for op in ops_in(child))
-                box: Box = {**group_box(child, folded), "path": path + child.label}
+                box: Box = {**group_box(child), "path": path + child.label}
                 child_id = self._add(f"g{len(self._children)}", box, group_id)
                 self._children[child_id] = []
                 self._add_children(child, child_id, f"{box['path']}/")

@@ -45,7 +45,7 @@ def views_of(
         first, second = row.sides or sides
         if pair[1] is not None:
             label, meaning = _WORDING[view]
-            error = "" if math.isnan(gap.error) else f"{gap.error:.2g}"
+            error = f"{gap.error:.2g}" if math.isfinite(gap.error) else ""
             choice = Choice(view=view, label=label.format(second), help=meaning, error=error)
             refs = {first: pair[0], f"{second} (second)" if second == first else second: pair[1]}
             views[view] = Versions(refs, choice, row.counted)
