@@ -176,6 +176,13 @@ class Notebook:
             expression,
         )
 
+    def use_subshells(self, wanted: bool) -> None:
+        """Without them, as in older kernels, a widget's messages wait while a cell runs."""
+        mode = "perCommTarget" if wanted else "disabled"
+        self.page.evaluate(
+            f"{_NOTEBOOK}.sessionContext.session.kernel.commsOverSubshells = {mode!r}"
+        )
+
     def cell_count(self) -> int:
         return self.page.evaluate(f"{_NOTEBOOK}.content.widgets.length")
 

@@ -5,6 +5,10 @@ import onnx
 
 from tests.support import parse
 
+DEMO = """import onnxdbg
+from onnxdbg._ui.demo import demo
+session = onnxdbg.debug(*demo())
+session"""
 HOSTILE = [
     "<script>window.hacked = 1</script>",
     '"quoted" \\ back\\slash\\N',

@@ -11,9 +11,7 @@ from playwright.sync_api import expect
 import onnxdbg
 from tests.support import case, unavailable
 from tests.workbench.jupyter import Notebook, Workbench, serving, watched_page
-from tests.workbench.models import CHAIN_INPUTS, HOSTILE, chain, hostile
-
-DEMO = "import onnxdbg\nfrom onnxdbg._ui.demo import demo\nonnxdbg.debug(*demo())"
+from tests.workbench.models import CHAIN_INPUTS, DEMO, HOSTILE, chain, hostile
 
 
 def test_two_widgets_on_a_page_keep_apart(debug):
@@ -183,8 +181,7 @@ def test_a_progress_bar_leaves_nothing_behind(notebook):
 
 
 def test_an_executed_notebook_shows_where_the_session_ended_without_a_network(browser, tmp_path):
-    shown = DEMO.replace("onnxdbg.debug(*demo())", "(session := onnxdbg.debug(*demo()))")
-    sources = [shown, "session.goto('/head/Gemm');", "session.diagnose();"]
+    sources = [DEMO, "session.goto('/head/Gemm');", "session.diagnose();"]
     cells = list(map(nbformat.v4.new_code_cell, sources))
     nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "run.ipynb")
     convert = [sys.executable, "-m", "nbconvert", "--execute", "--to=html", "run.ipynb"]

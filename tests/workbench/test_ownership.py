@@ -10,10 +10,9 @@ from tests.workbench.models import CHAIN_INPUTS, chain, endless_loop
 RUNNING = re.compile(r"Running.*Loop\[\d+\].*steps")
 
 
-@pytest.mark.parametrize("subshells", ["perCommTarget", "disabled"])
+@pytest.mark.parametrize("subshells", [False, True])
 def test_a_run_from_a_cell_is_shown_and_can_be_paused(subshells, debug, notebook):
-    kernel = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
-    notebook.page.evaluate(f"{kernel}.commsOverSubshells = {subshells!r}")
+    notebook.use_subshells(subshells)
     bench = debug(endless_loop())
     output = notebook.start("session.resume()", cell=1)
     expect(bench.status).to_contain_text(RUNNING)
