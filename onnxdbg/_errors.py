@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterable
+from numbers import Real
 from pathlib import Path
 
 
@@ -26,6 +27,18 @@ def as_path(given: object) -> Path:
         reason = error.strerror if isinstance(error, OSError) else error
         raise OnnxDbgError(f"Cannot use the path {quoted(str(given))}: {reason}.") from error
     return path
+
+
+def as_switch(name: str, given: object) -> bool:
+    if given not in (True, False):
+        raise OnnxDbgError(f"{name} is True or False, not {given!r}.")
+    return bool(given)
+
+
+def as_share(name: str, given: object) -> float:
+    if isinstance(given, bool) or not (isinstance(given, Real) and 0 <= float(given) <= 1):
+        raise OnnxDbgError(f"{name} is a share from 0 to 1, such as 0.95, not {given!r}.")
+    return float(given)
 
 
 def printable(text: str) -> str:

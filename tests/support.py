@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 
 CASES = Path(__file__).with_name("cases")
@@ -25,6 +26,11 @@ def needs_newer(package, than, why):
     installed = tuple(map(int, version(package).split(".")[:2]))
     too_old = installed <= tuple(map(int, than.split(".")))
     return pytest.mark.skipif(too_old, reason=f"{package} {than} {why}")
+
+
+needs_two_cores = pytest.mark.skipif(
+    (psutil.cpu_count(logical=False) or 1) < 2, reason="onnxruntime uses one thread on one core"
+)
 
 
 def case(name):

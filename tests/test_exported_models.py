@@ -47,6 +47,14 @@ def test_generated_inputs_run_it(name):
     assert all(output.size and np.isfinite(output).all() for output in trace.outputs.values())
 
 
+@pytest.mark.parametrize("name", ["whisper_decoder", "t5", "lstm", "scripted_loop"])
+def test_a_healthy_model_has_no_finding_at_other_sizes(name):
+    path, inputs, _ = exported(name)
+    report = onnxdbg.diagnose(path, inputs, probe=True)
+    assert report.ok, report
+    assert report.notes[-1].startswith("Probed without a finding")
+
+
 def test_audio_that_was_not_padded_is_told_the_length_that_whisper_takes():
     path, inputs, _ = exported("whisper_encoder")
     (finding,) = onnxdbg.diagnose(path, [inputs["features"][..., :200]]).findings

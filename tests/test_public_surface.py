@@ -12,7 +12,7 @@ TWO_RUNTIMES = f"model inputs=None * runtime='reference' against='onnxruntime' t
 SIGNATURES = {
     "debug": TWO_RUNTIMES,
     "compare": TWO_RUNTIMES,
-    "diagnose": TWO_RUNTIMES,
+    "diagnose": f"{TWO_RUNTIMES} probe=False",
     "record": f"model inputs=None * runtime='reference' {RUN}",
     "sweep": "model samples * executor=None runtime='reference' against='onnxruntime' "
     "tolerance=None limits=None progress=None",
@@ -23,6 +23,8 @@ SIGNATURES = {
     "runtime": "name / **options",
     "Tolerance": "* rtol=None atol=None",
     "Session.step": "self expand=False",
+    "Session.diagnose": "self * probe=False",
+    "Report.raise_if_failed": "self * min_checked=0.0",
     "Session.goto": "self address",
     "Session.fork": "self values",
     "Session.break_at": "self where=None * op_type=None when=None iteration=None hit=None",
@@ -49,16 +51,16 @@ MEMBERS = {
 }
 RUN_FLAGS = "--against --atol --dim --limit --memory-limit --option --rtol --runtime --seed"
 STOP_FLAGS = "--break --watch -b"
-REPORT_FLAGS = f"{RUN_FLAGS} --html --inputs --json --repair --reproduce"
+REPORT_FLAGS = f"{RUN_FLAGS} --html --inputs --json --min-checked --repair --reproduce"
 COMMANDS = {
     "demo": "",
     "lab": "",
     "debug": f"{RUN_FLAGS} {STOP_FLAGS} --inputs",
     "record": "--dim --inputs --limit --memory-limit --option --output --runtime --seed -o",
     "compare-models": "--atol --dim --html --inputs --json --limit --mask --memory-limit --rtol "
-    "--option --runtime --seed",
+    "--min-checked --option --runtime --seed",
     "compare": REPORT_FLAGS,
-    "diagnose": REPORT_FLAGS,
+    "diagnose": f"{REPORT_FLAGS} --probe",
 }
 
 

@@ -29,6 +29,13 @@ def test_a_healthy_model_has_no_finding_and_is_really_compared(name, request):
         )
 
 
+@pytest.mark.parametrize("name", ["minilm", "minilm_int8", "piper", "distilgpt2"])
+def test_a_healthy_model_has_no_finding_at_other_sizes(name, request):
+    report = onnxdbg.diagnose(*request.getfixturevalue(name), probe=True)
+    assert report.ok, report
+    assert "batch" in report.notes[-1].removeprefix("Probed without a finding")
+
+
 def test_one_node_that_is_a_thousandth_off_is_the_one_finding(minilm):
     target = "/encoder/layer.3/attention/self/MatMul_1"
 

@@ -1,5 +1,6 @@
 """Puts every analysis together, and keeps one finding for each cause."""
 
+from dataclasses import replace
 from functools import partial
 
 from onnxdbg._analysis.compare import Comparison
@@ -8,6 +9,7 @@ from onnxdbg._analysis.explain.mismatches import node_findings
 from onnxdbg._analysis.explain.nonfinite import NonFinite
 from onnxdbg._analysis.explain.nonfinite_text import nonfinite_findings, nonfinite_notes
 from onnxdbg._analysis.explain.suspects import with_suspect
+from onnxdbg._analysis.probing.probes import probed
 from onnxdbg._analysis.remedies.search import with_remedies
 from onnxdbg._analysis.report import FindingRecord, ReportRecord, case_of_step, report_of
 from onnxdbg._analysis.subject import Subject
@@ -19,7 +21,10 @@ from onnxdbg._progress import Progress
 from onnxdbg._runtimes.failures import Unsupported
 
 
-def diagnose(subject: Subject, recorded: Execution | None, progress: Progress) -> ReportRecord:
+def diagnose(
+    subject: Subject, recorded: Execution | None, progress: Progress, *, probe: bool = False
+) -> ReportRecord:
+    subject = replace(subject, probes=True) if probe else subject  # so that a repair probes too
     with compared(subject, recorded, progress, repeats=True) as (nodes, whole):
         nonfinite, steps = NonFinite(nodes.run, nodes.progress), nodes.run.by_address
         findings = []
@@ -38,6 +43,9 @@ def diagnose(subject: Subject, recorded: Execution | None, progress: Progress) -
         findings.sort(key=lambda f: order.get(f.nodes[0].address if f.nodes else "", len(order)))
         notes = nonfinite_notes(nonfinite) + whole.notes
         findings = with_remedies(nodes, findings + whole.findings)
+        if subject.probes:
+            found, told = probed(nodes, findings, lambda other: diagnose(other, None, progress))
+            findings, notes = findings + found, notes + told
         return report_of(nodes, findings, notes, checked_whole=whole.two_levels, diagnosed=True)
 
 

@@ -28,6 +28,8 @@ class Subject:
     tolerance: Tolerance
     resources: Resources
     dump: Dump | None = None
+    # Whether a diagnosis also tries other sizes, and each row of a batch alone.
+    probes: bool = False
 
     def using(self, **resources: Any) -> Subject:
         return replace(self, resources=replace(self.resources, **resources))

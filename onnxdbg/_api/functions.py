@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onnxdbg._analysis import comparing, diagnosis
@@ -20,7 +21,7 @@ from onnxdbg._api.view import unwrap
 from onnxdbg._engine.collector import fewer_collections
 from onnxdbg._engine.trace import TraceRecord
 from onnxdbg._engine.trace_file import is_trace_file, read_trace
-from onnxdbg._errors import OnnxDbgError, as_path
+from onnxdbg._errors import OnnxDbgError, as_path, as_switch
 from onnxdbg._model.limits import LimitsOption
 from onnxdbg._progress import ProgressOption, reporting
 from onnxdbg._session.driver import Driver
@@ -112,10 +113,16 @@ def diagnose(
     memory_limit: int | str | None = None,
     limits: LimitsOption = None,
     progress: ProgressOption = None,
+    probe: bool = False,
 ) -> Report:
-    """Does what `compare` does, looks for NaN and Inf too, and names the side that is wrong."""
+    """Does what `compare` does, looks for NaN and Inf too, and names the side that is wrong.
+
+    probe: also tries other sizes of each open dimension and each row of a batch alone, and holds
+        the outputs against their declared shapes.
+    """
+    analysis = partial(diagnosis.diagnose, probe=as_switch("probe", probe))
     subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit, limits)
-    return _analyse(diagnosis.diagnose, subject, progress)
+    return _analyse(analysis, subject, progress)
 
 
 def sweep(

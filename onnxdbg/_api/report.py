@@ -1,6 +1,7 @@
 """Views of a report and its findings."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
@@ -19,7 +20,7 @@ from onnxdbg._api.steps import Node
 from onnxdbg._api.view import View, unwrap, view_of
 from onnxdbg._engine.collector import fewer_collections
 from onnxdbg._engine.step import Values
-from onnxdbg._errors import OnnxDbgError, as_path
+from onnxdbg._errors import OnnxDbgError, as_path, as_share
 from onnxdbg._model.loading import as_one_proto
 from onnxdbg._model.source import Source
 from onnxdbg._model.values import Ref, Value, describe, dtype_name
@@ -153,11 +154,25 @@ class Report(View[ReportRecord]):
         with reporting(None) as progress, fewer_collections():
             return Repair(repair(replace(record, subject=subject), progress))
 
-    def raise_if_failed(self) -> None:
-        """Fails a test, with the report as its message, unless it is ok."""
+    def raise_if_failed(self, *, min_checked: float = 0.0) -> None:
+        """Fails a test, with the report as its message, unless it is ok.
+
+        min_checked: also fails it if less than this share of the nodes, from 0 to 1, was checked.
+        """
         __tracebackhide__ = True
+        shortfall = self._record.shortfall(as_share("min_checked", min_checked))
         if not self.ok:
             raise AssertionError(str(self))
+        if shortfall:
+            raise AssertionError(f"{shortfall}\n\n{self}")
+
+    def __bool__(self) -> bool:
+        warnings.warn(
+            "A Report is always true, even with findings, so `assert report` checks nothing. "
+            "Use report.ok, or report.raise_if_failed() in a test.",
+            stacklevel=2,
+        )
+        return True
 
     def __repr__(self) -> str:
         return str(self._record)

@@ -13,7 +13,7 @@ from onnxdbg._api.view import View, view_of
 from onnxdbg._engine.breakpoints import BreakpointRecord
 from onnxdbg._engine.debugger import Debugger, Reason, StopRecord
 from onnxdbg._engine.step import Values
-from onnxdbg._errors import printable
+from onnxdbg._errors import as_switch, printable
 from onnxdbg._model.values import Value
 from onnxdbg._session.driver import Driver, Level
 
@@ -186,9 +186,9 @@ class Session(View[Driver]):
         """Compares the whole run with the second runtime. The session stays where it is."""
         return Report(self._record.compare())
 
-    def diagnose(self) -> Report:
+    def diagnose(self, *, probe: bool = False) -> Report:
         """Names the root cause of what is wrong with the run. The session stays where it is."""
-        return Report(self._record.diagnose())
+        return Report(self._record.diagnose(probe=as_switch("probe", probe)))
 
     def close(self) -> None:
         """Ends the worker processes. What was recorded can still be read, if it is in memory.

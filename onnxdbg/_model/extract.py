@@ -64,6 +64,15 @@ def extract(
     return Extract(model, feeds)
 
 
+def with_only_fed_inputs(model: onnx.ModelProto, feeds: Mapping[str, Ref]) -> Extract:
+    """Changes the model, in which weights may be listed as inputs too."""
+    for position, info in reversed(list(enumerate(model.graph.input))):
+        if info.name not in feeds:
+            del model.graph.input[position]
+    model.ir_version = max(model.ir_version, _OLDEST_IR_VERSION)
+    return Extract(model, dict(feeds))
+
+
 def _rank_of(ref: Ref) -> onnx.TypeProto:
     declared = type_of(ref.get())
     for dim in declared.tensor_type.shape.dim:

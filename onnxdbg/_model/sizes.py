@@ -18,7 +18,7 @@ Declared = Sequence[int | str | None] | None
 
 _DEFAULT_LENGTH = 8
 _DEFAULT_IMAGE_SIDE = 224
-_LENGTH = re.compile("seq|len|time|step|frame|token")
+LENGTH = re.compile("seq|len|time|step|frame|token")
 _CACHE = re.compile(r"past|cache|\bkv")
 _OPERATORS = {
     ast.Add: operator.add,
@@ -61,7 +61,7 @@ def choose_shapes(
                 else:
                     shape[axis] = default
     for formula in formulas:
-        if (result := _evaluate(formula, sizes)) is not None:
+        if (result := evaluate_formula(formula, sizes)) is not None:
             sizes[formula] = result
     return {
         name: tuple(sizes[size] if isinstance(size, str) else size or 0 for size in shape)
@@ -83,14 +83,14 @@ def _check_dims(dims: Mapping[str, int], symbols: Sequence[str]) -> None:
 def _default_size(symbol: str, axis: int, rank: int, length: int, image: bool) -> int:
     if symbol.startswith("past") and "+" not in symbol:
         return 0  # with an empty cache, a decoder's mask is as long as its ids
-    if "batch" in symbol or (axis == 0 and rank > 1 and not _LENGTH.search(symbol)):
+    if "batch" in symbol or (axis == 0 and rank > 1 and not LENGTH.search(symbol)):
         return 1
     if image and not re.search("seq|len|head", symbol):
         return 3 if axis == 1 else _DEFAULT_IMAGE_SIDE
     return length
 
 
-def _evaluate(formula: str, sizes: Mapping[str, int]) -> int | None:
+def evaluate_formula(formula: str, sizes: Mapping[str, int]) -> int | None:
     """Exporters name a dimension after others, as in `past + tokens` or `2*frames`."""
 
     def value(node: ast.expr) -> int:

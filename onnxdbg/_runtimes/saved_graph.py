@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -55,15 +55,15 @@ RunUntouched = Callable[[Runner, Mapping[str, Ref]], Untouched]
 
 
 def run_untouched(runner: Runner, inputs: Mapping[str, Ref]) -> Untouched:
-    def once(save_to: Path | None) -> Untouched:
-        return Untouched(runner.run_model(inputs, save_to=save_to))
+    def once(**saving: Any) -> Untouched:
+        return Untouched(runner.run_model(inputs, **saving))
 
     return _with_graph_if_due(runner, inputs, once)
 
 
 def run_untouched_repeatedly(runner: Runner, inputs: Mapping[str, Ref]) -> Untouched:
-    def repeatedly(save_to: Path | None) -> Untouched:
-        with closing(runner.run_repeatedly(inputs, save_to=save_to)) as runs:
+    def repeatedly(**saving: Any) -> Untouched:
+        with closing(runner.run_repeatedly(inputs, **saving)) as runs:
             first, later = next(runs), list[list[Value] | RunFailure]()
             end = time.monotonic() + _SECONDS_FOR_REPEATS
             try:
@@ -78,7 +78,7 @@ def run_untouched_repeatedly(runner: Runner, inputs: Mapping[str, Ref]) -> Untou
 
 
 def _with_graph_if_due(
-    runner: Runner, inputs: Mapping[str, Ref], run: Callable[[Path | None], Untouched]
+    runner: Runner, inputs: Mapping[str, Ref], run: Callable[..., Untouched]
 ) -> Untouched:
     # The outputs of a random model prove nothing, so its regions are needed in any case.
     random = any(op.op_type in operators.RANDOM_OPS for op in runner.model.graph.ops)
@@ -86,7 +86,7 @@ def _with_graph_if_due(
         with suppress(RunFailure):
             untouched, saved = _save_and_expose(runner, inputs, run)
             return untouched._replace(saved=saved)
-    return run(None)
+    return run()
 
 
 def save_optimised(runner: Runner, inputs: Mapping[str, Ref]) -> SavedGraph | None:
@@ -99,7 +99,7 @@ def save_optimised(runner: Runner, inputs: Mapping[str, Ref]) -> SavedGraph | No
 def _save_and_expose(
     runner: Runner,
     inputs: Mapping[str, Ref],
-    run: Callable[[Path], Untouched] | None = None,
+    run: Callable[..., Untouched] | None = None,
     *,
     thrifty: bool = True,
 ) -> tuple[Untouched, SavedGraph]:
@@ -110,7 +110,7 @@ def _save_and_expose(
     graph = runner.model.graph
     with tempfile.TemporaryDirectory(prefix="onnxdbg-") as folder:
         path = Path(folder, "optimised.onnx")
-        unwatched = run(path) if run else Untouched(runner.run_model(None, save_to=path))
+        unwatched = run(save_to=path) if run else Untouched(runner.run_model(None, save_to=path))
         model = onnx.load(path, load_external_data=False)
         optimised = model.graph
         weights = {one.name: _weight(one, path, graph) for one in optimised.initializer}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from threading import Event, RLock
 from typing import Any, NamedTuple
 
@@ -136,8 +137,8 @@ class Driver:
     def compare(self) -> ReportRecord:
         return self._analyse(compare)
 
-    def diagnose(self) -> ReportRecord:
-        return self._analyse(diagnose)
+    def diagnose(self, *, probe: bool = False) -> ReportRecord:
+        return self._analyse(partial(diagnose, probe=probe))
 
     def close(self) -> None:
         self.debugger.pause()

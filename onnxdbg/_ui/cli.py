@@ -1,4 +1,4 @@
-"""The command line. Exit 0: no finding. 1: findings. 2: it could not run, or check anything."""
+"""The command line. Exit 0: no finding. 1: findings. 2: it could not run, or check enough."""
 
 import argparse
 import io
@@ -13,7 +13,7 @@ from onnxdbg._api import functions
 from onnxdbg._api.report import Report
 from onnxdbg._api.two_models import compare_models
 from onnxdbg._api.view import unwrap
-from onnxdbg._errors import OnnxDbgError, as_path
+from onnxdbg._errors import OnnxDbgError, as_path, as_share
 from onnxdbg._model.saving import refuse_to_overwrite
 from onnxdbg._ui import arguments
 from onnxdbg._ui.console import Console
@@ -61,6 +61,9 @@ def make_parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "--repair", metavar="FILE", help="write the model with every remedy applied"
         )
+    commands.choices["diagnose"].add_argument(
+        "--probe", action="store_true", help="also try other sizes, and each row of a batch alone"
+    )
     models = command("compare-models", "find where a converted model departs from MODEL")
     models.add_argument("candidate", metavar="CANDIDATE", help="the path of the converted model")
     models.add_argument("--mask", metavar="INPUT", help="the input that is 0 at padding")
@@ -72,6 +75,13 @@ def make_parser() -> argparse.ArgumentParser:
 def _add_report_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument("--html", metavar="FILE", help="also write the report as one page")
+    parser.add_argument(
+        "--min-checked",
+        type=float,
+        default=0.0,
+        metavar="SHARE",
+        help="exit with 2 if less than this share of the nodes, from 0 to 1, was checked",
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -143,7 +153,8 @@ def _repair(report: Report, args: argparse.Namespace) -> None:
 
 
 def _report(args: argparse.Namespace) -> int:
-    options = arguments.run_options(args)
+    options = arguments.run_options(args) | ({"probe": args.probe} if "probe" in args else {})
+    min_checked = as_share("--min-checked", args.min_checked)
     if args.command == "compare-models":
         report = compare_models(args.model, args.candidate, args.inputs, mask=args.mask, **options)
     else:
@@ -159,4 +170,6 @@ def _report(args: argparse.Namespace) -> int:
         _repair(report, args)
     if report.findings:
         return 1
-    return 0 if report.ok else _COULD_NOT_RUN
+    if shortfall := unwrap(report).shortfall(min_checked):
+        print(f"onnxdbg: {shortfall}", file=sys.stderr)
+    return 0 if report.ok and not shortfall else _COULD_NOT_RUN

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import onnxdbg
-from tests.support import CASES, case, names, needs_newer
+from tests.support import CASES, case, names, needs_newer, needs_two_cores
 
 LABELS = {
     path.parent.name: json.loads(path.read_text()) for path in sorted(CASES.glob("*/case.json"))
@@ -15,6 +15,7 @@ UPSTREAM = [name for name, label in LABELS.items() if label["wrong_side"] == "re
 MARKS = {
     "cast_int4_rounding": needs_newer("onnxruntime", "1.22", "casts no 4 or 2 bits"),
     "optimiser_crashes": needs_newer("onnxruntime", "1.22", "loads this model"),
+    "scatternd_race": needs_two_cores,
 }
 FAULTY = [pytest.param(name, marks=MARKS.get(name, ())) for name in LABELS if name not in UPSTREAM]
 
@@ -31,7 +32,7 @@ def test_the_first_finding_is_the_root_cause_and_can_be_reproduced(name, tmp_pat
     if "needs_cpu" in label and platform.machine() not in ("x86_64", "AMD64"):
         pytest.skip(f"it fails only on {label['needs_cpu']}")
     with onnxdbg.debug(*case(name)) as session:
-        report = session.diagnose()
+        report = session.diagnose(**label.get("options", {}))
         finding = report.findings[0]
         assert session.goto(finding.nodes[0].address).node.name == finding.nodes[0].name
 

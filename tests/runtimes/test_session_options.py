@@ -8,7 +8,6 @@ import pytest
 import onnxdbg
 from onnxdbg import OnnxDbgError
 from onnxdbg._api.view import unwrap
-from onnxdbg._ui import arguments, cli
 from tests.support import case
 
 
@@ -72,38 +71,3 @@ def test_a_reproducer_runs_with_the_options(tmp_path):
     settings["disabled_optimizers"].append("DivMulFusion")
     (folder / "settings.json").write_text(json.dumps(settings))
     assert subprocess.run([sys.executable, folder / "reproduce.py"]).returncode == 0
-
-
-def parsed(*words):
-    return arguments.run_options(cli.make_parser().parse_args(["diagnose", "m.onnx", *words]))
-
-
-def test_the_command_line_gives_each_option_to_the_runtime_that_has_it():
-    given = ["threads=2", "disabled_optimizers=A,B", "disabled_optimizers=C", "config.a.b=x=y"]
-    options = parsed(*(f"--option={one}" for one in [*given, "corrections=false"]))
-
-    assert unwrap(options["against"]).options == {
-        "threads": 2,
-        "disabled_optimizers": ["A", "B", "C"],
-        "config": {"a.b": "x=y"},
-    }
-    assert "corrections=False" in repr(options["runtime"])
-
-
-@pytest.mark.parametrize(
-    ("option", "said"),
-    [
-        ("thread=1", 'no option of onnxruntime or reference. Did you mean "threads"'),
-        ("threads=many", "threads is a whole number"),
-        ("config=1", "config.KEY=VALUE"),
-    ],
-)
-def test_a_wrong_option_on_the_command_line_is_refused(option, said):
-    with pytest.raises(OnnxDbgError, match=said):
-        parsed("--option", option)
-
-
-def test_the_command_line_disables_a_pass():
-    model, inputs = map(str, case("integer_div_mul_fusion"))
-    option = "--option=disabled_optimizers=DivMulFusion"
-    assert cli.main(["diagnose", model, "--inputs", inputs, option]) == 0

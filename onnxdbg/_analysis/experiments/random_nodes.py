@@ -7,6 +7,7 @@ from onnxdbg._analysis.experiments.trial import Trial
 from onnxdbg._analysis.numerics.distances import relative_error
 from onnxdbg._errors import listed
 from onnxdbg._model import operators
+from onnxdbg._model.values import describe
 from onnxdbg._runtimes.failures import RunFailure
 from onnxdbg._runtimes.saved_graph import Untouched
 
@@ -30,6 +31,8 @@ def random_note(whole: Trial, untouched: Untouched) -> str:
     errors = [relative_error(one[name], first[name]) for one in later for name in whole.drawn]
     if not errors:
         return note
+    if any(describe(one[name]) != describe(first[name]) for one in later for name in whole.drawn):
+        return f"{note} From one run to the next even the outputs' shapes change."
     if not max(errors):
         return f"{note} In {len(later) + 1} runs of {whole.runner.name} the outputs were the same."
     return f"{note} From one run to the next the outputs move {how_far(max(errors))}."

@@ -17,8 +17,9 @@ from onnxdbg._analysis.report import Case
 from onnxdbg._engine.frames import Position
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import quoted
-from onnxdbg._model.extract import Extract, extract
+from onnxdbg._model.extract import Extract, extract, with_only_fed_inputs
 from onnxdbg._model.graph import Op
+from onnxdbg._model.loading import self_contained
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.base import Runner
@@ -167,6 +168,12 @@ class Trial:
         expected = [ref.get() for ref in part.region.outputs.values()]
         level = level or self.runner.levels[-1]
         return Case(kind, piece, self.runner.runtime, tolerance, expected, level, found)
+
+    def whole_case(self, kind: str) -> Case:
+        """With the model's own inputs and outputs, as they are declared."""
+        piece = with_only_fed_inputs(self_contained(self.stepped.model), self.feeds)
+        tolerance, level = self.nodes.subject.tolerance, self.runner.levels[-1]
+        return Case(kind, piece, self.runner.runtime, tolerance, level=level)
 
     def _first(
         self, judge: Callable[..., Difference | None], ours: Outputs, theirs: Outputs

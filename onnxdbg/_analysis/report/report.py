@@ -38,6 +38,17 @@ class ReportRecord:
     def ok(self) -> bool:
         return not self.findings and self.checked
 
+    def shortfall(self, min_checked: float) -> str | None:
+        """Says so if less than that share of the nodes' executions was checked."""
+        total = self.counts.total()
+        checked = total - self.counts["unchecked"]
+        if (share := checked / total if total else 0) >= min_checked:
+            return None
+        return (
+            f"Only {checked:,} of {counted(total, 'node')} could be checked, which is "
+            f"{100 * share:.4g}%. The least that was asked for is {100 * min_checked:.4g}%."
+        )
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "format": 1,

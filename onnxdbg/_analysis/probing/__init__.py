@@ -1,0 +1,1 @@
+"""Faults that two runtimes share: the model is held against itself, on other inputs."""
