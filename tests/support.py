@@ -56,3 +56,22 @@ def normal(*shape, seed=0):
 
 def names(finding):
     return [node.name for node in finding.nodes]
+
+
+def run_plainly(model, inputs, **options):
+    """The outputs by name, in onnxruntime and without onnxdbg. `options` are a repair's."""
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = options.pop("threads", 0)
+    if level := options.pop("optimization", None):
+        name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
+        settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, name)
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    session = onnxruntime.InferenceSession(source, settings, **options)
+    outputs = session.run(None, dict(inputs))
+    return dict(zip((output.name for output in session.get_outputs()), outputs, strict=True))
+
+
+def run_repaired(repair, inputs=None):
+    return run_plainly(repair.model, inputs or repair.inputs, **repair.options)

@@ -1,5 +1,6 @@
 """Puts every analysis together, and keeps one finding for each cause."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +12,7 @@ from onnxdbg._analysis.explain.nonfinite_text import nonfinite_findings, nonfini
 from onnxdbg._analysis.explain.suspects import with_suspect
 from onnxdbg._analysis.probing.probes import probed
 from onnxdbg._analysis.remedies.search import with_remedies
+from onnxdbg._analysis.remedies.training_mode import training_notes
 from onnxdbg._analysis.report import FindingRecord, ReportRecord, case_of_step, report_of
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
@@ -22,8 +24,11 @@ from onnxdbg._runtimes.failures import Unsupported
 
 
 def diagnose(
-    subject: Subject, recorded: Execution | None, progress: Progress, *, probe: bool = False
+    subject: Subject, recorded: Execution | None, progress: Progress, *, probe: bool = False, remedies: bool = True
 ) -> ReportRecord:
+    def findings_in(changed: Subject) -> Sequence[FindingRecord]:
+        return diagnose(changed, None, progress, remedies=False).findings
+
     subject = replace(subject, probes=True) if probe else subject  # so that a repair probes too
     with compared(subject, recorded, progress, repeats=True) as (nodes, whole):
         nonfinite, steps = NonFinite(nodes.run, nodes.progress), nodes.run.by_address
@@ -42,10 +47,13 @@ def diagnose(
         order = {address: position for position, address in enumerate(steps)}
         findings.sort(key=lambda f: order.get(f.nodes[0].address if f.nodes else "", len(order)))
         notes = nonfinite_notes(nonfinite) + whole.notes
-        findings = with_remedies(nodes, findings + whole.findings)
+        findings += whole.findings
+        if remedies:
+            findings = with_remedies(nodes, findings, findings_in)
         if subject.probes:
             found, told = probed(nodes, findings, lambda other: diagnose(other, None, progress))
             findings, notes = findings + found, notes + told
+        notes += training_notes(nodes.run, findings)
         return report_of(nodes, findings, notes, checked_whole=whole.two_levels, diagnosed=True)
 
 

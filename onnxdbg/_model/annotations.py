@@ -1,16 +1,17 @@
 """The types and shapes that a model declares for its values."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
 
-from onnxdbg._model import protos
+from onnxdbg._model.editing import Scope, remove_named
 from onnxdbg._model.values import (
     Value,
     declared_shape,
     describe,
     describe_type,
+    element_dtype,
     onnx_dtype,
     tensor_type_in,
 )
@@ -43,20 +44,27 @@ def contradiction(declared: onnx.TypeProto | None, value: Value, symbols: dict[s
     return ""
 
 
-def without_annotations(model: onnx.ModelProto, names: set[str]) -> onnx.ModelProto:
-    stripped = onnx.ModelProto()
-    stripped.CopyFrom(model)
-    for graph in _graphs(stripped):
-        for value in graph.input:
-            if value.name in names:
-                tensor_type_in(value.type).tensor_type.ClearField("shape")
-        for value in (*graph.value_info, *graph.output):
-            if value.name in names and all(value.name != other.name for other in graph.input):
-                value.ClearField("type")
-    return stripped
+def corrected(declared: onnx.TypeProto, value: Value, symbols: dict[str, int]) -> onnx.TypeProto:
+    """With the value's element type, and with the axes that it contradicts left open."""
+    result = onnx.TypeProto()
+    result.CopyFrom(declared)
+    tensor, shape = tensor_type_in(result).tensor_type, declared_shape(declared)
+    tensor.elem_type = onnx_dtype(element_dtype(value))
+    if shape is None or not isinstance(value, np.ndarray):
+        tensor.ClearField("shape")
+    elif len(shape) != value.ndim:
+        del tensor.shape.dim[:]
+        tensor.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in value.shape)
+    else:
+        for dim, size, actual in zip(tensor.shape.dim, shape, value.shape, strict=True):
+            if (symbols.get(size) if isinstance(size, str) else size) not in (None, actual):
+                dim.ClearField("value")
+    return result
 
 
-def _graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
-    yield model.graph
-    for node in protos.all_nodes(model):
-        yield from (graph for _, graph in protos.subgraphs(node))
+def retract(scope: Scope, types: Mapping[str, onnx.TypeProto]) -> None:
+    """Removes the annotations of these values. An input or an output needs one, and gets this."""
+    remove_named(scope.value_info, set(types))
+    for value in (*scope.input, *scope.output):
+        if not isinstance(value, str) and value.name in types:
+            value.type.CopyFrom(types[value.name])

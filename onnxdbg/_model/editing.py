@@ -20,6 +20,7 @@ class Editor:
         self.proto = onnx.ModelProto()
         self.proto.CopyFrom(model.proto)
         self._original = model
+        self._own_functions: dict[Op, onnx.FunctionProto] = {}
         # New nodes wait here, so that the old ones keep their numbers until `finish`.
         self._added: dict[int, tuple[Scope, dict[int, list[onnx.NodeProto]]]] = {}
 
@@ -29,8 +30,26 @@ class Editor:
             return self.proto.graph
         if graph.role != FUNCTION:
             return dict(protos.subgraphs(self.node(owner)))[graph.role]
+        if owner in self._own_functions:
+            return self._own_functions[owner]
         number = next(n for n, f in enumerate(graph.model.proto.functions) if f == owner.function)
         return self.proto.functions[number]
+
+    def unshare(self, graph: Graph) -> None:
+        """Gives each call around the graph a function of its own. It precedes any edit there."""
+        if (owner := graph.owner) is None or owner in self._own_functions:
+            return
+        self.unshare(owner.graph)
+        if graph.role != FUNCTION:
+            return
+        call, function = self.node(owner), self.scope(graph)
+        assert isinstance(function, onnx.FunctionProto)
+        each = (node for node in protos.all_nodes(self.proto) if node.op_type == call.op_type)
+        if sum(node.domain == call.domain for node in each) > 1:
+            self.proto.functions.append(function)
+            function = self.proto.functions[-1]
+            function.name = call.op_type = self.new_name(function.name)
+        self._own_functions[owner] = function
 
     def node(self, op: Op) -> onnx.NodeProto:
         return self.scope(op.graph).node[op.number]
@@ -55,6 +74,20 @@ class Editor:
     ) -> None:
         """Adds a node right behind `op`, which makes `output`."""
         self._add(op.graph, op.number + 1, op_type, inputs, output, attributes)
+
+    def at_start(
+        self, graph: Graph, op_type: str, inputs: Sequence[str], output: str, **attributes: Any
+    ) -> None:
+        """As `after`, ahead of the graph's first node."""
+        self._add(graph, 0, op_type, inputs, output, attributes)
+
+    def at_end(
+        self, graph: Graph, op_type: str, inputs: Sequence[str], name: str, **attributes: Any
+    ) -> str:
+        """As `before`, behind the graph's last node."""
+        output = self.new_name(name)
+        self._add(graph, len(graph.ops), op_type, inputs, output, attributes)
+        return output
 
     def constant(self, op: Op, value: Array, name: str) -> str:
         """A node and not an initializer, since functions and old IR versions take none."""
@@ -103,6 +136,7 @@ class Editor:
     @cached_property
     def _names(self) -> set[str]:
         names = {n for node in protos.all_nodes(self.proto) for n in (node.name, *node.output)}
+        names |= {function.name for function in self.proto.functions}
         for scope in scopes(self.proto):
             names |= set(_declared(scope.input)) | {value.name for value in scope.value_info}
             names |= {tensor.name for tensor in getattr(scope, "initializer", ())}

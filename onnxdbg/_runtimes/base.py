@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,6 +24,8 @@ from onnxdbg._model.values import (
 )
 from onnxdbg._runtimes.failures import LogMessage, Unsupported
 from onnxdbg._runtimes.resources import Resources
+
+ModelCall = Callable[[Mapping[str, Ref]], list[Value]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +180,10 @@ class Runner(ABC):
 
         `spinning` lets idle threads spin, as they do for the user. A race then shows far sooner.
         """
+        raise Unsupported(self.name, "it runs only single nodes")
+
+    def loaded(self, level: str) -> AbstractContextManager[ModelCall]:
+        """The untouched model, loaded once, to run on many inputs."""
         raise Unsupported(self.name, "it runs only single nodes")
 
     def passes(self, model: onnx.ModelProto | None, disabled: Sequence[str] = ()) -> list[str]:

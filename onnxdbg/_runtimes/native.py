@@ -1,8 +1,9 @@
 """What all runtimes in a worker process share: the process, and its one-node sessions."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Generator, Hashable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -16,7 +17,7 @@ from onnxdbg._model.values import (
     frozen,
     is_small,
 )
-from onnxdbg._runtimes.base import Link, Outcome, Runner, RuntimeRecord, settle_outputs
+from onnxdbg._runtimes.base import Link, ModelCall, Outcome, Runner, RuntimeRecord, settle_outputs
 from onnxdbg._runtimes.chains import run_chains
 from onnxdbg._runtimes.failures import Died, RunFailure, TimedOut
 from onnxdbg._runtimes.lookahead import Lookahead
@@ -125,25 +126,38 @@ class NativeRunner(Runner):
         save_to: Path | None = None,
         spinning: bool = False,
     ) -> Generator[list[Value], None, None]:
-        spec, key = self._model_spec(model, self.levels[-1], save_to), uuid4().hex
-        request = {"session": key, "feeds": self._outgoing(inputs)}
+        spec = self._model_spec(model, self.levels[-1], save_to) | {"spinning": spinning}
+        with self._kept_open(spec) as run:
+            while True:
+                yield run(inputs)
+
+    def loaded(self, level: str) -> AbstractContextManager[ModelCall]:
+        return self._kept_open(self._model_spec(None, level, None))
+
+    @contextmanager
+    def _kept_open(self, spec: dict[str, Any]) -> Iterator[ModelCall]:
+        key = uuid4().hex
         holder: Worker | None = None
         is_first = True
 
-        def ask(worker: Worker) -> dict[str, Any]:
+        def ask(request: dict[str, Any], worker: Worker) -> dict[str, Any]:
             nonlocal holder
             if worker is not holder:
                 holder = worker
-                reply = self._request(worker, request | {"open": spec | {"spinning": spinning}})
+                reply = self._request(worker, request | {"open": spec})
                 if is_first:
                     return reply
             # Also in a new worker, since a crash may need a session that has run before.
             return self._request(worker, request)
 
+        def run(inputs: Mapping[str, Ref]) -> list[Value]:
+            nonlocal is_first
+            reply = self._confirmed(partial(ask, {"session": key, "feeds": self._outgoing(inputs)}))
+            is_first = False
+            return [frozen(unpacked(output)) for output in reply["outputs"]]
+
         try:
-            while True:
-                yield [frozen(unpacked(output)) for output in self._confirmed(ask)["outputs"]]
-                is_first = False
+            yield run
         finally:
             if holder is not None and holder is self._worker and holder.alive:
                 with suppress(Died):

@@ -56,7 +56,7 @@ def with_noise(region: Region, sample: int, watch: Watcher | None = None) -> dic
 
 def in_wider_type(region: Region, dtype: np.dtype[Any]) -> Region:
     """The region as it runs when no float is narrower than `dtype`. Raises what stops it."""
-    leaves = _Widening(region.leaves, dtype)
+    leaves = Widening(region.leaves, dtype)
     outputs = region.rerun(lambda step, inputs: run_alone(step.node, inputs, leaves).outputs)
     return replace(region, leaves=leaves, other_outputs=outputs)
 
@@ -84,7 +84,9 @@ class _Wrapping:
         self.name, self.resources, self.overrides = leaves.name, leaves.resources, leaves.overrides
 
 
-class _Widening(_Wrapping):
+class Widening(_Wrapping):
+    """Leaves with which no float is narrower than `dtype`."""
+
     def __init__(self, leaves: Leaves, dtype: np.dtype[Any]) -> None:
         super().__init__(leaves)
         self._dtype = dtype
@@ -94,8 +96,10 @@ class _Widening(_Wrapping):
         outcome = self._leaves.run(node, values)
         if node.op.is_standard("Cast") and outcome.outputs and is_rounded(outcome.outputs[0]):
             source = values[node.op.inputs[0]].get()
-            if is_rounded(source) and outcome.outputs[0].itemsize < self._dtype.itemsize:
-                return replace(outcome, outputs=[frozen(source.astype(self._dtype))])
+            exact = isinstance(source, np.ndarray) and source.dtype.kind in "iu"
+            narrows = outcome.outputs[0].itemsize < self._dtype.itemsize
+            if narrows and (exact or is_rounded(source)):
+                return replace(outcome, outputs=[frozen(np.asarray(source, self._dtype))])
         return outcome
 
 

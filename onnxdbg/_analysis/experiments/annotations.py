@@ -1,51 +1,96 @@
 """Declared shapes that the run contradicts. A runtime trusts them, so they can break a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import onnx
 
 from onnxdbg._analysis.compare import Run
-from onnxdbg._analysis.experiments.shrinking import shortest_prefix
-from onnxdbg._errors import quoted
-from onnxdbg._model.annotations import contradiction, without_annotations
+from onnxdbg._analysis.experiments.experiment import graph_key
+from onnxdbg._analysis.experiments.shrinking import fewest
+from onnxdbg._analysis.report import Remedy
+from onnxdbg._errors import listed, quoted
+from onnxdbg._model.annotations import contradiction, corrected, retract
+from onnxdbg._model.editing import Editor, edited
+from onnxdbg._model.graph import Graph
 from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.values import describe_type
+
+# Each annotation that is proved necessary takes a bisection, and each trial loads the model.
+_FEW, _SEARCHES_AMONG_MANY = 64, 3
+_OTHERS_TOLD = 2
 
 
 class Stale(NamedTuple):
+    """`truth` is what is left of the annotation, without all that the run contradicts."""
+
     name: str
     node: NodeRecord | None
     text: str
+    graph: Graph
+    truth: onnx.TypeProto
 
 
-def stale_annotations(run: Run) -> list[Stale]:
-    found: dict[str, Stale] = {}
+def stale_annotations(*runs: Run) -> list[Stale]:
+    found: dict[tuple[Hashable, str], Stale] = {}
     # In a body, a symbol may stand for another size in each iteration.
-    symbols: dict[str, dict[str, int]] = {}
-    for (frame, index), step, *_ in run.execution.moments:
-        graph, sizes = frame.graph, symbols.setdefault(frame.address, {})
+    symbols: dict[tuple[Run, str], dict[str, int]] = {}
+    moments = ((run, moment) for run in runs for moment in run.execution.moments)
+    for run, ((frame, index), step, *_) in moments:
+        graph, sizes = frame.graph, symbols.setdefault((run, frame.address), {})
         values = step.outputs if step else frame.bound if index == 0 else {}
         for name, ref in values.items():
-            text = contradiction(graph.annotations.get(name), ref.get(), sizes)
-            if not text or name in found:
+            known = found.get(key := (graph_key(graph), name))
+            declared = known.truth if known else graph.annotations.get(name)
+            if declared is None or not (text := contradiction(declared, ref.get(), sizes)):
                 continue
-            if step:
-                found[name] = Stale(name, step.node, f"{quoted(name)}, from {step.node}, {text}")
+            truth = corrected(declared, ref.get(), sizes)
+            if known:
+                found[key] = known._replace(truth=truth)
+            elif step:
+                text = f"{quoted(name)}, from {step.node}, {text}"
+                found[key] = Stale(name, step.node, text, graph, truth)
             else:
                 readers = (NodeRecord(op, frame.address) for op in graph.consumers.get(name, ()))
-                found[name] = Stale(name, next(readers, None), f"the input {quoted(name)} {text}")
+                text = f"the input {quoted(name)} {text}"
+                found[key] = Stale(name, next(readers, None), text, graph, truth)
     return list(found.values())
 
 
-def blame_annotation(run: Run, healthy: Callable[[onnx.ModelProto], bool]) -> Stale | None:
-    """The stale annotation whose removal makes the model healthy, if there is one."""
+def blame_annotations(run: Run, healthy: Callable[[onnx.ModelProto], bool]) -> list[Stale]:
+    """The stale annotations that must all go for the model to be healthy, if that cures it."""
 
     def cures(stale: Sequence[Stale]) -> bool:
-        return healthy(without_annotations(run.model.proto, {one.name for one in stale}))
+        return healthy(edited(run.model, partial(retract_all, stale)).proto)
 
     stale = stale_annotations(run)
     if not stale or not cures(stale):
-        return None
-    # The shortest prefix ends in one that must go; the first is where the sizes start to be wrong.
-    needed = shortest_prefix(stale, cures)
-    return shortest_prefix(needed[::-1], cures)[-1]
+        return []
+    return fewest(stale, cures, None if len(stale) <= _FEW else _SEARCHES_AMONG_MANY)
+
+
+def retract_all(stale: Sequence[Stale], editor: Editor) -> None:
+    by_graph: dict[Graph, dict[str, onnx.TypeProto]] = {}
+    for one in stale:
+        by_graph.setdefault(one.graph, {})[one.name] = one.truth
+    for graph, types in by_graph.items():
+        retract(editor.scope(graph), types)
+
+
+def annotation_remedy(stale: Sequence[Stale]) -> Remedy:
+    ends = [one for one in stale if one.name in (*one.graph.inputs, *one.graph.outputs)]
+    inner = list(dict.fromkeys(one.name for one in stale if one not in ends))
+    steps = [f"declare {quoted(one.name)} as {describe_type(one.truth)}" for one in ends]
+    if inner:
+        steps.insert(0, f"remove the annotation{'s' if inner[1:] else ''} of {listed(inner, 12)}")
+    text = ", and ".join(dict.fromkeys(steps))
+    return Remedy(f"{text[0].upper()}{text[1:]}.", partial(retract_all, stale))
+
+
+def others_told(stale: Sequence[Stale]) -> list[str]:
+    """Lines on those after the first."""
+    lines = [f"  Also, {one.text}." for one in stale[1 : 1 + _OTHERS_TOLD]]
+    if rest := [one.name for one in stale[1 + _OTHERS_TOLD :]]:
+        lines.append(f"  The run also contradicts those of {listed(rest)}.")
+    return lines

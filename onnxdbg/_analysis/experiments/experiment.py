@@ -1,15 +1,18 @@
 """A change, and the runs that tell whether it helps."""
 
-from contextlib import closing
+from collections.abc import Hashable
+from contextlib import AbstractContextManager, closing
 from functools import cached_property
 
 from onnxdbg._analysis.compare import Comparison, Run
 from onnxdbg._analysis.counterparts.runtime import LiveRuntime
 from onnxdbg._analysis.experiments.trial import Outputs
 from onnxdbg._analysis.report import Remedy
+from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.step import StepRecord
-from onnxdbg._model.graph import Op
+from onnxdbg._model.graph import Graph, Op
+from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure, Unsupported
 
 STAGE = "Trying a remedy"
@@ -39,10 +42,7 @@ class Experiment:
         """Of the whole model, run as the user runs it. Raises what stops it."""
         subject = self.subject
         self._nodes.progress(STAGE, 0, 1)
-        sides = filter(None, (subject.against, subject.runtime))
-        if (native := next((side for side in sides if side.runs_models), None)) is None:
-            raise Unsupported(subject.runtime.name, "it runs only single nodes")
-        with closing(native.open(subject.model, subject.resources)) as runner:
+        with native_runner(subject) as runner:
             values = runner.run_model(subject.inputs.values, level=level)
         return dict(zip(subject.model.graph.outputs, values, strict=True))
 
@@ -72,6 +72,22 @@ class Experiment:
         return after > before
 
 
+def native_runner(subject: Subject) -> AbstractContextManager[Runner]:
+    """Of the runtime that the user runs whole models in."""
+    sides = filter(None, (subject.against, subject.runtime))
+    if (native := next((side for side in sides if side.runs_models), None)) is None:
+        raise Unsupported(subject.runtime.name, "it runs only single nodes")
+    return closing(native.open(subject.model, subject.resources))
+
+
 def is_same_node(a: Op, b: Op) -> bool:
-    """Across an edit, which changes the numbers of nodes and not the names of their outputs."""
-    return a.outputs == b.outputs and a.graph.role == b.graph.role
+    return node_key(a) == node_key(b)
+
+
+def node_key(op: Op) -> Hashable:
+    """It lasts through an edit, which changes the numbers of nodes and not what they make."""
+    return graph_key(op.graph), op.outputs[:1]
+
+
+def graph_key(graph: Graph) -> Hashable:
+    return graph.owner and (node_key(graph.owner), graph.role)

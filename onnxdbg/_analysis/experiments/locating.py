@@ -3,7 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
-from onnxdbg._analysis.experiments.annotations import blame_annotation
+from onnxdbg._analysis.experiments.annotations import (
+    annotation_remedy,
+    blame_annotations,
+    others_told,
+)
 from onnxdbg._analysis.experiments.trial import Outputs, Trial
 from onnxdbg._analysis.report import FindingRecord, Kind, Row
 from onnxdbg._model.node import NodeRecord
@@ -12,17 +16,21 @@ from onnxdbg._model.values import Ref
 
 def annotation_finding(whole: Trial, kind: Kind, message: str) -> FindingRecord | None:
     fails, every = Trial.fails if kind == "error" else Trial.differs_from_nodes, whole.computing_ops
-    stale = blame_annotation(whole.stepped, lambda model: not fails(replace(whole, model=model)))
-    if stale is None:
+    stale = blame_annotations(whole.stepped, lambda model: replace(whole, model=model).is_sound())
+    told = "runs, and agrees with its nodes"
+    if not stale and kind == "error":
+        stale = blame_annotations(whole.stepped, lambda m: not replace(whole, model=m).fails())
+        told = "runs"
+    if not stale:
         return None
-    lines = [
-        f"A stale annotation breaks the model: {stale.text}.",
-        f"  {message}",
-        "Without the annotation the model is right (tried). Remove or correct it.",
-    ]
+    first, *others = stale
+    head = f"{len(stale)} stale annotations break" if others else "A stale annotation breaks"
+    lines = [f"{head} the model: {first.text}.", *others_told(stale), f"  {message}"]
+    lines.append(advice := f"Without {'all of them' if others else 'it'} the model {told} (tried).")
     case = partial(whole.part(whole.smallest_part(fails, every) or every).case, kind)
-    nodes = (stale.node,) if stale.node else ()
-    return FindingRecord(kind, lines, nodes, "model", value=stale.name, case=case)
+    nodes = tuple(dict.fromkeys(one.node for one in stale if one.node))[:3]
+    finding = FindingRecord(kind, lines, nodes, "model", value=first.name, case=case)
+    return replace(finding, remedy=annotation_remedy(stale), advice=[advice])
 
 
 def located(

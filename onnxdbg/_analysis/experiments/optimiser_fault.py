@@ -1,22 +1,43 @@
 """Narrows a fault of the optimised model down to a level, a pass and a few nodes."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from onnxdbg._analysis.compare.noise import has_float16
 from onnxdbg._analysis.counterparts.optimised_graph import Rewrite
-from onnxdbg._analysis.experiments.annotations import blame_annotation
-from onnxdbg._analysis.experiments.shrinking import shortest_prefix
+from onnxdbg._analysis.experiments.annotations import (
+    annotation_remedy,
+    blame_annotations,
+    others_told,
+)
+from onnxdbg._analysis.experiments.shrinking import fewest
 from onnxdbg._analysis.experiments.trial import Trial
-from onnxdbg._analysis.report import FindingRecord
+from onnxdbg._analysis.numerics.distances import relative_error
+from onnxdbg._analysis.report import FindingRecord, Remedy
 from onnxdbg._errors import quoted
 from onnxdbg._model.extract import ancestors
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord
+from onnxdbg._runtimes.failures import RunFailure
 
-_NODES_NAMED = 6
+_NODES_NAMED = 4
+_LEVEL_NAMES = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "layout": "ORT_ENABLE_LAYOUT",
+}
 _Nodes = tuple[NodeRecord, ...]
+
+
+class _Cure(NamedTuple):
+    culprits: Sequence[str]
+    lines: Sequence[str]
+    remedy: Remedy | None = None
 
 
 def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> FindingRecord:
@@ -27,33 +48,38 @@ def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> Fi
     level = next((one for one in levels[1:-1] if part.breaks_when_optimised(one)), levels[-1])
     culprits = _passes_to_disable(part)
 
-    agent = f"pass {' with '.join(culprits)}" if culprits else "optimiser"
-    named = ", ".join(map(str, nodes[:_NODES_NAMED])) + (", ..." if nodes[_NODES_NAMED:] else "")
+    user = replace(whole, must_fail=False)
+    stale = blame_annotations(
+        whole.stepped, lambda m: not replace(whole, model=m).breaks_when_optimised()
+    )
+    cure = _Cure(culprits, [], annotation_remedy(stale)) if stale else _cure(user, part, culprits)
+    chief = _chief_nodes(nodes, rewrite, symptom)
+
+    agent = f"pass {' with '.join(cure.culprits)}" if cure.culprits else "optimiser"
     culprit = f'The {agent} of {whole.runner.label}, at the level "{level}",'
-    lines = [f"{culprit} breaks {named or 'the model'}."]
+    lines = [f"{culprit} breaks {', '.join(map(str, chief)) or 'the model'}."]
+    if len(chief) < len(nodes):
+        lines.append(f"  It takes {len(nodes)} nodes to show it, from {nodes[0]} to {nodes[-1]}.")
     if rewrite is not None:
         told = rewrite.difference.told("the original", "the optimised graph")
         lines.append(f"  On identical inputs, {quoted(rewrite.row.name)} {told}.")
-    lines.append(f"  {symptom}")
-    stale = blame_annotation(
-        whole.stepped, lambda m: not replace(whole, model=m).breaks_when_optimised()
-    )
-    if stale is not None:
-        lines.append(f"The cause is a stale annotation: {stale.text}. Remove or correct it.")
-        nodes = tuple(dict.fromkeys([*filter(None, [stale.node]), *nodes[-2:]]))
-    if culprits:
-        lines += _remedy(replace(whole, must_fail=False), culprits)
-    elif not part.breaks_when_optimised():
-        lines.append("No pass could be named, as rounding hides its effect on the outputs.")
-    else:
-        lower = levels[levels.index(level) - 1]
-        lines.append(f'No pass can be disabled to cure it. Use the level "{lower}".')
-
-    case = partial(part.case, "optimizer", level, rewrite.difference if rewrite else None)
-    suspect = "model" if stale else whole.runner.name
-    finding = FindingRecord("optimizer", lines, nodes, suspect, culprits[-1] if culprits else None)
-    return replace(
-        finding, case=case, value=rewrite and rewrite.row.name, row=rewrite and rewrite.row
+    lines += [f"  {symptom}", *cure.lines]
+    if stale:
+        cause = f"{len(stale)} stale annotations" if stale[1:] else "a stale annotation"
+        lines += [f"The cause is {cause}: {stale[0].text}.", *others_told(stale)]
+        chief = tuple(dict.fromkeys([*filter(None, [stale[0].node]), *chief[-2:]]))
+    return FindingRecord(
+        "optimizer",
+        lines,
+        chief,
+        "model" if stale else whole.runner.name,
+        cure.culprits[-1] if cure.culprits else None,
+        value=rewrite and rewrite.row.name,
+        row=rewrite and rewrite.row,
+        case=partial(part.case, "optimizer", level, rewrite.difference if rewrite else None),
+        remedy=cure.remedy,
+        effect=None if whole.must_fail else _effect(whole),
+        advice=cure.lines,
     )
 
 
@@ -71,17 +97,61 @@ def _without_float16(whole: Trial) -> list[Op]:
     return [step.op for step in steps if not has_float16({**step.inputs, **step.outputs})]
 
 
-def _remedy(whole: Trial, culprits: Sequence[str]) -> list[str]:
+def _chief_nodes(nodes: _Nodes, rewrite: Rewrite | None, symptom: str) -> _Nodes:
+    """Of a large group, most nodes only bring about the shapes or constants that the pass needs."""
+    if len(nodes) <= _NODES_NAMED:
+        return nodes
+    # onnxruntime names what it adds after the node or the value that it starts from.
+    mentioned = [
+        node
+        for node in (nodes if rewrite is None and "fails" in symptom else ())
+        for name in (node.name, *node.op.outputs)
+        if name and re.search(rf"[(\"']{re.escape(name)}(?![A-Za-z0-9])", symptom)
+    ]
+    rewritten = [node for node in nodes if rewrite and node.op in rewrite.ops]
+    # The search cut the group from its end first, so the fault shows at its last node.
+    return tuple(dict.fromkeys(mentioned or rewritten or nodes))[-2:]
+
+
+def _effect(whole: Trial) -> float | None:
+    with suppress(RunFailure):
+        errors = (relative_error(one, whole.unoptimised[n]) for n, one in whole.run().items())
+        return max(errors, default=None)
+    return None
+
+
+def _cure(whole: Trial, part: Trial, culprits: Sequence[str]) -> _Cure:
+    """Options that work for the whole model. `culprits` are the passes that do for the part."""
     if not whole.node_by_node:
-        told = "That cures these nodes (tried). The outputs are random, and so unchecked."
-    elif _cures_model(whole, culprits):
-        told = "That cures the model (tried)."
-    elif more := _passes_to_disable(whole, culprits):
-        told = f"That cures the model (tried). {' with '.join(more)} has a fault of its own."
-        culprits = [*culprits, *more]
-    else:
-        told = "That cures these nodes, but not the whole model (tried)."
-    return [f"  ort.InferenceSession(model, disabled_optimizers={culprits})", told]
+        whole = replace(whole, with_drawn=True)
+    shows = whole.breaks_when_optimised()
+    if not (culprits or shows or part.breaks_when_optimised()):
+        return _Cure([], ["No pass could be named, as rounding hides its effect on the outputs."])
+    if culprits and _cures_model(whole, culprits):
+        return _disabling(whole, culprits, culprits)
+    if shows and (more := _passes_to_disable(whole, culprits)):
+        if not culprits or _cures_model(whole, more):
+            return _disabling(whole, more, more)
+        told = f" {' with '.join(more)} has a fault of its own."
+        return _disabling(whole, culprits, [*culprits, *more], told)
+    for level in whole.runner.levels[-2::-1] if shows else ():
+        if not whole.breaks_when_optimised(level, roughly=not shows):
+            text = f"Run it with graph_optimization_level = {_LEVEL_NAMES[level]}."
+            told = "No pass can be disabled to cure the whole model."
+            return _Cure(culprits, [told], Remedy(text, options={"optimization": level}))
+    told = (
+        f"Disabling {' with '.join(culprits)} cures these nodes, but not the whole model (tried)."
+    )
+    return _Cure(culprits, [told] if culprits else [])
+
+
+def _disabling(
+    whole: Trial, culprits: Sequence[str], names: Sequence[str], more: str = ""
+) -> _Cure:
+    names = [*whole.runner.runtime.options.get("disabled_optimizers", ()), *names]
+    text = f"Load it with ort.InferenceSession(model, disabled_optimizers={names})"
+    remedy = Remedy(text, options={"disabled_optimizers": names})
+    return _Cure(culprits, [text, f"That cures the model (tried).{more}"], remedy)
 
 
 def _cures_model(whole: Trial, culprits: Sequence[str]) -> bool:
@@ -134,10 +204,5 @@ def _passes_to_disable(part: Trial, known: Sequence[str] = ()) -> list[str]:
     def cures(names: Sequence[str]) -> bool:
         return not part.breaks_when_optimised(None, [*known, *names])
 
-    order, needed = part.runner.passes(part.model, known), list[str]()
-    if not (order and cures(order)):
-        return []
-    while order and not cures(needed):
-        *order, last = shortest_prefix(order, lambda more: cures([*needed, *more]))
-        needed.append(last)
-    return needed[::-1]
+    order = part.runner.passes(part.model, known)
+    return fewest(order, cures) if order and cures(order) and not cures([]) else []

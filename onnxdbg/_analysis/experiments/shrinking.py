@@ -8,12 +8,28 @@ from onnxdbg._model.extract import ancestors
 from onnxdbg._model.graph import Op
 
 T = TypeVar("T")
-_FEW = 8
+_FEW = 32
 
 
 def shortest_prefix(items: Sequence[T], suffices: Callable[[Sequence[T]], bool]) -> Sequence[T]:
     """All of `items` is known to suffice."""
     return items[: 1 + bisect_left(range(1, len(items)), True, key=lambda n: suffices(items[:n]))]
+
+
+def fewest(
+    items: Sequence[T], suffices: Callable[[Sequence[T]], bool], searches: int | None = None
+) -> list[T]:
+    """A subset from which none can be spared, in the order of `items`, which is known to suffice.
+
+    Each member takes a bisection. After that many `searches`, all that is still in doubt is kept.
+    """
+    rest, needed = list(items), list[T]()
+    while rest and len(needed) != searches:
+        *rest, last = shortest_prefix(rest, lambda more: suffices([*more, *needed]))
+        needed.insert(0, last)
+        if rest and suffices(needed):
+            return needed
+    return [*rest, *needed]
 
 
 def smallest_group(ops: Sequence[Op], fails: Callable[[Sequence[Op]], bool]) -> Sequence[Op]:

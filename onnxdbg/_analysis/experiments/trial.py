@@ -147,6 +147,12 @@ class Trial:
         except RunFailure:
             return False
 
+    def is_sound(self) -> bool:
+        try:
+            return self.difference(self.run(), self.node_by_node) is None
+        except RunFailure:
+            return False
+
     def breaks_when_optimised(
         self, level: str | None = None, disabled: Sequence[str] = (), *, roughly: bool = False
     ) -> bool:

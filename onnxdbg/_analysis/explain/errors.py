@@ -1,6 +1,7 @@
 """Findings for nodes that raise: the node, the cause, where it came from, what to try."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,7 +43,7 @@ def error_finding(
     if alone and not misfit and step.outputs:
         other = nodes.kernels.name if alone == nodes.other.name else nodes.other.name
         lines.append(f"It runs in {other}, on the same inputs.")
-    named = [node]
+    named, explained = [node], len(lines)
     if misfit and misfit.parts and (undeclared := _against_declaration(nodes.run)):
         lines.append(undeclared)
     elif misfit and (
@@ -60,7 +61,8 @@ def error_finding(
     overwrites = any(op.graph.producers[name] is not op for name in op.outputs if name)
     case = None if overwrites else partial(case_of_step, "error", step, nodes.subject, runtimes)
     value = misfit.parts[0][0] if misfit and misfit.parts else None
-    return FindingRecord("error", lines, tuple(named), suspect, value=value, case=case)
+    finding = FindingRecord("error", lines, tuple(named), suspect, value=value, case=case)
+    return replace(finding, advice=lines[explained:])
 
 
 def shortened(reason: str) -> str:
@@ -123,7 +125,7 @@ def _against_declaration(run: Run) -> str | None:
             if isinstance(size, int) and size >= 0 and size != value.shape[axis]:
                 return (
                     f"The model takes {quoted(name)} as {describe_type(declared)}, but was given "
-                    f"{describe(value)}. Its axis {axis} was fixed at export: use the size {size}."
+                    f"{describe(value)}. Its axis {axis} was fixed at {size} at export."
                 )
     return None
 
@@ -138,7 +140,7 @@ def _fixed_index(misfit: Misfit, traced: _Traced) -> tuple[str, list[Origin]] | 
     if index.trips is not None:
         return (
             f"That fits {axis.dimension} = {index.trips}, so the trip count of {index.node} was "
-            f"probably fixed at export. Make it follow {axis.dimension}, or use that size."
+            "probably fixed at export."
         ), [index]
     if index.constant and misfit.needs > 1:
         return (
@@ -179,8 +181,7 @@ def _fixed_at_export(
             culprits = exact or constants
             what = culprits[0].text if culprits else "the node"
             return (
-                f"That fits {dimension} = {size}, so {what} was probably fixed at export. "
-                f"Export with {dimension} dynamic, or use that size."
+                f"That fits {dimension} = {size}, so {what} was probably fixed at export."
             ), culprits
     return None
 

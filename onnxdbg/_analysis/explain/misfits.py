@@ -35,6 +35,9 @@ class Misfit:
     split: int = 1
     # For an index out of range: the least size that its axis would need.
     needs: int | None = None
+    # For one size: the least that it may be, or what it must be a multiple of.
+    least: int | None = None
+    multiple: int | None = None
 
 
 class _Operands:
@@ -135,8 +138,10 @@ def _reshape(x: _Operands) -> Iterator[Misfit]:
     head = f"{data.size:,} elements do not fit the shape {target}"
     if -1 not in sizes and held != data.size:
         yield Misfit(f"{head}, which holds {held:,}", parts, (data.size, held), data.ndim)
-    if -1 in sizes and (not held or data.size % held):
-        yield Misfit(f"{head}, which needs a multiple of {held:,}", parts)
+    if -1 in sizes and not held:
+        yield Misfit(f"the -1 in the shape {target} is undetermined, as another size is 0", parts)
+    if -1 in sizes and data.size % held:
+        yield Misfit(f"{head}, which needs a multiple of {held:,}", parts, multiple=held)
 
 
 def _expand(x: _Operands) -> Iterator[Misfit]:
@@ -173,7 +178,36 @@ def _conv(x: _Operands) -> Iterator[Misfit]:
         text = (
             f"{quoted(x.names[0])} has {x[0].shape[1]} channels, but the weights are for {needed}"
         )
-        yield Misfit(text, [(x.names[0], 1)])
+        yield Misfit(text, [(x.names[0], 1)], (x[0].shape[1], needed))
+
+
+def _window(x: _Operands) -> Iterator[Misfit]:
+    attributes, rank = x.op.attributes, x[0].ndim - 2
+    if attributes.get("auto_pad", "").startswith("SAME"):
+        return
+    kernel, pads = attributes.get("kernel_shape") or x[1].shape[2:], attributes.get("pads")
+    for n, dilation in enumerate(attributes.get("dilations") or [1] * rank):
+        needs = (kernel[n] - 1) * dilation + 1 - (pads[n] + pads[rank + n] if pads else 0)
+        if (size := x[0].shape[2 + n]) < needs:
+            text = f"axis {2 + n} of {quoted(x.names[0])} is {size}, but the kernel needs {needs}"
+            yield Misfit(text, [(x.names[0], 2 + n)], least=needs)
+
+
+def _blocks(x: _Operands) -> Iterator[Misfit]:
+    block = x.op.attributes["blocksize"]
+    for axis in (2, 3):
+        if (size := x[0].shape[axis]) % block:
+            text = f"axis {axis} of {quoted(x.names[0])} is {size}, and no multiple of {block}"
+            yield Misfit(text, [(x.names[0], axis)], multiple=block)
+
+
+def _reflection(x: _Operands) -> Iterator[Misfit]:
+    pads = x.numbers(1, "pads")
+    axes = x.numbers(3, "axes") or range(x[0].ndim)
+    for n, axis in enumerate(axes if x.op.attributes.get("mode") == "reflect" else ()):
+        if (pad := max(pads[n], pads[len(axes) + n])) >= (size := x[0].shape[axis]) and pad:
+            text = f"axis {axis} of {quoted(x.names[0])} is {size}, too short to reflect {pad}"
+            yield Misfit(text, [(x.names[0], axis % x[0].ndim)], least=pad + 1)
 
 
 def _recurrent(x: _Operands) -> Iterator[Misfit]:
@@ -251,7 +285,9 @@ def _split(x: _Operands) -> Iterator[Misfit]:
         text = f"{subject}, but the parts {lengths} add up to {sum(lengths)}"
         yield Misfit(text, parts, (size, sum(lengths)))
     if not lengths and "num_outputs" not in x.op.attributes and size % count:
-        yield Misfit(f"{subject}, which does not divide into {count} equal parts", parts)
+        yield Misfit(
+            f"{subject}, which does not divide into {count} equal parts", parts, multiple=count
+        )
 
 
 def _top_k(x: _Operands) -> Iterator[Misfit]:
@@ -259,7 +295,9 @@ def _top_k(x: _Operands) -> Iterator[Misfit]:
     if k > (size := x[0].shape[axis]):
         parts: list[tuple[str, int | Index]] = [(x.names[0], axis)]
         parts += [(x.names[1], (0,))] if x.has(1) else []
-        yield Misfit(f"k is {k}, but axis {axis} of {quoted(x.names[0])} is only {size}", parts)
+        yield Misfit(
+            f"k is {k}, but axis {axis} of {quoted(x.names[0])} is only {size}", parts, least=k
+        )
 
 
 def _transpose(x: _Operands) -> Iterator[Misfit]:
@@ -286,7 +324,10 @@ _RULES: dict[str, Sequence[Callable[[_Operands], Iterator[Misfit]]]] = {
     "Expand": [_expand],
     "MatMul": [_matmul],
     "Gemm": [_gemm],
-    "Conv": [_conv],
+    "Conv": [_conv, _window],
+    "Pad": [_reflection],
+    "SpaceToDepth": [_blocks],
+    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), (_window,)),
     "Concat": [_concat],
     "Squeeze": [_squeeze],
     "Split": [_split],

@@ -1,5 +1,6 @@
 """Findings for NaN and Inf: the first bad element, its operands, and where it goes."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -57,11 +58,13 @@ def _finding(nodes: Comparison, birth: Birth, path: list[StepRecord]) -> Finding
     verdict = nodes.verdicts[step.node.address]
     if birth.weight and verdict.differences:
         lines.append(f"  {nodes.other.name} gives other numbers there, which can hide it.")
-    lines += [*_consequence(birth, path), *_failure(nodes.run.error, birth), *_advice(birth)]
+    lines += [*_consequence(birth, path), *_failure(nodes.run.error, birth), *_remarks(birth)]
+    advice = _advice(birth)
     case = partial(case_of_step, "nonfinite", step, nodes.subject)
     confirmed = birth.weight or verdict.state == "agree"
     suspect = "model" if confirmed else None
-    return FindingRecord("nonfinite", lines, (step.node,), suspect, value=birth.name, case=case)
+    finding = FindingRecord("nonfinite", lines + advice, (step.node,), suspect, value=birth.name)
+    return replace(finding, case=case, advice=advice)
 
 
 def _cause(birth: Birth) -> list[str]:
@@ -118,13 +121,18 @@ def _failure(error: ErrorRecord | None, birth: Birth) -> list[str]:
 def _advice(birth: Birth) -> list[str]:
     if _row_is_masked(birth):
         return [
-            "The mask covers the whole row. Leave a position open, or mask with a finite value."
+            "The mask covers the whole row. It may help to leave a position open, or to mask with "
+            "a finite value."
         ]
+    return []
+
+
+def _remarks(birth: Birth) -> list[str]:
     overflows = np.isinf(birth.tensor[birth.index]) and not birth.weight
     if overflows and birth.tensor.dtype == np.float16:
         return [
             "onnxruntime's CPU kernels can hide this, as they compute chains of float16 nodes in "
-            "float32. A GPU will not. Keep this node in float32."
+            "float32. A GPU will not."
         ]
     return []
 

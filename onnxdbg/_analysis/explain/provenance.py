@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -20,6 +21,23 @@ from onnxdbg._runtimes.failures import RunFailure
 Index = tuple[int, ...]
 # The input that gives the output's shape.
 _SHAPE_INPUT = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
+_CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "DeformConv", "QLinearConv")
+# Each axis of the output is made from the same axis of the first input, whatever its size.
+_KEEP_AXES = (
+    *_CONVOLUTIONS,
+    *("AveragePool", "LpPool", "MaxPool", "MaxUnpool", "DepthToSpace", "SpaceToDepth"),
+    *("Pad", "Resize", "Slice", "Split", "Tile", "Upsample"),
+)
+# The size of one axis of their result depends on the data.
+_SELECTIONS = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
+
+
+class Use(NamedTuple):
+    """An input of a node, with an axis or an element of it."""
+
+    step: StepRecord
+    name: str
+    target: int | Index
 
 
 @dataclass(frozen=True)
@@ -36,6 +54,11 @@ class Origin:
     in_proportion: bool = True
     # For a Loop's counter: its trip count, where that is a constant.
     trips: int | None = None
+    # The input and its axis, whether that is dynamic or not. Or else, whether it is an element.
+    axis: tuple[str, int] | None = None
+    is_data: bool = False
+    # For a constant: the node that reads it, or that makes a size of the number that it gave.
+    use: Use | None = None
 
     def __str__(self) -> str:
         return f"{'is computed' if self.derived else 'comes'} from {self.text}"
@@ -57,14 +80,18 @@ class Provenance:
         self._inputs = {ref: name for name, ref in run.inputs.items()}
         self._last = run.execution.moments[-1].position
 
-    def follow(self, name: str, ref: Ref, target: int | Index) -> Origin | None:
+    def follow(
+        self, name: str, ref: Ref, target: int | Index, reader: StepRecord | None = None
+    ) -> Origin | None:
         """`target` is an axis, or an element's index. Shape and Reshape turn one into the other."""
         derived, in_proportion = False, True
+        use = Use(reader, name, target) if reader else None
         while isinstance(value := ref.get(), np.ndarray):
             step = self._producers.get(ref)
             if step is None or ref.constant:
                 origin = self._source(name, ref, value, target, step)
-                return origin and replace(origin, derived=derived, in_proportion=in_proportion)
+                origin = origin and replace(origin, derived=derived, in_proportion=in_proportion)
+                return origin and replace(origin, use=use)
             try:
                 if step.entered:
                     if (hop := _trip_count_hop(step, ref, value, target)) is None:
@@ -77,6 +104,8 @@ class Provenance:
                 return None
             if hop is None:
                 return Origin(str(step.node), node=step.node, derived=derived)
+            if isinstance(target, int) or isinstance(hop.target, int):
+                use = Use(step, hop.name, hop.target)
             name, target, ref = hop.name, hop.target, step.inputs[hop.name]
             derived |= hop.changed
             in_proportion &= hop.in_proportion or not hop.changed
@@ -96,14 +125,18 @@ class Provenance:
         name = self._inputs[ref]
         if not isinstance(target, int):
             at = f" at {place(target)}" if target else ""
-            return Origin(f"the input {quoted(name)}, which is {number(value[target])}{at}")
+            return Origin(
+                f"the input {quoted(name)}, which is {number(value[target])}{at}", is_data=True
+            )
         declared = self._graph.annotations.get(name)
         shape = declared_shape(declared) if declared else None
         size, stated = value.shape[target], shape[target] if shape else None
         axis = f"axis {target} of the input {quoted(name)}"
         if isinstance(stated, str):
-            return Origin(f"{axis}, {stated} = {size}", stated, size)
-        return Origin(f"{axis}, which is {size}", axis if stated is None else None, size)
+            return Origin(f"{axis}, {stated} = {size}", stated, size, axis=(name, target))
+        return Origin(
+            f"{axis}, which is {size}", axis if stated is None else None, size, axis=(name, target)
+        )
 
     def _counter(self, ref: Ref) -> Origin | None:
         """If the value counts the iterations of a Loop that the run ended in."""
@@ -127,6 +160,10 @@ class Provenance:
         tensors = {
             n: v for n in op.inputs if n and isinstance(v := step.input_values[n], np.ndarray)
         }
+        if op.is_standard(*_SELECTIONS) and _is_selected(step, axis):
+            return None
+        if op.is_standard(*_KEEP_AXES):
+            return _kept_axis(step, tensors, axis, size)
         if op.op_type == "Transpose":
             order = op.attributes.get("perm") or range(value.ndim)[::-1]
             return _Hop(op.inputs[0], order[axis])
@@ -149,13 +186,11 @@ class Provenance:
             (other != axis - value.ndim + t.ndim, other != axis, step.inputs[n].constant, n, other)
             for n, t in tensors.items()
             for other in range(t.ndim)
-            if t.shape[other] == size and (n == op.inputs[0] or op.op_type not in ("Slice", "Pad"))
+            if t.shape[other] == size
         ]
         if same:
             *_, name, other = min(same, key=lambda candidate: candidate[:3])
             return _Hop(name, other)
-        if op.op_type == "Slice" and len(op.inputs) > 2 and size in tensors[op.inputs[2]]:
-            return _Hop(op.inputs[2], (tensors[op.inputs[2]].tolist().index(size),))
         if op.op_type in ("Reshape", "Flatten"):
             return self._merged_axis(step, size)
         alike = [
@@ -192,6 +227,47 @@ class Provenance:
             sources.sort(key=lambda name: -abs(float(operands[name][places[name]])))
         source, inner = sources[0], places[sources[0]]
         return _Hop(source, inner, changed=bool(operands[source][inner] != value[index]))
+
+
+def empty_selection(provenance: Provenance, step: StepRecord) -> tuple[str, NodeRecord] | None:
+    """An input of the step that is empty, and the node that selected nothing for it."""
+    for name, value in step.input_values.items():
+        for axis, size in enumerate(value.shape if isinstance(value, np.ndarray) else ()):
+            origin = None if size else provenance.follow(name, step.inputs[name], axis)
+            if origin and origin.node and origin.node.op.is_standard(*_SELECTIONS):
+                return name, origin.node
+    return None
+
+
+def _is_selected(step: StepRecord, axis: int) -> bool:
+    op = step.op
+    if op.op_type in ("Compress", "Unique") and (along := op.attributes.get("axis")) is not None:
+        return bool(axis == along % np.ndim(np.asarray(step.input_values[op.inputs[0]])))
+    return True
+
+
+def _kept_axis(step: StepRecord, tensors: Mapping[str, Array], axis: int, size: int) -> _Hop:
+    """Sizes may be equal by chance here, as a kernel's and a small image's often are."""
+    op = step.op
+    rest = [tensors.get(name) for name in (*op.inputs[1:], "", "", "")]
+    before, rank = tensors[op.inputs[0]].shape[axis], tensors[op.inputs[0]].ndim
+    if op.op_type in _CONVOLUTIONS and axis == 1:
+        weights, along = op.inputs[3 if op.op_type == "QLinearConv" else 1], "Transp" in op.op_type
+        return _Hop(weights, int(along), changed=tensors[weights].shape[along] != size)
+    if op.op_type == "Resize" and rest[2] is not None and rest[2].size:
+        axes = [one % rank for one in op.attributes.get("axes", range(rank))]
+        if axis in axes:
+            return _Hop(op.inputs[3], (axes.index(axis),), rest[2][axes.index(axis)] != size)
+    if op.op_type == "Tile" and before == 1:
+        return _Hop(op.inputs[1], (axis,))
+    if op.op_type == "Slice" and size != before and rest[1] is not None:
+        axes = [one % rank for one in (range(len(rest[1])) if rest[2] is None else rest[2])]
+        # Any other end counts from the data's, or lies beyond it.
+        if 0 <= (end := rest[1][axes.index(axis)]) < before:
+            return _Hop(op.inputs[2], (axes.index(axis),), changed=end != size)
+    exact = bool(size and before) and not (size % before and before % size)
+    scales = op.op_type not in ("Pad", "Slice", "Split")
+    return _Hop(op.inputs[0], axis, changed=size != before, in_proportion=exact and scales)
 
 
 def _trip_count_hop(step: StepRecord, ref: Ref, value: Array, target: int | Index) -> _Hop | None:

@@ -1,19 +1,26 @@
 """What a search for a remedy starts from."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnxdbg._analysis.compare import Comparison
-from onnxdbg._analysis.experiments.experiment import Experiment
+from onnxdbg._analysis.experiments.experiment import Experiment, is_same_node
 from onnxdbg._analysis.explain.misfits import Misfit, find_misfit
 from onnxdbg._analysis.report import FindingRecord, Remedy
+from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.step import StepRecord
+from onnxdbg._model.node import NodeRecord
+
+# Diagnoses again, with no search for remedies.
+Diagnosis = Callable[[Subject], Sequence[FindingRecord]]
 
 
 @dataclass(frozen=True)
 class Fault:
     nodes: Comparison
     finding: FindingRecord
+    findings_in: Diagnosis
 
     @cached_property
     def step(self) -> StepRecord | None:
@@ -31,9 +38,26 @@ class Fault:
     def experiment(self, remedy: Remedy) -> Experiment:
         return Experiment(self.nodes, remedy)
 
+    def is_gone_in(self, experiment: Experiment) -> bool:
+        """For any kind of finding. It may cost a whole diagnosis."""
+        if self.step and self.nodes.run.error and self.step is self.nodes.run.error.step:
+            return experiment.gets_past(self.step)
+        blamed = [node.op for node in self.finding.nodes]
+        left = (node.op for one in self.findings_in(experiment.subject) for node in one.nodes)
+        return experiment.run.error is None and not any(
+            is_same_node(op, other) for op in left for other in blamed
+        )
+
     def cured_by(self, experiment: Experiment, *lines: str) -> FindingRecord:
         """The finding with the remedy, once it is known to work. `lines` say what was learnt."""
         error = experiment.run.error if self.nodes.run.error else None
         further = [f"With the remedy the run gets further, to where {error}."] if error else []
         lines = (*self.finding.lines, *lines, *further)
         return replace(self.finding, lines=list(lines), remedy=experiment.remedy)
+
+
+def named(nodes: Sequence[NodeRecord], limit: int = 6) -> str:
+    *first, last = map(str, nodes[:limit])
+    if nodes[limit:]:
+        first, last = [*first, last], f"{len(nodes) - limit} more"
+    return f"{', '.join(first)} and {last}" if first else last

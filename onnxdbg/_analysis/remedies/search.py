@@ -4,26 +4,39 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from onnxdbg._analysis.compare import Comparison
-from onnxdbg._analysis.remedies.fault import Fault
+from onnxdbg._analysis.remedies import empty_selection, float16, input_sizes, layouts, training_mode
+from onnxdbg._analysis.remedies.baked.search import compute_from_input
+from onnxdbg._analysis.remedies.fault import Diagnosis, Fault
 from onnxdbg._analysis.report import FINDINGS_SHOWN, FindingRecord
 
 # A search gives None for a fault that is not its kind. Otherwise it gives the finding with what its
 # experiments showed, and with a remedy only if that worked. The first remedy ends the searches.
 Search = Callable[[Fault], FindingRecord | None]
 
-SEARCHES: Sequence[Search] = ()
+SEARCHES: Sequence[Search] = (
+    empty_selection.allow_empty,
+    input_sizes.as_declared,
+    compute_from_input,
+    input_sizes.by_rule,
+)
+# These find a deeper cause than a remedy which the finding may have come with, and so always run.
+_FIRST: Sequence[Search] = (layouts.transpose, training_mode.switch_off)
 
 
-def with_remedies(nodes: Comparison, findings: Sequence[FindingRecord]) -> list[FindingRecord]:
+def with_remedies(
+    nodes: Comparison, findings: Sequence[FindingRecord], findings_in: Diagnosis
+) -> list[FindingRecord]:
     """An experiment runs the model, so only the first few get one. A repair comes to the rest."""
     if nodes.run.execution.altered or nodes.run.execution.is_over_limit:
         return list(findings)
-    first = [_with_remedy(Fault(nodes, finding)) for finding in findings[:FINDINGS_SHOWN]]
+    findings = float16.with_widening(nodes, findings)
+    first = [_with_remedy(Fault(nodes, one, findings_in)) for one in findings[:FINDINGS_SHOWN]]
     return [*first, *findings[FINDINGS_SHOWN:]]
 
 
 def _with_remedy(fault: Fault) -> FindingRecord:
-    for search in SEARCHES:
-        if fault.finding.remedy is None and (better := search(fault)) is not None:
+    for search in (*_FIRST, *SEARCHES):
+        is_due = search in _FIRST or fault.finding.remedy is None
+        if is_due and (better := search(fault)) is not None:
             fault = replace(fault, finding=better)
     return fault.finding

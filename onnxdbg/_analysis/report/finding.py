@@ -1,8 +1,8 @@
 """One thing that is wrong."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -34,7 +34,11 @@ class FindingRecord:
     row: Row | None = field(default=None, compare=False)
     case: Callable[[], Case] | None = field(default=None, compare=False)
     remedy: Remedy | None = field(default=None, compare=False)
+    # Those of the `lines` that say what to do. A search that finds better takes them out.
+    advice: Sequence[str] = field(default=(), compare=False)
     effect: float | None = None
+    # The names of the nodes that the remedy computes in float32.
+    keep_in_float: tuple[str, ...] = ()
     inputs: Mapping[str, Ref] | None = field(default=None, compare=False)
 
     @property
@@ -51,6 +55,10 @@ class FindingRecord:
         """Of the first node that has a line of source, or else of the first that has a module."""
         sources = [source for node in self.nodes if (source := node.source)]
         return next((one for one in sources if one.file), sources[0] if sources else None)
+
+    def without_advice(self) -> "FindingRecord":
+        lines = [line for line in self.lines if line not in self.advice]
+        return replace(self, lines=lines, advice=(), remedy=None)
 
     def reproduce(self, folder: Path) -> Path:
         if self.case is None:
@@ -75,6 +83,7 @@ class FindingRecord:
             "optimizer": self.optimizer,
             "value": self.value,
             "remedy": self.remedy_text,
+            "keep_in_float": list(self.keep_in_float),
             # JSON has no number for outputs that are lost to NaN or have another shape.
             "effect": self.effect if math.isfinite(self.effect or 0) else None,
             "source": asdict(source) if (source := self.source) else None,

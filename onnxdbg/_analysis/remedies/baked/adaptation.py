@@ -1,0 +1,238 @@
+"""Holds runs in other sizes against one in the export's size, and collects what must change."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from onnxdbg._analysis.compare import Comparison, Run
+from onnxdbg._analysis.experiments.experiment import STAGE, node_key
+from onnxdbg._analysis.explain.misfits import find_misfit
+from onnxdbg._analysis.explain.provenance import Index, Origin, Provenance
+from onnxdbg._analysis.remedies.baked.patches import Entries, SizeOf
+from onnxdbg._analysis.remedies.baked.reshapes import Reshaping, fixed_entries, groups
+from onnxdbg._analysis.remedies.baked.tables import Table
+from onnxdbg._analysis.remedies.dimensions import Sizes, resized
+from onnxdbg._engine.execution import Execution, Leaves
+from onnxdbg._engine.frames import Position
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._model.editing import Editor, edited
+from onnxdbg._model.graph import Graph, Op
+from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.values import Array, Ref, frozen
+from onnxdbg._runtimes.base import Outcome
+
+Patches = dict[tuple[Op, int], Entries | Table]
+# All Reshapes are mended in one run. Any other size shows only where a later node fails.
+_MOST_RUNS = 100
+
+
+def apply_patches(patches: Patches, editor: Editor) -> None:
+    """The calls of a function share its nodes, and so each patch of one."""
+    done = set()
+    for (op, position), patch in patches.items():
+        if (key := (_definition(op), position)) not in done:
+            done.add(key)
+            patch(editor)
+
+
+def _definition(op: Op) -> Hashable:
+    owner = op.graph.owner
+    if owner is not None and owner.function is not None:
+        return owner.domain, owner.op_type, owner.proto.overload, op.number
+    return owner and _definition(owner), op.graph.role, op.number
+
+
+def run_in(nodes: Comparison, graph: Graph, sizes: Sizes, leaves: Leaves | None = None) -> Run:
+    inputs = {**nodes.run.inputs, **resized(nodes.run.inputs, sizes, "wrap")}
+    execution = Execution(graph, inputs, leaves or nodes.run.leaves)
+    execution.run(nodes.progress, STAGE)
+    return Run(execution)
+
+
+class Adaptation:
+    """`export` is the model's run in the sizes `exported`, in which it works."""
+
+    def __init__(self, nodes: Comparison, export: Run, exported: Sizes) -> None:
+        self.patches: Patches = {}
+        self.export, self._nodes, self._exported = export, nodes, exported
+        self._then: dict[Hashable, tuple[StepRecord, Position]] = {}
+        for position, step, *_ in export.execution.moments:
+            if step is not None:
+                self._then.setdefault(node_key(step.op), (step, position))
+        self._moved: Sizes = {}
+
+    def adapt_to(self, sizes: Sizes) -> Run | None:
+        """The patched model's run in these sizes. If it fails, the patches stay as they were."""
+        before = {key: replace(one, sizes=dict(one.sizes)) for key, one in self.patches.items()}  # type: ignore[arg-type]
+        self._moved = {one: size for one, size in self._exported.items() if sizes[one] != size}
+        for _ in range(_MOST_RUNS):
+            count = self._count
+            run = self.run(sizes, _Adapting(self._nodes.run.leaves, self))
+            if self._count == count and run.error is None:
+                return run
+            if run.error is not None and run.error.step is not None:
+                self._mend(run, run.error.step)
+            if self._count == count:
+                break
+        self.patches = before
+        return None
+
+    def run(self, sizes: Sizes, leaves: Leaves | None = None) -> Run:
+        model = edited(self.export.model, partial(apply_patches, self.patches))
+        return run_in(self._nodes, model.graph, sizes, leaves)
+
+    def shape_for(self, op: Op, values: Mapping[str, Ref]) -> Array | None:
+        """What a Reshape should be given, if that is not what it has."""
+        if (known := self._then.get(node_key(op))) is None:
+            return None
+        step, _ = known
+        now, result = _reshaping(op, values), _result_shape(step)
+        copies, exported = not op.attributes.get("allowzero"), self._moved.values()
+        found = fixed_entries(_reshaping(step.op, step.inputs), result, now, exported, copies)
+        target = np.array(now.target, np.int64)
+        for entry, (formula, size) in found.items():
+            self._entries(step, 1).sizes.setdefault(entry, formula)
+            target[entry] = size
+        return target if found else None
+
+    @property
+    def _count(self) -> int:
+        return sum(len(patch.sizes) for patch in self.patches.values())
+
+    def _entries(self, step: StepRecord, position: int) -> Entries:
+        ref = step.inputs[step.op.inputs[position]]
+        fresh = Entries(step.op, position, np.asarray(ref.get()), ref.constant)
+        entries = self.patches.setdefault((step.op, position), fresh)
+        assert isinstance(entries, Entries)
+        return entries
+
+    def _mend(self, run: Run, failing: StepRecord) -> None:
+        """Patches the constants that the failing node's sizes come from."""
+        misfit, provenance = find_misfit(failing), Provenance(run)
+        parts = misfit.parts if misfit else ()
+        origins = [one for part in parts for one in self._origins(provenance, failing, *part)]
+        wanted = {origin.axis for origin in origins if origin.axis}
+        for origin in origins:
+            if origin.constant and origin.use and node_key(origin.use.step.op) in self._then:
+                self._patch(run, origin, partial(self._source, run, provenance, wanted))
+
+    def _origins(
+        self, provenance: Provenance, step: StepRecord, name: str, target: int | Index
+    ) -> Iterator[Origin]:
+        """A Reshape's entry that is right for its data may hide a fixed size further back."""
+        origin = provenance.follow(name, step.inputs[name], target, step)
+        use = origin and origin.constant and origin.use
+        if not (use and use.step.outputs and use.step.op.is_standard("Reshape")):
+            yield from filter(None, [origin])
+            return
+        data = use.step.op.inputs[0]
+        shape = np.shape(np.asarray(use.step.input_values[data]))
+        for axes, entries in groups(shape, _result_shape(use.step)) if all(shape) else ():
+            if not isinstance(use.target, int) and use.target[0] in entries:
+                for axis in axes:
+                    yield from self._origins(provenance, use.step, data, axis)
+
+    def _patch(self, run: Run, origin: Origin, source: "partial[SizeOf | None]") -> None:
+        assert origin.use is not None
+        now, name, target = origin.use
+        step, _ = self._then[node_key(now.op)]
+        if name not in now.op.inputs:
+            return
+        position = now.op.inputs.index(name)
+        old = np.asarray(step.input_values[step.op.inputs[position]])
+        known = self.patches.get((step.op, position))
+        if isinstance(target, int):
+            table = known or Table(step.op, position, old)
+            if not (isinstance(table, Table) and table.can_follow(target)):
+                return
+            if size := source(now, old.shape[target]):
+                table.follow(target, size)
+                self.patches[step.op, position] = table
+        elif old.ndim <= 1 and _sets_a_size(step.op, position) and not isinstance(known, Table):
+            exactly = step.op.is_standard("Reshape")
+            if size := source(now, int(old[target]), exactly):
+                self._entries(step, position).sizes.setdefault(target[0] if target else 0, size)
+
+    def _source(
+        self,
+        run: Run,
+        provenance: Provenance,
+        wanted: set[tuple[str, int]],
+        step: StepRecord,
+        size: int,
+        exactly: bool = False,
+    ) -> SizeOf | None:
+        """An axis that the node can see, which had this size at export and has another now."""
+        moments = run.execution.moments
+        here = next((m.position for m in moments if m.step is step), moments[-1].position)
+        then, now = self._then[node_key(step.op)][1].visible(), here.visible()
+        moved = []
+        for name in [*run.inputs, *reversed(now)]:
+            if name in then and name in now and name not in step.op.outputs:
+                a, b = (_shape_of(values[name]) for values in (then, now))
+                pairs = enumerate(zip(a, b, strict=True)) if len(a) == len(b) else ()
+                moved += [(name, axis, was) for axis, (was, is_now) in pairs if was != is_now]
+        moved = list(dict.fromkeys(moved))
+        exported = [one for one in moved if one[2] in self._moved.values()]
+        sources = [SizeOf(name, axis) for name, axis, was in moved if was == size]
+        if not (sources or exactly or size < 2):
+            sources = [SizeOf(n, a, size // s) for n, a, s in exported if s > 1 and not size % s]
+            sources += [SizeOf(n, a, 1, size - s) for n, a, s in exported if abs(size - s) == 1]
+        # A height and a width may have been equal. The other side of the misfit tells them apart.
+        axes = {axis for one in self._moved if wanted.intersection(one.axes) for axis in one.axes}
+        origins = ((one, provenance.follow(one.value, now[one.value], one.axis)) for one in sources)
+        matching = (one for one, origin in origins if origin and origin.axis in axes)
+        if exactly and len(axes) > 1:
+            return self._in_order(step, sources)
+        return next(matching, None) or next(iter(sources), None)
+
+    def _in_order(self, step: StepRecord, sources: list[SizeOf]) -> SizeOf | None:
+        """Equal entries of one Reshape, such as a height and a width, take one axis each."""
+        patch = self.patches.get((self._then[node_key(step.op)][0].op, 1))
+        taken = list(patch.sizes.values()) if patch else []
+        of_first = [one for one in sources if one.value == sources[0].value]
+        return next((one for one in of_first if one not in taken), next(iter(sources), None))
+
+
+class _Adapting:
+    """Leaves that give each Reshape the shape that it should have, and go on."""
+
+    def __init__(self, leaves: Leaves, adaptation: Adaptation) -> None:
+        self._leaves, self._adaptation = leaves, adaptation
+        self.name, self.resources, self.overrides = leaves.name, leaves.resources, leaves.overrides
+
+    def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
+        op = node.op
+        if op.is_standard("Reshape") and op.inputs[1:]:
+            shape = self._adaptation.shape_for(op, values)
+            values = values if shape is None else {**values, op.inputs[1]: Ref(frozen(shape))}
+        return self._leaves.run(node, values)
+
+
+# The inputs whose numbers are sizes. An index is none: 6 may mean the seventh or the last.
+_SIZE_INPUTS = {
+    **dict.fromkeys(("Expand", "Reshape", "Tile", "Split", "Range", "CenterCropPad"), 1),
+    "ConstantOfShape": 0,
+    "Loop": 0,
+    "Slice": 2,
+    "Resize": 3,
+}
+
+
+def _sets_a_size(op: Op, position: int) -> bool:
+    return not op.domain and _SIZE_INPUTS.get(op.op_type) == position
+
+
+def _reshaping(op: Op, values: Mapping[str, Ref]) -> Reshaping:
+    data, target = (np.asarray(values[name].get()) for name in op.inputs[:2])
+    return Reshaping(data.shape, target.ravel().tolist())
+
+
+def _result_shape(step: StepRecord) -> tuple[int, ...]:
+    return np.asarray(step.output_values[step.op.outputs[0]]).shape
+
+
+def _shape_of(ref: Ref) -> tuple[int, ...]:
+    return value.shape if not ref.constant and isinstance(value := ref.get(), np.ndarray) else ()

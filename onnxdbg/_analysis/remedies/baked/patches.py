@@ -1,0 +1,120 @@
+"""Edits that put a computed size in place of a constant one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from onnxdbg._model.editing import Editor
+from onnxdbg._model.graph import Op
+from onnxdbg._model.values import Array, onnx_dtype
+
+
+class Builder:
+    """Adds nodes ahead of `op`. A size is a tensor of one int64."""
+
+    def __init__(self, editor: Editor, op: Op) -> None:
+        self._editor, self.op = editor, op
+        self._stem = next(filter(None, op.outputs), op.op_type)
+        self._shapes: dict[str, str] = {}
+
+    def node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{self._stem}_{op_type.lower()}"
+        return self._editor.before(self.op, op_type, inputs, name, **attributes)
+
+    def constant(self, value: ArrayLike, dtype: Any = np.int64) -> str:
+        return self._editor.constant(self.op, np.asarray(value, dtype), f"{self._stem}_constant")
+
+    def pick(self, vector: str, positions: int | Sequence[int]) -> str:
+        return self.node("Gather", vector, self.constant(positions))
+
+    def size(self, value: str, axis: int) -> str:
+        if value not in self._shapes:
+            self._shapes[value] = self.node("Shape", value)
+        return self.pick(self._shapes[value], [axis])
+
+    def product(self, sizes: Sequence[str]) -> str:
+        return reduce(lambda a, b: self.node("Mul", a, b), sizes) if sizes else self.constant([1])
+
+    def joined(self, pieces: Sequence[str]) -> str:
+        return self.node("Concat", *pieces, axis=0) if pieces[1:] else pieces[0]
+
+    def cast(self, value: str, dtype: np.dtype[Any]) -> str:
+        return value if dtype == np.int64 else self.node("Cast", value, to=onnx_dtype(dtype))
+
+
+class SizeOf(NamedTuple):
+    """An axis of a value that the node can see, times a factor, plus an offset."""
+
+    value: str
+    axis: int
+    factor: int = 1
+    offset: int = 0
+
+    def build(self, builder: Builder) -> str:
+        size = builder.size(self.value, self.axis)
+        if self.factor != 1:
+            size = builder.node("Mul", size, builder.constant([self.factor]))
+        return builder.node("Add", size, builder.constant([self.offset])) if self.offset else size
+
+
+class Quotient(NamedTuple):
+    """For a Reshape: the product of some axes of its data, over that of other entries."""
+
+    axes: tuple[int, ...]
+    others: tuple[int, ...] = ()
+
+
+@dataclass
+class Entries:
+    """New `sizes` for some entries of the node's input at `position`, which was seen as `old`."""
+
+    op: Op
+    position: int
+    old: Array
+    is_constant: bool
+    sizes: dict[int, SizeOf | Quotient] = field(default_factory=dict)
+
+    def __call__(self, editor: Editor) -> None:
+        builder, name = Builder(editor, self.op), self.op.inputs[self.position]
+        # To a Reshape, 0 means the size of the same axis of its data. That takes no node.
+        copies = self.op.is_standard("Reshape") and not self.op.attributes.get("allowzero")
+        copied = {n for n, size in self.sizes.items() if copies and size == Quotient((n,))}
+        known = np.where(np.isin(np.arange(self.old.size), list(copied)), 0, self.old.ravel())
+        pieces = []
+
+        def kind(entry: int) -> str:
+            if entry in self.sizes and entry not in copied:
+                return f"computed {entry}"
+            return "known" if self.is_constant or entry in copied else "kept"
+
+        for how, run in groupby(range(self.old.size), kind):
+            entries = list(run)
+            if how == "known":
+                pieces.append(builder.constant(known[entries], self.old.dtype))
+            elif how == "kept":
+                pieces.append(builder.pick(name, entries))
+            else:
+                pieces.append(builder.cast(self._size(builder, entries[0]), self.old.dtype))
+        whole = builder.joined(pieces)
+        editor.node(self.op).input[self.position] = (
+            whole if self.old.ndim else builder.pick(whole, 0)
+        )
+
+    def _size(self, builder: Builder, entry: int) -> str:
+        size, (data, *_) = self.sizes[entry], self.op.inputs
+        if isinstance(size, SizeOf):
+            return size.build(builder)
+        total = builder.product([builder.size(data, axis) for axis in size.axes])
+        if not size.others:
+            return total
+        if self.is_constant:
+            divisor = builder.constant([self.old[list(size.others)].prod()])
+        else:
+            target = self.op.inputs[self.position]
+            divisor = builder.product([builder.pick(target, [other]) for other in size.others])
+        return builder.node("Div", total, divisor)

@@ -1,0 +1,85 @@
+"""Finds the entry of a Reshape's shape that should have followed its data.
+
+At the size of the export, runs of the data's axes hold as many elements as runs of the entries.
+Where such a pair of runs no longer agrees, one of its entries was fixed.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from onnxdbg._analysis.remedies.baked.patches import Quotient
+
+Shape = Sequence[int]
+
+
+class Group(NamedTuple):
+    axes: tuple[int, ...]
+    entries: tuple[int, ...]
+
+
+class Reshaping(NamedTuple):
+    """One execution: the data's shape, and the shape that is asked for."""
+
+    data: Shape
+    target: Shape
+
+    def sizes(self, copies: bool) -> list[int]:
+        """With each 0 that copies an axis resolved."""
+        pairs = enumerate(self.target)
+        return [self.data[n] if copies and not s and n < len(self.data) else s for n, s in pairs]
+
+
+def groups(data: Shape, result: Shape) -> Iterator[Group]:
+    """Both shapes hold the same number of elements, which is not 0."""
+    a = b = 0
+    while a < len(data) and b < len(result):
+        first = a, b
+        if result[b] == 1 and data[a] != 1:
+            b += 1
+        # A leading axis of 1 is a batch, which goes into the first entry.
+        elif data[a] == 1 and result[b] != 1 and a:
+            a += 1
+        else:
+            have, need, a, b = data[a], result[b], a + 1, b + 1
+            while have != need:
+                if have < need:
+                    have, a = have * data[a], a + 1
+                else:
+                    need, b = need * result[b], b + 1
+        yield Group(tuple(range(first[0], a)), tuple(range(first[1], b)))
+
+
+def fixed_entries(
+    then: Reshaping, result: Shape, now: Reshaping, exported: Collection[int], copies: bool
+) -> dict[int, tuple[Quotient, int]]:
+    """Each with its formula and its size now. `exported` are the dimensions' sizes as they were."""
+    sizes = now.sizes(copies)
+    same_form = (len(then.data), len(then.target)) == (len(now.data), len(now.target))
+    if not (same_form and all(then.data) and all(now.data)):
+        return {}
+    if list(now.target) != list(then.target) and math.prod(sizes) == math.prod(now.data):
+        return {}
+    found = {}
+    for axes, entries in groups(then.data, result):
+        total, asked = math.prod(now.data[n] for n in axes), [sizes[n] for n in entries]
+        if not axes or -1 in asked or total == math.prod(asked):
+            continue
+        stale = [n for n in entries if now.target[n] == then.target[n] > 0]
+        if (entry := _choice(stale, then, axes, exported)) is None:
+            continue
+        others = tuple(n for n in entries if n != entry)
+        rest = math.prod(now.target[n] for n in others)
+        if rest and not total % rest:
+            found[entry] = Quotient(axes, others), total // rest
+    return found
+
+
+def _choice(
+    stale: Sequence[int], then: Reshaping, axes: Sequence[int], exported: Collection[int]
+) -> int | None:
+    equal = [n for n in stale if then.target[n] in exported]
+    multiples = [n for n in stale if any(s > 1 and not then.target[n] % s for s in exported)]
+    leading = stale[:1] if axes[0] == 0 and then.data[0] == 1 and 1 in exported else []
+    likeliest = equal or multiples or leading or stale
+    return likeliest[0] if len(likeliest) == 1 else None

@@ -1,0 +1,229 @@
+"""Finds the size that a model was exported in, and makes it follow its inputs again."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from onnxdbg._analysis.compare import Run, same
+from onnxdbg._analysis.experiments.annotations import (
+    annotation_remedy,
+    retract_all,
+    stale_annotations,
+)
+from onnxdbg._analysis.experiments.experiment import graph_key
+from onnxdbg._analysis.numerics.distances import distance
+from onnxdbg._analysis.remedies.baked.adaptation import Adaptation, apply_patches, run_in
+from onnxdbg._analysis.remedies.baked.patches import Entries
+from onnxdbg._analysis.remedies.dimensions import (
+    Dimension,
+    GaveUp,
+    SizeFault,
+    Sizes,
+    SizeTrials,
+    is_affordable,
+    size_trials,
+    sizes_that_would_fit,
+    told,
+)
+from onnxdbg._analysis.remedies.fault import Fault, named
+from onnxdbg._analysis.report import FindingRecord, Remedy
+from onnxdbg._model.editing import Editor
+from onnxdbg._model.graph import Op
+from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.values import is_small
+
+_MOST_GUESSES, _MOST_EXPORTS = 60, 3
+# A table that is rebuilt may lie otherwise in memory, and a sum over it then round otherwise.
+_ROUNDING = 1e-5
+_SILENT = ("Add", "Div", "Gather", "Mul", "Slice", "Sub")
+
+
+def compute_from_input(fault: Fault) -> FindingRecord | None:
+    found = SizeFault(fault)
+    if not (found.suspects and any(origin and origin.constant for origin in found.origins)):
+        return None
+    with size_trials(fault.nodes) as trials:
+        working = (sizes for sizes in _guesses(fault, found) if _works(trials, sizes))
+        for exported in itertools.islice(working, _MOST_EXPORTS):
+            if finding := _mended(fault, found, trials, exported):
+                return finding
+    return None
+
+
+def _works(trials: SizeTrials, sizes: Sizes) -> bool:
+    with suppress(GaveUp):
+        return trials.works(sizes)
+    return False
+
+
+def _guesses(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
+    """The sizes that the export may have had, the likeliest first."""
+    step, misfit = fault.step, fault.misfit
+    if step is None or misfit is None:
+        return
+    if declared := {one: one.declared for one in found.dimensions if one.declared is not None}:
+        yield declared
+        return
+    numbers = [
+        int(value.shape[at] if isinstance(at, int) else value[at])
+        for (name, at), origin in zip(misfit.parts, found.origins, strict=True)
+        if origin and origin.constant
+        for value in [np.asarray(step.input_values[name])]
+    ]
+    spelt = [number for number in dict.fromkeys(numbers) if number > 0]
+    suspects = found.suspects[:3]
+    options = [[one.size, *sizes_that_would_fit(fault, one), *spelt] for one in suspects]
+    guesses = [
+        dict(zip(suspects, g, strict=True)) for g in dict.fromkeys(itertools.product(*options))
+    ]
+    guesses.sort(key=partial(_unlikeliness, misfit.sides, numbers))
+    for guess in guesses[:_MOST_GUESSES]:
+        changed = {one: size for one, size in guess.items() if size != one.size}
+        yield changed
+        # What does not show at this node: the other side of a square image, or a mask's length.
+        for one, size in list(changed.items())[:1]:
+            rest = [
+                d for d in found.dimensions if d not in guess and d.axes[0][1] and one.axes[0][1]
+            ]
+            yield from [changed | dict.fromkeys(rest, size)] if rest else []
+    if len(suspects) == 2 and misfit.sides and all(misfit.sides):
+        area = suspects[0].size * suspects[1].size * misfit.sides[1] // misfit.sides[0]
+        yield dict.fromkeys(suspects, math.isqrt(area))
+
+
+def _unlikeliness(
+    sides: tuple[int, int] | None, numbers: Sequence[int], guess: Sizes
+) -> tuple[object, ...]:
+    then, now = math.prod(guess.values()), math.prod(one.size for one in guess)
+    balances = sides is None or any(a * then == b * now for a, b in (sides, sides[::-1]))
+    remaining = iter(numbers)
+    in_order = sum(size in remaining for size in guess.values() if size in numbers)
+    changed = [size for one, size in guess.items() if size != one.size]
+    return not balances, -in_order, 1 in changed, len(changed)
+
+
+def _mended(
+    fault: Fault, found: SizeFault, trials: SizeTrials, exported: Sizes
+) -> FindingRecord | None:
+    nodes, given = fault.nodes, {one: one.size for one in exported}
+    base = _without_ones(found.dimensions, trials, exported)
+    export = run_in(nodes, nodes.run.graph, {**base, **exported})
+    if export.error is not None:
+        return None
+    adaptation = Adaptation(nodes, export, {**base, **exported})
+    if (run := adaptation.adapt_to({**base, **given})) is None:
+        return None
+    # A constant may do no harm until the input is longer than it.
+    longer = {one: one.size + size for one, size in exported.items()}
+    runs, tried = [run], [given]
+    if is_affordable(nodes.run, longer) and (other := adaptation.adapt_to({**base, **longer})):
+        runs, tried = [run, other], [given, longer]
+    if not _is_as_before(adaptation.run({**base, **exported}), export):
+        return None
+    if _may_be_windows(adaptation) and _differs_at_a_multiple(fault, adaptation, base, exported):
+        return None
+    experiment = fault.experiment(_remedy(adaptation, runs))
+    if not experiment.runs_through:
+        return None
+    before = "runs as before" if export.random else "gives the same as before"
+    lines = [
+        f"With the remedy it {before} at {told(exported)}, and runs at "
+        f"{' and at '.join(map(told, tried))}.",
+        *_left_alone(adaptation, exported),
+    ]
+    finding = fault.finding
+    if not any(f"That fits {told(exported)}," in line for line in finding.advice):
+        finding = finding.without_advice()
+        lines.insert(0, f"That fits {told(exported)}, so sizes were probably fixed at export.")
+    return replace(fault, finding=finding).cured_by(experiment, *lines)
+
+
+def _without_ones(dimensions: Sequence[Dimension], trials: SizeTrials, exported: Sizes) -> Sizes:
+    """A size of 1 hides in any product. So a batch of 1 is made larger, if it can be."""
+    size = next(size for size in (3, 2, 5) if size not in exported.values() or size == 5)
+    larger = {one: size for one in dimensions if one.size == 1 and one not in exported}
+    return larger if larger and _works(trials, {**exported, **larger}) else {}
+
+
+def _is_as_before(patched: Run, export: Run) -> bool:
+    if patched.error is not None:
+        return False
+    steady = export.outputs.keys() - export.drawn(export.whole)
+    pairs = ((patched.outputs[name], export.outputs[name]) for name in steady)
+    return all(same(a, b) or distance(a.get(), b.get()).error < _ROUNDING for a, b in pairs)
+
+
+def _may_be_windows(adaptation: Adaptation) -> bool:
+    """[-1, 7, C] may cut a sequence into windows of 7, and then the 7 is meant."""
+    for patch in adaptation.patches.values():
+        if isinstance(patch, Entries) and patch.op.is_standard("Reshape") and -1 in patch.old:
+            free = patch.old.tolist().index(-1)
+            step = next(step for step in adaptation.export.steps if step.op is patch.op)
+            size = np.shape(np.asarray(step.output_values[patch.op.outputs[0]]))[free]
+            if free + 1 in patch.sizes or (free - 1 in patch.sizes and size == 1):
+                return True
+    return False
+
+
+def _differs_at_a_multiple(
+    fault: Fault, adaptation: Adaptation, base: Sizes, exported: Sizes
+) -> bool:
+    """Whether the patches would change a result that may be right, as far as anyone can tell."""
+    double = {**base, **{one: 2 * size for one, size in exported.items()}}
+    original = run_in(fault.nodes, fault.nodes.run.graph, double)
+    if original.error is not None:
+        return False
+    is_wrong = any(one.name in original.outputs for one in stale_annotations(original))
+    return not (is_wrong or _is_as_before(adaptation.run(double), original))
+
+
+def _remedy(adaptation: Adaptation, runs: Sequence[Run]) -> Remedy:
+    export, patches = adaptation.export, adaptation.patches
+    graphs = {graph_key(step.op.graph): step.op.graph for step in export.steps}
+    # Annotations that hold the fixed size would be stale from now on.
+    stale = [
+        one._replace(graph=graphs[graph_key(one.graph)])
+        for one in stale_annotations(*runs)
+        if graph_key(one.graph) in graphs
+    ]
+
+    def edit(editor: Editor) -> None:
+        apply_patches(patches, editor)
+        retract_all(stale, editor)
+
+    ops = {op for op, _ in patches}
+    steps = {step.op: step.node for step in reversed(export.steps) if step.op in ops}
+    text = f"Compute the size from the input in {named(list(steps.values())[::-1])}."
+    return Remedy(f"{text} {annotation_remedy(stale).text}" if stale else text, edit)
+
+
+def _left_alone(adaptation: Adaptation, exported: Sizes) -> list[str]:
+    """A divisor or an index that was fixed too makes no node fail, and may also be meant."""
+    sizes = [size for size in exported.values() if size > 2]
+    nodes: dict[Op, NodeRecord] = {}
+    for step in adaptation.export.steps:
+        op = step.op
+        indexes = op.is_standard("Gather", "Slice")
+        telling = [*sizes, *(size - 1 if indexes else 1 / size for size in sizes)]
+        for position, name in enumerate(op.inputs if op.is_standard(*_SILENT) else ()):
+            is_left = (
+                name and step.inputs[name].constant and (op, position) not in adaptation.patches
+            )
+            value = step.input_values[name] if is_left else None
+            if (
+                is_small(value)
+                and value.size <= 2
+                and np.isclose(value.reshape(-1, 1), telling).any()
+            ):
+                nodes.setdefault(op, step.node)
+    if not nodes:
+        return []
+    return [
+        f"A constant of {named(list(nodes.values()), 3)} may come from that size too, and was "
+        "left. Compare the results with the original's."
+    ]

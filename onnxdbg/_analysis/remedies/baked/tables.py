@@ -1,0 +1,95 @@
+"""Constants that an exporter folded for one size: positions, a causal mask, or a zero state.
+
+Any other table, such as a slice of learned positions, has lost what a larger size would need.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+
+from onnxdbg._analysis.remedies.baked.patches import Builder, SizeOf
+from onnxdbg._model.editing import Editor
+from onnxdbg._model.graph import Op
+from onnxdbg._model.values import Array, is_integer
+
+# With fewer elements, a weight may look like one of these by chance.
+_TELLING = 3
+
+
+@dataclass
+class Table:
+    """Rebuilds the constant `old`, which the node reads at `position`, with new `sizes` of axes."""
+
+    op: Op
+    position: int
+    old: Array
+    sizes: dict[int, SizeOf] = field(default_factory=dict)
+
+    def can_follow(self, axis: int) -> bool:
+        if self.old.dtype.kind not in "biuf" or not self.old.size:
+            return False
+        return self._repeats(axis) or self._counts(axis) or axis in self._triangle_axes
+
+    def follow(self, axis: int, size: SizeOf) -> None:
+        self.sizes |= dict.fromkeys(
+            self._triangle_axes if axis in self._triangle_axes else [axis], size
+        )
+
+    def __call__(self, editor: Editor) -> None:
+        builder, old = Builder(editor, self.op), self.old
+        sizes = {axis: size.build(builder) for axis, size in self.sizes.items()}
+        varying = [axis for axis in sizes if not self._repeats(axis)]
+        if not varying:
+            cut = tuple(slice(1 if axis in sizes else None) for axis in range(old.ndim))
+            core = builder.constant(old[cut], old.dtype)
+        elif self._counts(varying[0]):
+            core = self._positions(builder, varying[0], sizes[varying[0]], int(old.flat[0]))
+            core = builder.cast(core, old.dtype)
+        else:
+            core = self._triangle(builder, sizes)
+        shape = [sizes.get(axis) or builder.constant([size]) for axis, size in enumerate(old.shape)]
+        table = builder.node("Expand", core, builder.joined(shape))
+        editor.node(self.op).input[self.position] = table
+
+    def _repeats(self, axis: int) -> bool:
+        return bool((self.old == self.old.take([0], axis)).all())
+
+    def _counts(self, axis: int) -> bool:
+        """0, 1, 2 and so on. Integers may start elsewhere, as positions after a padding id do."""
+        old = np.moveaxis(self.old, axis, -1)
+        start = old.flat[0] if is_integer(old.dtype) else 0
+        return old.shape[-1] >= _TELLING and bool((old == start + np.arange(old.shape[-1])).all())
+
+    @property
+    def _triangle_axes(self) -> tuple[int, ...]:
+        return () if self._diagonal is None else (self.old.ndim - 2, self.old.ndim - 1)
+
+    @property
+    def _diagonal(self) -> int | None:
+        """If the last two axes hold one value up to this diagonal, and another above it."""
+        old = self.old
+        if old.ndim < 2 or not old.shape[-1] == old.shape[-2] >= _TELLING:
+            return None
+        below, above = old[..., -1, 0].flat[0], old[..., 0, -1].flat[0]
+        triangles = (
+            (k, np.where(np.tri(len(old.T), k=k, dtype=bool), below, above)) for k in (0, -1)
+        )
+        return next((k for k, one in triangles if below != above and (old == one).all()), None)
+
+    def _positions(self, builder: Builder, axis: int, size: str, start: int = 0) -> str:
+        first, end = builder.constant(start), builder.pick(size, 0)
+        end = builder.node("Add", end, first) if start else end
+        shape = [-1 if other == axis else 1 for other in range(self.old.ndim)]
+        counted = builder.node("Range", first, end, builder.constant(1))
+        return builder.node("Reshape", counted, builder.constant(shape))
+
+    def _triangle(self, builder: Builder, sizes: dict[int, str]) -> str:
+        old, (row, column) = self.old, self._triangle_axes
+        rows = self._positions(builder, row, sizes[row], self._diagonal or 0)
+        is_above = builder.node("Greater", self._positions(builder, column, sizes[column]), rows)
+        # Gather, since onnxruntime's Where lacks some types.
+        values = builder.constant([old[..., -1, 0].flat[0], old[..., 0, -1].flat[0]], old.dtype)
+        return builder.node(
+            "Gather", values, builder.node("Cast", is_above, to=onnx.TensorProto.INT64)
+        )

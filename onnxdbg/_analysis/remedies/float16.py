@@ -1,0 +1,83 @@
+"""Widens a stretch of float16 nodes, from the one that overflows to where the values fit again.
+
+To widen one node is no cure: the Cast behind it overflows in its place.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from onnxdbg._analysis.compare import Comparison
+from onnxdbg._analysis.compare.noise import has_float16
+from onnxdbg._analysis.experiments.experiment import Experiment
+from onnxdbg._analysis.explain.nonfinite import NonFinite
+from onnxdbg._analysis.remedies.fault import named
+from onnxdbg._analysis.remedies.true_sizes import LARGEST, TrueSizes
+from onnxdbg._analysis.report import FindingRecord, Remedy
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._errors import listed, quoted
+from onnxdbg._model.widening import Link, Widened
+
+# Many findings may lie in one long stretch, which is then not walked for each.
+_LONGEST_TOLD = 100
+
+
+def with_widening(nodes: Comparison, findings: Sequence[FindingRecord]) -> Sequence[FindingRecord]:
+    """All overflows share one remedy, and so two runs, however many there are."""
+    steps = {f: nodes.run.by_address[f.nodes[0].address] for f in findings if f.kind == "nonfinite"}
+    steps = {finding: step for finding, step in steps.items() if has_float16(step.outputs)}
+    if not steps:
+        return findings
+    sizes = TrueSizes(nodes)
+    steps = {finding: step for finding, step in steps.items() if sizes.is_finite_if_wide(step)}
+    if not steps:
+        return findings
+    wide = sizes.stretch([*(step.op for step in steps.values()), *sizes.hidden_overflows()])
+    experiment = Experiment(nodes, _remedy(sizes, wide))
+    works, alone = _works(nodes, experiment, wide), len(steps) == 1
+    names = tuple(node.name for node in sizes.nodes_of(wide) if node.name)
+
+    def explained(finding: FindingRecord) -> FindingRecord:
+        finding = _with_cause(sizes, finding.without_advice(), steps[finding])
+        remedy, effect = experiment.remedy if works else None, sizes.effect if alone else None
+        return replace(finding, remedy=remedy, effect=effect, keep_in_float=names if works else ())
+
+    return [explained(finding) if finding in steps else finding for finding in findings]
+
+
+def _works(nodes: Comparison, experiment: Experiment, wide: Collection[Link]) -> bool:
+    """Node by node, since whole on a CPU a model passes that overflows on a GPU."""
+    if experiment.run.error is not None and nodes.run.error is None:
+        return False
+    if experiment.run.error is None and not experiment.runs_through:
+        return False
+    known = {name for step in nodes.run.steps for name in step.outputs}
+    widened = {value.name for link in wide for value in link.makes}
+    found = NonFinite(experiment.run, nodes.progress)
+    left = [birth for birth in found.births if found.does_harm(birth)]
+    return not any(birth.name in widened or birth.name not in known for birth in left)
+
+
+def _remedy(sizes: TrueSizes, wide: Collection[Link]) -> Remedy:
+    text = f"Compute {named(sizes.nodes_of(wide), 8)} in float32, with Casts around."
+    if ends := sorted(link.reads[0].value.name for link in wide if link.is_output):
+        text += f" The output {listed(ends)} does not fit float16, and becomes float32."
+    return Remedy(text, Widened(sizes.wiring, wide, sizes.half))
+
+
+def _with_cause(sizes: TrueSizes, finding: FindingRecord, step: StepRecord) -> FindingRecord:
+    """A NaN may come from an overflow that looked like a mask, or from an underflow."""
+    lines, nodes = list(finding.lines), finding.nodes
+    if first := sizes.first_loss(step):
+        how = "overflows float16" if first.overflows else "underflows to 0 in float16"
+        lines[0] = f"{first.step.node} {how}, in {quoted(first.value.name)}. So {lines[0]}"
+        nodes = (first.step.node, *nodes)
+    elif step.op.is_standard("Cast") and (maker := sizes.maker(step)):
+        lines.insert(1, f"  The value that is too large for float16 comes from {maker.node}.")
+        nodes = (*nodes, maker.node)
+    wide = sizes.stretch([step.op], limit=_LONGEST_TOLD)
+    if (largest := sizes.largest_in(wide)) > LARGEST and len(wide) < _LONGEST_TOLD:
+        ends = any(link.is_output for link in wide)
+        until = "reach an output" if ends else f"fit again after {sizes.nodes_of(wide)[-1]}"
+        lines.append(f"In float32 the values grow to {largest:.3g}, and {until}.")
+    value = first.value.name if first else finding.value
+    return replace(finding, lines=lines, nodes=nodes, value=value)

@@ -1,0 +1,144 @@
+"""Inputs of a size that the model cannot take: the rule, and inputs that follow it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from onnxdbg._analysis.remedies.dimensions import (
+    Dimension,
+    GaveUp,
+    SizeFault,
+    Sizes,
+    SizeTrials,
+    resized,
+    size_trials,
+    sizes_that_would_fit,
+    told,
+)
+from onnxdbg._analysis.remedies.fault import Fault
+from onnxdbg._analysis.remedies.size_rules import STEPS, Rule, find_rule
+from onnxdbg._analysis.report import FindingRecord, Remedy
+from onnxdbg._errors import listed
+from onnxdbg._model.values import is_float
+
+_SCANNED = 32
+
+
+def as_declared(fault: Fault) -> FindingRecord | None:
+    """An image, or a sequence of ids, of another size than the model was exported for."""
+    found = SizeFault(fault)
+    sizes = {one: one.declared for one in found.dimensions if one.declared}
+    if not (sizes.keys() & found.suspects and all(_may_be_cut(fault, one) for one in sizes)):
+        return None
+    return _fitted(fault, sizes)
+
+
+def by_rule(fault: Fault) -> FindingRecord | None:
+    found = SizeFault(fault)
+    if not found.suspects or any(one.declared is not None for one in found.dimensions):
+        return None
+    with size_trials(fault.nodes) as trials:
+        if (sizes := _working_sizes(fault, found, trials)) is None:
+            return None
+        rules: dict[Sequence[Dimension], Rule] = {}
+        for unit in _units(sizes):
+            works = partial(_works_as, trials, sizes, unit)
+            rules[unit] = find_rule(works, unit[0].size, sizes[unit[0]], _steps(fault))
+            sizes = {**sizes, **dict.fromkeys(unit, rules[unit].choice)}
+    lines = [f"{' = '.join(one.name for one in u)} {rule.text}." for u, rule in rules.items()]
+    exact = [one for unit, rule in rules.items() if rule.is_exact for one in unit]
+    # A guess that one size was fixed at export is wrong, if many sizes work.
+    finding = fault.finding if exact else fault.finding.without_advice()
+    if fault.misfit and fault.misfit.needs:
+        finding = fault.finding
+    fault = replace(fault, finding=replace(finding, lines=[*finding.lines, *lines]))
+    return (
+        all(_may_be_cut(fault, one) for one in exact) and _fitted(fault, sizes)
+    ) or fault.finding
+
+
+def _fitted(fault: Fault, sizes: Sizes) -> FindingRecord | None:
+    parts = []
+    for dimension, size in sizes.items():
+        names, (_, axis) = listed(dict.fromkeys(n for n, _ in dimension.axes)), dimension.axes[0]
+        how = f"pad {names} with zeros" if size > dimension.size else f"truncate {names}"
+        parts.append(f"{how} from {dimension.size} to {size} at the end of axis {axis}")
+    text = f"Use {told(sizes)}: {', and '.join(parts)}."
+    experiment = fault.experiment(Remedy(text, inputs=resized(fault.nodes.run.inputs, sizes)))
+    return fault.cured_by(experiment) if experiment.runs_through else None
+
+
+def _may_be_cut(fault: Fault, dimension: Dimension) -> bool:
+    """Where one size alone works, only pixels and tokens may be dropped or added. Not features."""
+    assert fault.step is not None
+    if fault.step.op.is_standard("Conv") and fault.misfit and not fault.misfit.least:
+        return False
+    for name, axis in dimension.axes:
+        value = np.asarray(fault.nodes.run.inputs[name].get())
+        is_side = value.ndim >= 4 and min(dimension.size, dimension.declared or 5) > 4
+        if not axis or not (is_side or not is_float(value.dtype)):
+            return False
+    return True
+
+
+def _steps(fault: Fault) -> list[int]:
+    return [fault.misfit.multiple] if fault.misfit and fault.misfit.multiple else []
+
+
+def _works_as(trials: SizeTrials, sizes: Sizes, unit: Sequence[Dimension], size: int) -> bool:
+    return trials.works({**sizes, **dict.fromkeys(unit, size)})
+
+
+def _working_sizes(fault: Fault, found: SizeFault, trials: SizeTrials) -> Sizes | None:
+    """With no dimension changed that need not be."""
+    for sizes in _candidates(fault, _groups(fault, found)):
+        with suppress(GaveUp):
+            if trials.works(sizes):
+                for dimension in list(sizes)[::-1]:
+                    fewer = {one: size for one, size in sizes.items() if one != dimension}
+                    sizes = fewer if trials.works(fewer) else sizes
+                return sizes
+    return None
+
+
+def _groups(fault: Fault, found: SizeFault) -> list[Sequence[Dimension]]:
+    """A dimension may have to change with the other sides of an image, or with its mask's."""
+    groups: list[Sequence[Dimension]] = []
+    # A batch has the least to do with it.
+    for first in sorted(found.suspects, key=lambda one: not one.axes[0][1]):
+        name, axis = first.axes[0]
+        others = [one for one in found.dimensions if one != first]
+        beside = [one for one in others if axis and any(n == name and a for n, a in one.axes)]
+        sides = [one for one in beside if one.size > 4 or one.axes[0][1] > 1]
+        twins = [one for one in others if (one.size, one.axes[0][1]) == (first.size, axis)]
+        groups += [(first,), (first, *sides), (first, *twins)]
+    return list({frozenset(group): group for group in groups[::-1]}.values())[::-1]
+
+
+def _candidates(fault: Fault, groups: Sequence[Sequence[Dimension]]) -> Iterator[Sizes]:
+    for group in groups:
+        yield from (dict.fromkeys(group, size) for size in sizes_that_would_fit(fault, group[0]))
+    for group in groups:
+        for step in (*STEPS, *_steps(fault)):
+            yield {one: one.size + -one.size % step or step for one in group}
+    for group in groups:
+        for shift in range(1, 9):
+            yield {one: one.size >> shift or 1 for one in group}
+            yield {one: max(one.size, 1) << shift for one in group}
+        yield from ({one: one.size // step * step for one in group} for step in STEPS)
+    for distance in range(1, _SCANNED + 1):
+        for group in groups:
+            yield dict.fromkeys(group, group[0].size + distance)
+            yield dict.fromkeys(group, group[0].size - distance)
+
+
+def _units(sizes: Sizes) -> list[Sequence[Dimension]]:
+    """Equal dimensions of different inputs have one rule, and move together."""
+    units: dict[tuple[int, int], tuple[Dimension, ...]] = {}
+    for dimension in sizes:
+        key = dimension.size, dimension.axes[0][1]
+        units[key] = (*units.get(key, ()), dimension)
+    return list(units.values())
