@@ -48,6 +48,10 @@ def test_the_report_as_json_text_and_html():
                 "suspect": None,
                 "optimizer": None,
                 "value": "t4",
+                "remedy": None,
+                "keep_in_float": [],
+                "effect": None,
+                "source": None,
                 "nodes": [{"name": "n4", "op_type": "MaxPool", "address": "#4", "source": None}],
             }
         ],

@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxdbg._analysis.compare import Run
 from onnxdbg._analysis.explain.movement import move, moved_inputs
+from onnxdbg._engine.execution import coming_step
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import quoted
 from onnxdbg._model import operators
@@ -60,6 +61,10 @@ class Origin:
     # For a constant: the node that reads it, or that makes a size of the number that it gave.
     use: Use | None = None
 
+    @property
+    def is_fixed(self) -> bool:
+        return self.constant or self.trips is not None
+
     def __str__(self) -> str:
         return f"{'is computed' if self.derived else 'comes'} from {self.text}"
 
@@ -91,7 +96,7 @@ class Provenance:
             if step is None or ref.constant:
                 origin = self._source(name, ref, value, target, step)
                 origin = origin and replace(origin, derived=derived, in_proportion=in_proportion)
-                return origin and replace(origin, use=use)
+                return origin and replace(origin, use=origin.use or use)
             try:
                 if step.entered:
                     if (hop := _trip_count_hop(step, ref, value, target)) is None:
@@ -152,7 +157,9 @@ class Provenance:
                 origin = self.follow(name, limit, (0,) * count.ndim)
                 text += f", whose trip count {count.item()} {origin}" if origin else ""
                 fixed = origin is not None and origin.constant
-                return Origin(text, node=loop, trips=count.item() if fixed else None)
+                step = coming_step(caller)
+                use = Use(step, name, (0,) * count.ndim) if step else None
+                return Origin(text, node=loop, trips=count.item() if fixed else None, use=use)
         return None
 
     def _axis_hop(self, step: StepRecord, value: Array, axis: int) -> _Hop | None:
@@ -203,17 +210,23 @@ class Provenance:
     def _merged_axis(self, step: StepRecord, size: int) -> _Hop | None:
         """An axis that several were merged into grows with the one of them that is dynamic."""
         name = step.op.inputs[0]
+        factors = []
         for axis, factor in enumerate(np.asarray(step.input_values[name]).shape):
             origin = self.follow(name, step.inputs[name], axis)
-            if origin and origin.dimension and factor > 1 and size % factor == 0:
-                return _Hop(name, axis, changed=True, in_proportion=True)
-        return None
+            if origin and origin.axis and factor > 1 and size % factor == 0:
+                factors.append((not origin.dimension, axis))
+        return _Hop(name, min(factors)[1], changed=True, in_proportion=True) if factors else None
 
     def _element_hop(self, step: StepRecord, name: str, value: Array, index: Index) -> _Hop | None:
         op = step.op
         if op.op_type == "Shape":
             rank = np.asarray(step.input_values[op.inputs[0]]).ndim
             return _Hop(op.inputs[0], range(rank)[op.attributes.get("start", 0) :][index[0]])
+        if op.op_type == "Size":
+            shape = np.asarray(step.input_values[op.inputs[0]]).shape
+            if value.item() in shape:
+                return _Hop(op.inputs[0], shape.index(value.item()))
+            return self._merged_axis(step, value.item())
         if op.op_type == "Range":
             return _Hop(op.inputs[1], (), changed=True)
         if moved := moved_inputs(step):

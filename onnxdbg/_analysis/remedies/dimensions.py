@@ -103,7 +103,11 @@ class SizeFault:
         """Empty where a number in an input is at fault: to cut that off would only hide it."""
         if any(origin and origin.is_data for origin in self.origins):
             return []
-        return list(dict.fromkeys(filter(None, map(self.dimension_of, self.origins))))
+        traced = list(filter(None, map(self.dimension_of, self.origins)))
+        # A size that is computed is traced to one dimension, and may be a product of several.
+        if any(origin and origin.derived and origin.axis for origin in self.origins):
+            traced += [one for one in self.dimensions[::-1] if one.size > 1]
+        return list(dict.fromkeys(traced))
 
 
 class SizeTrials:

@@ -71,8 +71,8 @@ def _with_cause(sizes: TrueSizes, finding: FindingRecord, step: StepRecord) -> F
         how = "overflows float16" if first.overflows else "underflows to 0 in float16"
         lines[0] = f"{first.step.node} {how}, in {quoted(first.value.name)}. So {lines[0]}"
         nodes = (first.step.node, *nodes)
-    elif step.op.is_standard("Cast") and (maker := sizes.maker(step)):
-        lines.insert(1, f"  The value that is too large for float16 comes from {maker.node}.")
+    elif step.op.is_standard("Cast") and (maker := sizes.first_too_large(step)):
+        lines.insert(1, f"  It is in {maker.node} that the values outgrow float16.")
         nodes = (*nodes, maker.node)
     wide = sizes.stretch([step.op], limit=_LONGEST_TOLD)
     if (largest := sizes.largest_in(wide)) > LARGEST and len(wide) < _LONGEST_TOLD:

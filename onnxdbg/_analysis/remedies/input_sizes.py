@@ -119,6 +119,7 @@ def _groups(fault: Fault, found: SizeFault) -> list[Sequence[Dimension]]:
 
 
 def _candidates(fault: Fault, groups: Sequence[Sequence[Dimension]]) -> Iterator[Sizes]:
+    """A size of 1 works by broadcasting, so it is tried only where the node asks for it."""
     for group in groups:
         yield from (dict.fromkeys(group, size) for size in sizes_that_would_fit(fault, group[0]))
     for group in groups:
@@ -126,13 +127,13 @@ def _candidates(fault: Fault, groups: Sequence[Sequence[Dimension]]) -> Iterator
             yield {one: one.size + -one.size % step or step for one in group}
     for group in groups:
         for shift in range(1, 9):
-            yield {one: one.size >> shift or 1 for one in group}
+            yield {one: max(one.size >> shift, 2) for one in group}
             yield {one: max(one.size, 1) << shift for one in group}
         yield from ({one: one.size // step * step for one in group} for step in STEPS)
     for distance in range(1, _SCANNED + 1):
         for group in groups:
             yield dict.fromkeys(group, group[0].size + distance)
-            yield dict.fromkeys(group, group[0].size - distance)
+            yield dict.fromkeys(group, max(group[0].size - distance, 2))
 
 
 def _units(sizes: Sizes) -> list[Sequence[Dimension]]:

@@ -37,8 +37,9 @@ def find_rule(works: Works, given: int, working: int, steps: Iterable[int] = ())
         )
         if rule is not None:
             return rule
+        # A size of 1 broadcasts, and so shows nothing.
         near = (working + sign * step for step in (1, *STEPS) for sign in (1, -1))
-        if others := [size for size in near if size < 2 * working + 2 and works(size)]:
+        if others := [size for size in near if 1 < size < 2 * working + 2 and works(size)]:
             return Rule(f"can be {_sizes([working, *others][:6], 'or')} (tried)", working)
         return Rule(f"must be {working}: no other size that was tried works", working, True)
     return Rule(f"can be {working} (tried)", working, True)
@@ -68,7 +69,7 @@ def _periodic(works: Works, given: int, series: Sequence[tuple[int, int]]) -> Ru
 def _at_most(works: Works, given: int, working: int) -> Rule | None:
     limit = working + bisect_left(range(working + 1, given), True, key=lambda n: not works(n))
     below = range(max(limit - _NEIGHBOURS_TRIED, 1), limit)
-    if not (below and all(map(works, below))) or works(limit + 1) or works(2 * limit):
+    if not (limit > 2 and all(map(works, below))) or works(limit + 1) or works(2 * limit):
         return None
     tried = f"{below[0]} to {limit} work, {limit + 1} and {2 * limit} fail (tried)"
     return Rule(f"can be at most {limit}: {tried}", limit)

@@ -76,8 +76,12 @@ class TrueSizes:
             reads = [known[value] for value in values if value in known]
         return first
 
-    def maker(self, step: StepRecord) -> StepRecord | None:
-        return self._run.producers.get(step.inputs[step.op.inputs[0]])
+    def first_too_large(self, cast: StepRecord) -> StepRecord | None:
+        """The node of a wider type that made, of values which fit, what overflows in the Cast."""
+        step: StepRecord | None = cast
+        while step and (large := [r for r in step.inputs.values() if holds(_is_large, [r])]):
+            step = None if large[0].constant else self._run.producers.get(large[0])
+        return None if step is cast else step
 
     def largest_in(self, wide: Iterable[Link]) -> float:
         return max((self._largest.get(one, 0) for link in wide for one in link.makes), default=0)
@@ -149,3 +153,7 @@ class TrueSizes:
             self._overflows.setdefault(value, Loss(step, value, True))
         if ((half == 0) & (sizes > 0) & (sizes < np.sqrt(_SMALLEST))).any():
             self._underflows.setdefault(value, Loss(step, value, False))
+
+
+def _is_large(tensor: Array) -> Array:
+    return np.asarray(np.abs(tensor) > LARGEST)

@@ -115,7 +115,7 @@ class Adaptation:
         origins = [one for part in parts for one in self._origins(provenance, failing, *part)]
         wanted = {origin.axis for origin in origins if origin.axis}
         for origin in origins:
-            if origin.constant and origin.use and node_key(origin.use.step.op) in self._then:
+            if origin.is_fixed and origin.use and node_key(origin.use.step.op) in self._then:
                 self._patch(run, origin, partial(self._source, run, provenance, wanted))
 
     def _origins(
@@ -152,6 +152,8 @@ class Adaptation:
                 self.patches[step.op, position] = table
         elif old.ndim <= 1 and _sets_a_size(step.op, position) and not isinstance(known, Table):
             exactly = step.op.is_standard("Reshape")
+            if exactly and not _data_has_moved(step, now, target[0]):
+                return
             if size := source(now, int(old[target]), exactly):
                 self._entries(step, position).sizes.setdefault(target[0] if target else 0, size)
 
@@ -184,7 +186,7 @@ class Adaptation:
         axes = {axis for one in self._moved if wanted.intersection(one.axes) for axis in one.axes}
         origins = ((one, provenance.follow(one.value, now[one.value], one.axis)) for one in sources)
         matching = (one for one, origin in origins if origin and origin.axis in axes)
-        if exactly and len(axes) > 1:
+        if exactly:
             return self._in_order(step, sources)
         return next(matching, None) or next(iter(sources), None)
 
@@ -223,6 +225,13 @@ _SIZE_INPUTS = {
 
 def _sets_a_size(op: Op, position: int) -> bool:
     return not op.domain and _SIZE_INPUTS.get(op.op_type) == position
+
+
+def _data_has_moved(then: StepRecord, now: StepRecord, entry: int) -> bool:
+    """Of a Reshape: whether the axes that go into an entry hold another number of elements."""
+    a, b = (_reshaping(step.op, step.inputs).data for step in (then, now))
+    pairs = groups(a, _result_shape(then)) if all(a) and len(a) == len(b) else ()
+    return any(a[n] != b[n] for axes, entries in pairs if entry in entries for n in axes)
 
 
 def _reshaping(op: Op, values: Mapping[str, Ref]) -> Reshaping:

@@ -45,7 +45,7 @@ _SILENT = ("Add", "Div", "Gather", "Mul", "Slice", "Sub")
 
 def compute_from_input(fault: Fault) -> FindingRecord | None:
     found = SizeFault(fault)
-    if not (found.suspects and any(origin and origin.constant for origin in found.origins)):
+    if not (found.suspects and any(origin and origin.is_fixed for origin in found.origins)):
         return None
     with size_trials(fault.nodes) as trials:
         working = (sizes for sizes in _guesses(fault, found) if _works(trials, sizes))
@@ -75,8 +75,9 @@ def _guesses(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
         if origin and origin.constant
         for value in [np.asarray(step.input_values[name])]
     ]
+    numbers += [origin.trips for origin in found.origins if origin and origin.trips]
     spelt = [number for number in dict.fromkeys(numbers) if number > 0]
-    suspects = found.suspects[:3]
+    suspects = sorted(found.suspects[:3], key=found.dimensions.index)
     options = [[one.size, *sizes_that_would_fit(fault, one), *spelt] for one in suspects]
     guesses = [
         dict(zip(suspects, g, strict=True)) for g in dict.fromkeys(itertools.product(*options))

@@ -1,0 +1,178 @@
+"""Sizes that were fixed at export. Each repair is held against the model that was meant."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxdbg
+from tests.support import normal, parse, run_plainly, run_repaired
+
+CONSTANTS = """int64[1] S7 = {7}, int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2},
+    int64[1] four = {4}, int64[1] free = {-1}, int64 start = {0}, int64 step = {1}"""
+
+
+def model_of(nodes, length, declared="B,S,4", opset=17, rank=3, functions=""):
+    """In `nodes`, L is the length as a vector, and N the batch."""
+    sizes = "shape = Shape(x)  N = Gather(shape, zero)  S = Gather(shape, one)"
+    text = f"""m (float[{declared}] x) => (float[{",".join("?" * rank)}] y) <{CONSTANTS}> {{
+        {sizes}  {nodes} }} {functions}"""
+    return parse(text.replace("LENGTH", length), opset, local=1)
+
+
+def assert_follows_the_input(baked, meant, given=5, batch=2):
+    report = onnxdbg.diagnose(baked, [normal(batch, given, 4)])
+    repair = report.repair()
+
+    assert "fixed at export" in report.findings[0].message
+    assert repair.report.ok, repair
+    assert repair.changes == [report.findings[0].remedy]
+    assert repair.inputs["x"].shape == (batch, given, 4), repair
+    onnx.checker.check_model(repair.model, full_check=True)
+    for size in ((batch, 3), (3, 7), (2, 14), (1, 9)):
+        inputs = {"x": normal(*size, 4)}
+        expected = meant(inputs["x"]) if callable(meant) else run_plainly(meant, inputs)["y"]
+        np.testing.assert_allclose(run_repaired(repair, inputs)["y"], expected, rtol=1e-6)
+    return report.findings[0]
+
+
+HEADS = """a = Concat<axis = 0>(N, LENGTH, two, two)  h = Reshape(x, a)
+    t = Transpose<perm = [0, 2, 1, 3]>(h)  e = Softmax<axis = 2>(t)
+    u = Transpose<perm = [0, 2, 1, 3]>(e)  b = Concat<axis = 0>(N, LENGTH, four)
+    y = Reshape(u, b)"""
+BAKED = {
+    "heads": HEADS,
+    "heads beside a -1": HEADS.replace("two, two", "free, two"),
+    "tokens of all rows": """k = Mul(N, LENGTH)  a = Concat<axis = 0>(k, four)  f = Reshape(x, a)
+        e = Sin(f)  b = Concat<axis = 0>(N, LENGTH, four)  y = Reshape(e, b)""",
+    "a free batch": """a = Concat<axis = 0>(free, four)  f = Reshape(x, a)
+        b = Concat<axis = 0>(free, LENGTH, four)  r = Reshape(f, b)  y = Add(r, x)""",
+    "expand of the data": "a = Concat<axis = 0>(N, LENGTH, four)  y = Expand(x, a)",
+    "expand of a mean": """m = ReduceMean<axes = [1]>(x)  a = Concat<axis = 0>(N, LENGTH, four)
+        e = Expand(m, a)  y = Concat<axis = 2>(x, e)""",
+    "tile": """m = ReduceMean<axes = [1]>(x)  a = Concat<axis = 0>(one, LENGTH, one)
+        e = Tile(m, a)  y = Concat<axis = 2>(x, e)""",
+    "ones": """a = Concat<axis = 0>(N, LENGTH, one)  o = ConstantOfShape<value = float[1] {1}>(a)
+        y = Concat<axis = 2>(x, o)""",
+    "range": """n = Squeeze(LENGTH)  r = Range(start, n, step)  f = Cast<to = 1>(r)
+        a = Concat<axis = 0>(LENGTH, one)  c = Reshape(f, a)  y = Add(x, c)""",
+    "a slice that is harmless until longer": """c = Slice(x, zero, LENGTH, one)
+        a = Concat<axis = 0>(N, LENGTH, four)  r = Reshape(x, a)  y = Add(r, c)""",
+    "a branch": """go = Constant<value = bool {1}>()
+        y = If(go) <then_branch = t () => (float[?,?,?] p) {
+            a = Concat<axis = 0>(N, LENGTH, free)  r = Reshape(x, a)  p = Sin(r) },
+          else_branch = e () => (float[?,?,?] q) { q = Neg(x) }>""",
+    "a loop's body": """trips = Squeeze(two)
+        y = Loop(trips, "", x) <body = b (int64 i, bool c, float[?,?,?] s)
+            => (bool d, float[?,?,?] o) { d = Identity(c)
+            a = Concat<axis = 0>(N, LENGTH, four)  r = Reshape(s, a)  o = Sin(r) }>""",
+    "a loop's length": """trips = Squeeze(LENGTH)
+        rows = Loop(trips, "") <body = b (int64 i, bool c) => (bool d, float[?,?] o) {
+            d = Identity(c)  o = Gather<axis = 1>(x, i) }>
+        t = Transpose<perm = [1, 0, 2]>(rows)  y = Add(t, x)""",
+}
+
+
+@pytest.mark.parametrize("kind", BAKED)
+def test_a_fixed_length_is_computed_from_the_input(kind):
+    assert_follows_the_input(*(model_of(BAKED[kind], length) for length in ("S7", "S")))
+
+
+@pytest.mark.parametrize("kind", ["heads", "tokens of all rows", "expand of a mean"])
+def test_so_it_is_from_a_longer_input_with_a_batch_of_one_in_an_old_opset(kind):
+    models = (model_of(BAKED[kind], length, opset=9) for length in ("S7", "S"))
+    assert_follows_the_input(*models, given=10, batch=1)
+
+
+def test_so_it_is_in_a_function_that_is_called_twice():
+    function = """<domain: "local", opset_import: ["" : 17]> Heads (v) => (w) {
+        to = Constant<value = int64[4] {0, SIZE, 2, 2}>()  h = Reshape(v, to)
+        e = Softmax<axis = 1>(h)  s = Shape(v)  w = Reshape(e, s) }"""
+    nodes = "a = local.Heads(x)  y = local.Heads(a)"
+    baked, meant = (model_of(nodes, "", functions=function.replace("SIZE", n)) for n in "70")
+    assert_follows_the_input(baked, meant)
+
+
+def folded(nodes, table):
+    model = model_of(nodes, "")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table.astype(np.float32), "table"))
+    return model
+
+
+def causal(length):
+    return np.triu(np.full((1, length, length), -1e4), 1)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "table", "meant"),
+    [
+        ("y = Add(x, table)", np.arange(7)[:, None], lambda x: x + np.arange(x.shape[1])[:, None]),
+        ("y = Mul(x, table)", np.ones((1, 7, 4)), lambda x: x),
+        (
+            """m = ReduceMax<axes = [2]>(x)  t = Transpose<perm = [0, 2, 1]>(m)
+               s = Mul(m, t)  y = Add(s, table)""",
+            causal(7),
+            lambda x: x.max(2)[..., None] * x.max(2)[:, None] + causal(x.shape[1]),
+        ),
+    ],
+    ids=["positions", "ones", "a causal mask"],
+)
+def test_a_table_that_was_folded_is_built_again(nodes, table, meant):
+    assert_follows_the_input(folded(nodes, table), meant)
+
+
+def test_learned_positions_are_not_made_up():
+    (finding,) = onnxdbg.diagnose(
+        folded("y = Add(x, table)", normal(7, 4)), [normal(2, 5, 4)]
+    ).findings
+    assert finding.remedy is None
+    assert "S must be 7" in finding.message
+
+
+def test_windows_of_a_fixed_size_are_meant():
+    nodes = """a = Concat<axis = 0>(free, S7, four)  w = Reshape(x, a)  e = Softmax<axis = 1>(w)
+        y = Reshape(e, shape)"""
+    model = model_of(nodes, "")
+    repair = onnxdbg.diagnose(model, [normal(1, 10, 4)]).repair()
+    assert (repair.model, repair.inputs["x"].shape) == (model, (1, 14, 4))
+
+
+def test_a_fixed_divisor_makes_no_node_fail_and_is_pointed_out():
+    nodes = (
+        f"{HEADS.replace('y =', 'z =')}  n = Constant<value_float = 7.0>()  [mean] y = Div(z, n)"
+    )
+    (finding,) = onnxdbg.diagnose(model_of(nodes, "S7"), [normal(2, 5, 4)]).findings
+    assert 'A constant of Div "mean" may come from that size too' in finding.message
+
+
+@pytest.mark.parametrize("declared", ["B,S,4", "1,7,4"])
+@pytest.mark.parametrize("given", [(3, 7), (2, 5)])
+def test_a_batch_and_a_length_with_the_annotations_that_hold_them(declared, given):
+    model = parse(f"""m (float[{declared}] x) => (float[1,8,2,2] y)
+        <int64[4] to = {{1, 7, 2, 2}}, float[1,1,2,2] token = {{1, 2, 3, 4}}, float[1,7,2,2] h> {{
+        h = Reshape(x, to)  y = Concat<axis = 1>(token, h) }}""")
+    x = normal(*given, 4)
+    repair = onnxdbg.diagnose(model, [x]).repair()
+    y = run_repaired(repair)["y"]
+
+    assert repair.report.ok, repair
+    np.testing.assert_array_equal(y[:, 1:], x.reshape(*given, 2, 2))
+    assert y[:, 0].tolist() == [[[1, 2], [3, 4]]] * given[0]
+
+
+@pytest.mark.parametrize("given", [(6, 10), (12, 12)])
+def test_a_height_and_a_width_that_were_equal_are_told_apart(given):
+    text = """m (float[1,2,H,W] x) => (float[1,2,?,?] y)
+        <int64[3] flat = {1, 2, 64}, int64[4] grid = {1, 2, 8, 8}, int64[4] up = {1, 2, 8, 8}> {
+        s = Shape(x)  rows = Constant<value_ints = [1, 2, -1]>()
+        f = Reshape(x, FLAT)  e = Softmax(f)  g = Reshape(e, GRID)
+        p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(g)  r = Resize(p, "", "", UP)
+        y = Add(r, g) }"""
+    baked = parse(text.replace("FLAT", "flat").replace("GRID", "grid").replace("UP", "up"))
+    meant = parse(text.replace("FLAT", "rows").replace("GRID", "s").replace("UP", "s"))
+    repair = onnxdbg.diagnose(baked, [normal(1, 2, *given)]).repair()
+
+    for size in (given, (4, 14)):
+        inputs = {"x": normal(1, 2, *size)}
+        np.testing.assert_allclose(
+            run_repaired(repair, inputs)["y"], run_plainly(meant, inputs)["y"]
+        )
