@@ -24,7 +24,12 @@ from onnxdbg._runtimes.failures import Unsupported
 
 
 def diagnose(
-    subject: Subject, recorded: Execution | None, progress: Progress, *, probe: bool = False, remedies: bool = True
+    subject: Subject,
+    recorded: Execution | None,
+    progress: Progress,
+    *,
+    probe: bool = False,
+    remedies: bool = True,
 ) -> ReportRecord:
     def findings_in(changed: Subject) -> Sequence[FindingRecord]:
         return diagnose(changed, None, progress, remedies=False).findings
