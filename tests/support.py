@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 
 CASES = Path(__file__).with_name("cases")
@@ -25,6 +26,11 @@ def needs_newer(package, than, why):
     installed = tuple(map(int, version(package).split(".")[:2]))
     too_old = installed <= tuple(map(int, than.split(".")))
     return pytest.mark.skipif(too_old, reason=f"{package} {than} {why}")
+
+
+needs_two_cores = pytest.mark.skipif(
+    (psutil.cpu_count(logical=False) or 1) < 2, reason="onnxruntime uses one thread on one core"
+)
 
 
 def case(name):
@@ -50,3 +56,22 @@ def normal(*shape, seed=0):
 
 def names(finding):
     return [node.name for node in finding.nodes]
+
+
+def run_plainly(model, inputs, **options):
+    """The outputs by name, in onnxruntime and without onnxdbg. `options` are a repair's."""
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = options.pop("threads", 0)
+    if level := options.pop("optimization", None):
+        name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
+        settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, name)
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    session = onnxruntime.InferenceSession(source, settings, **options)
+    outputs = session.run(None, dict(inputs))
+    return dict(zip((output.name for output in session.get_outputs()), outputs, strict=True))
+
+
+def run_repaired(repair, inputs=None):
+    return run_plainly(repair.model, inputs or repair.inputs, **repair.options)

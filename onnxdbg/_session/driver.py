@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -188,8 +189,8 @@ class Driver:
     def compare(self) -> ReportRecord:
         return self._analyse("Comparing", compare)
 
-    def diagnose(self) -> ReportRecord:
-        return self._analyse("Diagnosing", diagnose)
+    def diagnose(self, *, probe: bool = False) -> ReportRecord:
+        return self._analyse("Diagnosing", partial(diagnose, probe=probe))
 
     def repair(self, report: ReportRecord, finding: FindingRecord) -> RepairRecord:
         with self._analysing("Trying the fix") as progress:
