@@ -384,6 +384,7 @@ export interface Requests {
   fork: [{ source: Source; point: Array<number>; scope: string; text: string }, Edit];
   goto: [{ graph: string; index: number; frame: string }, null];
   next: [Record<string, never>, null];
+  probe: [Record<string, never>, null];
   remove_breakpoint: [{ number: number }, null];
   reproduce: [{ finding: number }, string];
   resume: [Record<string, never>, null];

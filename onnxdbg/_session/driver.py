@@ -23,7 +23,7 @@ from onnxdbg._engine.kernels import Kernels
 from onnxdbg._engine.selection import select
 from onnxdbg._engine.trace import TraceRecord, UnknownValue
 from onnxdbg._engine.viewpoint import Viewpoint, node_order
-from onnxdbg._errors import OnnxDbgError, printable, quoted, suggestion
+from onnxdbg._errors import OnnxDbgError, listed, printable, quoted, suggestion
 from onnxdbg._model.graph import Op
 from onnxdbg._model.inputs import conform_to
 from onnxdbg._model.node import NodeRecord
@@ -69,6 +69,8 @@ class Driver:
     ) -> None:
         self.model = subject.model
         self.notes = subject.inputs.notes
+        # Of this session alone. The notes are of its inputs, and go into a trace too.
+        self.remarks: list[str] = []
         self.debugger = debugger
         self.kernels = kernels
         self._progress = progress
@@ -184,6 +186,8 @@ class Driver:
             )
         forked = Driver(subject, debugger, kernels, self._progress)
         forked.copy_breakpoints(self)
+        if unread := [name for name in values if not debugger.position.will_read(name)]:
+            forked.remarks = [f"No node will read the new {listed(unread)} from here on."]
         return forked
 
     def compare(self) -> ReportRecord:
@@ -229,7 +233,9 @@ class Driver:
 
     def __repr__(self) -> str:
         name, stop = printable(self.model.name), self.debugger.stop
-        return "\n".join([f"Session on {name} ({self.kernels.name}): {stop}", *self.notes])
+        return "\n".join(
+            [f"Session on {name} ({self.kernels.name}): {stop}", *self.notes, *self.remarks]
+        )
 
     def _announce(self) -> None:
         for listener in tuple(self._listeners):

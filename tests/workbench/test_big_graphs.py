@@ -20,7 +20,8 @@ def test_piper_opens_on_its_modules_and_a_search_zooms_to_what_it_finds(debug, p
     size = sum(node.name.startswith("/enc_p/") for node in nodes)
     expect(bench.group("enc_p")).to_contain_text(f"{size:,} nodes")
 
-    bench.find("/dp/flows.5/convs/norms_1.0/Pow")
+    bench.find("/dp/flows.5/pre/Conv")
+    expect(bench.node("/dp/flows.5/pre/Conv")).to_be_in_viewport()
     bench.press("Fit the graph")
     title = bench.control("Graph").locator(".large-titles").get_by_text("dp", exact=True)
     assert title.bounding_box()["height"] >= 11

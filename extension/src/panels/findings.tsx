@@ -1,13 +1,31 @@
 import { useState } from "preact/hooks";
 import { Button, Hint, Section } from "../controls";
 import { count } from "../format";
-import type { Finding, Source } from "../protocol";
+import type { Finding, Report, Source } from "../protocol";
 import { verdictOf } from "../status";
 import { useStore } from "../store";
 
 export function FindingsPanel() {
   const store = useStore();
-  const report = store.report.value;
+  return (
+    <>
+      <Findings report={store.report.value} />
+      {store.drivable.value && (
+        <div class="row">
+          <Button disabled={!!store.state.value?.busy} onClick={() => store.command("probe", {})}>
+            Probe
+          </Button>
+          <span class="faint grow">
+            Diagnose on other sizes too, and on each row of a batch alone.
+          </span>
+        </div>
+      )}
+    </>
+  );
+}
+
+function Findings({ report }: { report: Report | null }) {
+  const store = useStore();
   if (!report) {
     return (
       <Hint>

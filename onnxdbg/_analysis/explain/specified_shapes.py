@@ -14,7 +14,7 @@ def specified_shapes(step: StepRecord) -> tuple[str, Shapes]:
         return "the specification's formula for the output's size", _pooled(step)
     inferred = output_types(step.op, step.inputs)
     shapes = {name: declared_shape(kind) for name, kind in inferred.items()}
-    known = {
+    known: Shapes = {
         name: tuple(shape)
         for name, shape in shapes.items()
         if shape is not None and all(isinstance(size, int) for size in shape)

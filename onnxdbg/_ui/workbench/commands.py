@@ -110,6 +110,10 @@ class Commands:
     def diagnose(self) -> None:
         _with_accumulated_errors(self.session.diagnose())
 
+    @command("Probing")
+    def probe(self) -> None:
+        _with_accumulated_errors(self.session.diagnose(probe=True))
+
     @command("Writing a reproducer")
     def reproduce(self, finding: int) -> str:
         """Writes to a new folder beside the notebook, and returns its name."""

@@ -102,8 +102,9 @@ def _tensor_of(finding: FindingRecord, index: ReportIndex) -> Source | None:
         names = [finding.value] if finding.value in (*node.op.reads, *node.op.outputs) else []
         name = next((name for name in (*names, *node.op.reads) if name and seen.ref(name)), None)
         return source(node, name) if name and index.is_of_its_inputs(finding) else None
-    row = finding.row
-    return source(row.node, row.name, "finding" if row.sides else "identical") if row else None
+    if (row := finding.row) is None or not (row.sides or index.is_of_its_inputs(finding)):
+        return None
+    return source(row.node, row.name, "finding" if row.sides else "identical")
 
 
 def check_figures(rows: Sequence[Row]) -> Check:
