@@ -3,6 +3,11 @@ import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
 from importlib.util import find_spec
 
 import pytest
@@ -29,6 +34,22 @@ def pytest_runtest_setup(item):
     for package in (mark.args[0] for mark in item.iter_markers("needs")):
         if find_spec(package) is None:
             pytest.skip(f"{package} is missing: .ci/extras installs it")
+
+
+@pytest.fixture(scope="session")
+def older_python():
+    """An environment with only numpy and onnxruntime 1.22."""
+    prefix = real_models.EXPORTS / f"onnxruntime-1.22-{sys.implementation.cache_tag}"
+    if not prefix.exists():
+        venv.create(prefix)
+    python = shutil.which("python", path=sysconfig.get_path("scripts", "venv", {"base": prefix}))
+    command = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps"]
+    done = subprocess.run(
+        [*command, "numpy", "onnxruntime==1.22.*"], capture_output=True, text=True
+    )
+    if done.returncode:
+        unavailable(f"cannot install onnxruntime 1.22: {done.stderr}")
+    return python
 
 
 def real_model_fixture(name):

@@ -89,6 +89,11 @@ class Editor:
         self._add(graph, len(graph.ops), op_type, inputs, output, attributes)
         return output
 
+    def insert(self, op: Op, node: onnx.NodeProto) -> None:
+        """Adds a finished node ahead of `op`."""
+        scope = self.scope(op.graph)
+        self._added.setdefault(id(scope), (scope, {}))[1].setdefault(op.number, []).append(node)
+
     def constant(self, op: Op, value: Array, name: str) -> str:
         """A node and not an initializer, since functions and old IR versions take none."""
         return self.before(op, "Constant", [], name, value=onnx.numpy_helper.from_array(value))

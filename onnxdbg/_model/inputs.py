@@ -140,9 +140,7 @@ def conform(name: str, value: Any, declared: onnx.TypeProto, notes: list[str]) -
         if array.dtype.hasobject and (nulls := sum(item is None for item in array.flat)):
             notes.append(f"{quoted(name)} holds {counted(nulls, 'null')}, read as NaN.")
         if hasattr(value, "dtype") and dtype_name(array.dtype) != dtype_name(converted.dtype):
-            notes.append(
-                f"{quoted(name)} was converted from {array.dtype} to {dtype_name(converted.dtype)}."
-            )
+            notes.append(_conversion_note(name, array.dtype, converted.dtype))
         array = converted
     shape = declared_shape(declared)
     if shape is not None and len(shape) != array.ndim:
@@ -150,6 +148,17 @@ def conform(name: str, value: Any, declared: onnx.TypeProto, notes: list[str]) -
             f"{expected}, of rank {len(shape)}, but it is {describe(array)}. Add or remove an axis."
         )
     return frozen(array)
+
+
+def _conversion_note(name: str, given: np.dtype[Any], declared: np.dtype[Any]) -> str:
+    note = f"{quoted(name)} was converted from {given} to {dtype_name(declared)}."
+    if declared.kind == "O" or (given.kind == "V" and not is_from_ml_dtypes(given)):
+        return note
+    module = "ml_dtypes" if is_from_ml_dtypes(declared) else "np"
+    return (
+        f"{note} onnxruntime would refuse it as it was given: pass it with "
+        f".astype({module}.{'bool_' if declared.kind == 'b' else declared.name})."
+    )
 
 
 def as_array(expected: str, value: Any) -> Array:

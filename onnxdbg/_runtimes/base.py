@@ -134,6 +134,10 @@ class Runner(ABC):
         """The bytes that it holds outside this process."""
         return 0
 
+    def caveats(self) -> list[str]:
+        """Notes on how it is set up."""
+        return []
+
     def overrides(self, op: Op) -> bool:
         """Whether the user gave an implementation, which then stands in for any body."""
         return False

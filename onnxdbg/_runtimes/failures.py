@@ -28,6 +28,13 @@ class Unsupported(RunFailure):
     """The runtime has no kernel for a node, which says nothing against the model."""
 
 
+class TooNew(Unsupported):
+    """`newest` is the last opset of `domain` that it loads. Without a domain, the IR version."""
+
+    domain: str | None = None
+    newest = 0
+
+
 class Died(RunFailure):
     """The runtime's process crashed, or hung and was ended. `printed` is all that it had logged."""
 

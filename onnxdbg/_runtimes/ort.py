@@ -1,6 +1,7 @@
 """Runs nodes and whole models on onnxruntime, in a worker process."""
 
 import os
+import re
 import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from onnxdbg._errors import OnnxDbgError, as_path, listed, quoted, suggestion
 from onnxdbg._model.graph import Model, Op
 from onnxdbg._model.values import Array, onnx_dtype
 from onnxdbg._runtimes.base import RuntimeRecord
-from onnxdbg._runtimes.failures import Died
+from onnxdbg._runtimes.failures import Died, TooNew
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.one_node import OneNodeModel
 from onnxdbg._runtimes.ort_messages import failure_from, passes_in_log
@@ -24,6 +25,8 @@ from onnxdbg._runtimes.worker.wire import mapping_of
 
 LEVELS = ("none", "basic", "extended", "all")
 _CPU = ["CPUExecutionProvider"]
+# The oldest that is tested, and the oldest that loads the models in which single nodes are sent.
+_OLDEST_SUPPORTED, _OLDEST_USABLE = (1, 22), (1, 18)
 _FOLDER = "session.model_external_initializers_file_folder_path"
 
 Provider = str | tuple[str, Mapping[str, Any]]
@@ -115,6 +118,10 @@ class OrtRunner(NativeRunner):
         named = frozenset(options.disabled_optimizers), frozenset(options.config.items())
         return options.optimization, options.threads, *named
 
+    def caveats(self) -> list[str]:
+        too_old = self._confirmed(lambda worker: self._too_old(worker, _OLDEST_SUPPORTED))
+        return [f"{too_old} What it lacks or gets wrong may be due to that."] if too_old else []
+
     def kernel_id(self, op: Op) -> Hashable:
         config = frozenset(self._options.config.items())
         return (self.name, self._python, repr(self._options.providers), config)
@@ -175,9 +182,21 @@ class OrtRunner(NativeRunner):
             self._require_providers(reply["error"].split())
         if reply.get("kind") == "BadLibrary":
             raise OnnxDbgError(f"Cannot load the custom operator library {reply['error']}")
-        if "error" in reply:
-            raise failure_from(self.name, reply)
-        return reply
+        if "error" not in reply:
+            return reply
+        failure = failure_from(self.name, reply)
+        if isinstance(failure, TooNew) and (too_old := self._too_old(worker, _OLDEST_USABLE)):
+            raise OnnxDbgError(f"{too_old} Upgrade it: pip install --upgrade onnxruntime")
+        raise failure
+
+    def _too_old(self, worker: Worker, oldest: tuple[int, int]) -> str | None:
+        version = worker.greeting["version"]
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) >= oldest:
+            return None
+        needed = ".".join(map(str, _OLDEST_SUPPORTED))
+        return (
+            f"onnxruntime {version} in {self._python} is too old: onnxdbg needs {needed} or later."
+        )
 
     def _require_providers(self, usable: Sequence[str]) -> None:
         for provider in self._options.providers:

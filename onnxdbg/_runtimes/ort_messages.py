@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from onnxdbg._runtimes.failures import RunFailure, Unsupported
+from onnxdbg._model.protos import normal_domain
+from onnxdbg._runtimes.failures import RunFailure, TooNew, Unsupported
 
 # They can be disabled like passes, but no call lists them and the log does not name them.
 _REWRITE_RULES = (
@@ -16,11 +17,12 @@ _REWRITE_RULES = (
 )
 _LACKS_KERNEL = re.compile(
     r"is not a registered function/op|No Op registered for|is deprecated in domain_version"
-    r"|Unsupported model IR version|No opset import for domain"
+    r"|No opset import for domain"
 )
 _OPSET_TOO_NEW = re.compile(
     r"Opset (\d+) is under development.*support for domain (\S+) is till opset (\d+)", re.DOTALL
 )
+_IR_TOO_NEW = re.compile(r"Unsupported model IR version: (\d+), max supported IR version: (\d+)")
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : "
     r"|Load model from .*? failed:"
@@ -41,7 +43,14 @@ def failure_from(runtime: str, reply: Mapping[str, str]) -> RunFailure:
     text = reply["error"]
     if too_new := _OPSET_TOO_NEW.search(text):
         opset, domain, newest = too_new.groups()
-        return Unsupported(runtime, f"it loads {domain} up to opset {newest}, and not {opset}")
+        lack = TooNew(runtime, f"it loads {domain} up to opset {newest}, and not {opset}")
+        lack.domain, lack.newest = normal_domain(domain), int(newest)
+        return lack
+    if too_new := _IR_TOO_NEW.search(text):
+        version, newest = too_new.groups()
+        lack = TooNew(runtime, f"it reads up to IR version {newest}, and not {version}")
+        lack.newest = int(newest)
+        return lack
     reason = " ".join(_NOISE.sub("", text).split())
     if reply["kind"] == "NotImplemented" or _LACKS_KERNEL.search(text):
         return Unsupported(runtime, reason.removesuffix(" with name ''"))

@@ -26,8 +26,8 @@ class TypingRules:
 
     def __init__(self, op: Op) -> None:
         schema = op.schema
-        self._inputs = _parameters(schema.inputs, len(op.inputs)) if schema else []
-        self._outputs = _parameters(schema.outputs, len(op.outputs)) if schema else []
+        self._inputs = type_parameters(schema.inputs, len(op.inputs)) if schema else []
+        self._outputs = type_parameters(schema.outputs, len(op.outputs)) if schema else []
         self._widens = not (
             op.domain or op.op_type in _TYPE_SENSITIVE or op.op_type in operators.DATA_MOVEMENT
         )
@@ -71,7 +71,7 @@ class TypingRules:
         return narrowed
 
 
-def _parameters(formals: Sequence[onnx.defs.OpSchema.FormalParameter], count: int) -> list[str]:
+def type_parameters(formals: Sequence[onnx.defs.OpSchema.FormalParameter], count: int) -> list[str]:
     """The type parameter of each actual input or output; empty where types may be mixed."""
     names = [formal.type_str if formal.is_homogeneous else "" for formal in formals]
     return names + names[-1:] * (count - len(names))

@@ -15,22 +15,33 @@ LABELS = {
     path.parent.name: json.loads(path.read_text()) for path in sorted(CASES.glob("*/case.json"))
 }
 UPSTREAM = [name for name, label in LABELS.items() if label["wrong_side"] == "reference"]
+# test_load_errors.py has these.
+OLDER = [name for name, label in LABELS.items() if "needs_onnxruntime" in label]
 MARKS = {
     "cast_int4_rounding": needs_newer("onnxruntime", "1.22", "casts no 4 or 2 bits"),
     "optimiser_crashes": needs_newer("onnxruntime", "1.22", "loads this model"),
     "scatternd_race": needs_two_cores,
 }
-FAULTY = [pytest.param(name, marks=MARKS.get(name, ())) for name in LABELS if name not in UPSTREAM]
+FAULTY = [
+    pytest.param(name, marks=MARKS.get(name, ())) for name in LABELS if name not in UPSTREAM + OLDER
+]
 REPAIRABLE = [case for case in FAULTY if "repair" in LABELS[case.values[0]]]
 # OpenVINO gives the evidence for the first. In the second it follows onnxruntime.
 NEED_A_THIRD, NO_EVIDENCE = ["conv_same_dilated"], ["maxpool_valid_ceil"]
 # What `should_say` comes to, in the product's words.
 SAYS = {
+    "batch_loop_unrolled": ["declared float32[B, 2] with B = 3", "reads only row 0"],
+    "dynamic_quant_batch_dependence": ["depend on the other rows", "DynamicQuantizeLinear"],
     "dropout_training_removed": ['"n5" has training_mode set', "the results would be random"],
+    "fp16_cast_left_at_float": ['Cast "n3", whose result "t3" is declared float16', "to=FLOAT16"],
     "input_channels_last": ["channels-last", "with (0, 3, 1, 2)"],
     "longer_than_position_table": ["S can be at most 16", "truncate"],
     "nothing_detected": ['NonZero "n4" selected nothing', "undetermined", "write the size"],
+    "roialign_inverted_box": ["box 1", "x2 < x1", 'the input "r"'],
+    "scatternd_race": ["from run to run", "intra_op_num_threads = 1", "no fault of an optimiser"],
     "size_not_multiple_of_stride": ["H = 17", "a multiple of 8: 16, 24"],
+    "slice_starts_rank2": ["starts must have rank 1", 'Unsqueeze "n2"', "The model is invalid"],
+    "unregistered_custom_op": ["vendor.grid_sampler is a custom operator", "custom_op_libraries"],
     "two_passes_one_load_error": ["disabled_optimizers=['QDQS8ToU8Transformer']"],
 }
 

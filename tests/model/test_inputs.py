@@ -106,7 +106,10 @@ def test_bfloat16_survives_being_saved_by_numpy(tmp_path):
 
 def test_a_conversion_is_noted():
     report = onnxdbg.compare(PAIR, {"values": VALUES.astype(float), "counts": COUNTS})
-    assert report.notes == ['"values" was converted from float64 to float32.']
+    assert report.notes == [
+        '"values" was converted from float64 to float32. onnxruntime would refuse it as it was '
+        "given: pass it with .astype(np.float32)."
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,30 +1,7 @@
-import shutil
-import subprocess
-import sys
-import sysconfig
-import venv
-
 import pytest
 
 import onnxdbg
-from tests.real_models import EXPORTS
-from tests.support import case, names, parse, unavailable
-
-
-@pytest.fixture(scope="module")
-def older_python():
-    """An environment with only numpy and onnxruntime 1.22."""
-    prefix = EXPORTS / f"onnxruntime-1.22-{sys.implementation.cache_tag}"
-    if not prefix.exists():
-        venv.create(prefix)
-    python = shutil.which("python", path=sysconfig.get_path("scripts", "venv", {"base": prefix}))
-    command = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps"]
-    done = subprocess.run(
-        [*command, "numpy", "onnxruntime==1.22.*"], capture_output=True, text=True
-    )
-    if done.returncode:
-        unavailable(f"cannot install onnxruntime 1.22: {done.stderr}")
-    return python
+from tests.support import case, names, parse
 
 
 @pytest.fixture

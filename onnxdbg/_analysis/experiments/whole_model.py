@@ -45,6 +45,7 @@ def check_whole_model(
         sides.insert(0, (live.kernels.runner, partial(live.own_run, run, nodes.progress), early))
     checked: dict[Hashable, Runner] = {}
     for runner, stepped, begun in sides:
+        result.notes += [note for note in runner.caveats() if note not in result.notes]
         runs = runner.runtime.runs_models and not (run.error or _fails_alone(nodes, runner))
         if runs and checked.setdefault((runner.label, runner.session_setup), runner) is runner:
             _Check(Trial.untouched(nodes, runner, run), stepped, begun, result).run(run_untouched)

@@ -7,8 +7,12 @@ from functools import partial
 import numpy as np
 
 from onnxdbg._analysis.compare import Comparison, Run
+from onnxdbg._analysis.explain.invalid import origins
+from onnxdbg._analysis.explain.invalid.breach import Breach, WrongType
+from onnxdbg._analysis.explain.invalid.rules import find_breach
 from onnxdbg._analysis.explain.misfits import Misfit, find_misfit
 from onnxdbg._analysis.explain.provenance import Index, Origin, Provenance
+from onnxdbg._analysis.explain.unknown_operators import about_unknown, first_opset
 from onnxdbg._analysis.report import FindingRecord, case_of_step
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import printable, quoted
@@ -20,7 +24,7 @@ from onnxdbg._model.values import (
     number,
     place,
 )
-from onnxdbg._runtimes.failures import Died, RunFailure, Unsupported
+from onnxdbg._runtimes.failures import Died, OverLimit, RunFailure, Unsupported
 
 _Traced = list[tuple[str, int | Index, Origin | None]]
 _INPUTS_LISTED = 6
@@ -31,6 +35,11 @@ def error_finding(
     nodes: Comparison, step: StepRecord, failures: Sequence[RunFailure]
 ) -> FindingRecord:
     """`failures` has one entry where the other runtime ran the node, and two where both raised."""
+    if all(isinstance(one, Unsupported) for one in failures) and (lack := _unknown(nodes, step)):
+        return lack
+    refuses = any(one.runtime and not isinstance(one, Died | OverLimit) for one in failures)
+    if refuses and (breach := find_breach(step)):
+        return invalid_finding(nodes, step, breach, failures)
     node, misfit = step.node, find_misfit(step)
     raised = [failure for failure in failures if not isinstance(failure, Unsupported)] or failures
     alone = failures[0].runtime if len(failures) == 1 and failures[0].runtime else None
@@ -63,6 +72,39 @@ def error_finding(
     value = misfit.parts[0][0] if misfit and misfit.parts else None
     finding = FindingRecord("error", lines, tuple(named), suspect, value=value, case=case)
     return replace(finding, advice=lines[explained:])
+
+
+def invalid_finding(
+    nodes: Comparison, step: StepRecord, breach: Breach, failures: Sequence[RunFailure]
+) -> FindingRecord:
+    """The breach is that of the step, or of a node in its bodies."""
+    runtimes = [failure.runtime for failure in failures]
+    where = f" in {runtimes[0]}" if len(runtimes) == 1 else ""
+    reason = breach.text.rstrip(".")
+    if breach.step is step:
+        told, makers, value = origins.traced(nodes.run, breach)
+        lines = [f"{step.node} fails{where}: {reason}.", *_input_table(step, []), *told]
+    else:
+        makers, value = [], None
+        lines = [f"{step.node} fails{where}, for {breach.step.node} in its body: {reason}."]
+    if isinstance(breach, WrongType):
+        lines.append("ONNX converts no type without a Cast.")
+    if step.outputs:
+        lines.append("The model is invalid, though a lenient runtime can run it on these inputs.")
+    case = partial(case_of_step, "error", step, nodes.subject, runtimes)
+    return FindingRecord("error", lines, (step.node, *makers), "model", value=value, case=case)
+
+
+def _unknown(nodes: Comparison, step: StepRecord) -> FindingRecord | None:
+    sides = filter(None, (nodes.subject.runtime, nodes.subject.against))
+    has_libraries = any("custom_op_libraries" in side.options for side in sides)
+    if (about := about_unknown(step.op, has_libraries)) is None:
+        return None
+    cause, advice = about
+    lines = [f"{step.node} fails: {cause}.", *_input_table(step, []), *advice]
+    suspect = "model" if first_opset(step.op) else None
+    case = partial(case_of_step, "error", step, nodes.subject, ["onnxruntime"])
+    return FindingRecord("error", lines, (step.node,), suspect, case=case, advice=advice)
 
 
 def shortened(reason: str) -> str:

@@ -11,14 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import onnx
 
 from onnxdbg._analysis.explain.provenance import Index, first_index
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model import operators
-from onnxdbg._model.values import Array, dtype_name, is_integer, place
-from onnxdbg._runtimes.typing_rules import TypingRules, forbidden_type
+from onnxdbg._model.values import Array, is_integer, place
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def find_misfit(step: StepRecord) -> Misfit | None:
     if op.domain or any(name not in step.input_values for name in op.reads):
         return None
     operands = _Operands(step)
-    rules = [_checker, _types, _axis_attribute, *_RULES.get(op.op_type, ())]
+    rules = [_axis_attribute, *_RULES.get(op.op_type, ())]
     rules += [_broadcast] if op.op_type in operators.BROADCASTING else []
     for rule in rules:
         try:
@@ -86,28 +84,6 @@ def find_misfit(step: StepRecord) -> Misfit | None:
         except (IndexError, KeyError, ValueError, TypeError, ZeroDivisionError):
             continue  # the node is too malformed for this rule to apply
     return None
-
-
-def _checker(x: _Operands) -> Iterator[Misfit]:
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version = onnx.IR_VERSION
-    context.opset_imports = dict(x.op.graph.opsets)
-    try:
-        if x.op.schema and not x.op.roles:
-            onnx.checker.check_node(x.op.proto, context)
-    except onnx.checker.ValidationError as error:
-        yield Misfit(f"it is not a valid node. {str(error).splitlines()[0]}")
-
-
-def _types(x: _Operands) -> Iterator[Misfit]:
-    values = [x.values[name] if name else None for name in x.names]
-    try:
-        TypingRules(x.op).bind(x.names, values)
-    except TypeError as error:
-        yield Misfit(f"{error}. Add a Cast")
-    if forbidden := forbidden_type(x.op, values):
-        name, dtype = forbidden
-        yield Misfit(f"{quoted(name)} is {dtype_name(dtype)}, which it does not take. Add a Cast")
 
 
 def _axis_attribute(x: _Operands) -> Iterator[Misfit]:
@@ -319,6 +295,19 @@ def _integer_division(x: _Operands) -> Iterator[Misfit]:
         yield Misfit(f"it divides {smallest} by -1, and {x[0].dtype} cannot hold the result", parts)
 
 
+def _boxes(x: _Operands) -> Iterator[Misfit]:
+    if (inverted := x[1][:, 2:] < x[1][:, :2]).any():
+        box, axis = first_index(inverted)
+        text = f"box {box} of {quoted(x.names[1])} is {x[1][box].tolist()}"
+        side = "xy"[axis]
+        parts = [(x.names[1], (box, axis + 2)), (x.names[1], (box, axis))]
+        yield Misfit(f"{text}, so {side}2 < {side}1. A box is [x1, y1, x2, y2]", parts)
+    if (wrong := (x[2] < 0) | (x[2] >= len(x[0]))).any():
+        at = first_index(wrong)
+        text = f"box {at[0]} is for image {x[2][at]}, but there are only {len(x[0])}"
+        yield Misfit(text, [(x.names[2], at), (x.names[0], 0)])
+
+
 _RULES: dict[str, Sequence[Callable[[_Operands], Iterator[Misfit]]]] = {
     "Reshape": [_reshape],
     "Expand": [_expand],
@@ -329,6 +318,7 @@ _RULES: dict[str, Sequence[Callable[[_Operands], Iterator[Misfit]]]] = {
     "SpaceToDepth": [_blocks],
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), (_window,)),
     "Concat": [_concat],
+    "RoiAlign": [_boxes],
     "Squeeze": [_squeeze],
     "Split": [_split],
     "TopK": [_top_k],

@@ -6,6 +6,9 @@ from functools import partial
 
 from onnxdbg._analysis.compare import Comparison, Verdict
 from onnxdbg._analysis.explain.errors import error_finding
+from onnxdbg._analysis.explain.invalid.breach import WrongType
+from onnxdbg._analysis.explain.invalid.origins import has_type_from
+from onnxdbg._analysis.explain.invalid.rules import find_breach
 from onnxdbg._analysis.report import FindingRecord, case_of_step
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, quoted
@@ -19,14 +22,20 @@ def node_findings(nodes: Comparison, *, bodies: bool) -> list[FindingRecord]:
     for address, step in nodes.run.by_address.items():
         if nodes.verdicts[address].state == "differ" and (bodies or not step.entered):
             differing.setdefault(step.op, []).append(step)
-    findings = []
+    findings, mistyped = [], set[StepRecord]()
+
+    def is_consequence(step: StepRecord) -> bool:
+        """A lenient runtime runs a node on a wrong type, and hands that type on."""
+        return bool(mistyped) and has_type_from(nodes.run, find_breach(step), mistyped)
+
     for first, *repeats in differing.values():
         verdict = nodes.verdicts[first.node.address]
-        if verdict.failure is not None:
-            findings.append(error_finding(nodes, first, [verdict.failure]))
-        else:
+        if verdict.failure is None:
             findings.append(_mismatch(nodes, verdict, len(repeats)))
-    if (error := nodes.run.error) is None:
+        elif not is_consequence(first):
+            findings.append(error_finding(nodes, first, [verdict.failure]))
+            mistyped.update([first] if isinstance(find_breach(first), WrongType) else ())
+    if (error := nodes.run.error) is None or (error.step and is_consequence(error.step)):
         return findings
     if error.step is None:
         return [*findings, FindingRecord("error", [str(error)], suspect="model")]

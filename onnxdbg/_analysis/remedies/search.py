@@ -4,7 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from onnxdbg._analysis.compare import Comparison
-from onnxdbg._analysis.remedies import empty_selection, float16, input_sizes, layouts, training_mode
+from onnxdbg._analysis.remedies import (
+    empty_selection,
+    float16,
+    input_sizes,
+    invalid,
+    kernels,
+    layouts,
+    training_mode,
+    versions,
+)
 from onnxdbg._analysis.remedies.baked.search import compute_from_input
 from onnxdbg._analysis.remedies.fault import Diagnosis, Fault
 from onnxdbg._analysis.report import FINDINGS_SHOWN, FindingRecord
@@ -14,6 +23,9 @@ from onnxdbg._analysis.report import FINDINGS_SHOWN, FindingRecord
 Search = Callable[[Fault], FindingRecord | None]
 
 SEARCHES: Sequence[Search] = (
+    invalid.make_valid,
+    versions.change_version,
+    kernels.use_another_type,
     empty_selection.allow_empty,
     input_sizes.as_declared,
     compute_from_input,

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -108,7 +109,9 @@ def write_reproducer(case: Case, finding: str, folder: Path) -> Path:
         _write_values(data, "output", graph.output, case.expected)
         (folder / "settings.json").write_text(json.dumps(settings, indent=2), encoding="utf-8")
         (folder / "reproduce.py").write_text(_script(case.runtime), encoding="utf-8")
-        output = _run_script(folder)
+        output = _run_script(folder, case.runtime.options.get("python", sys.executable))
+        if "ModuleNotFoundError" in output:  # another environment need not have onnx
+            output = _run_script(folder, sys.executable)
         (folder / "README.md").write_text(_summary(case, finding, output), encoding="utf-8")
     except OSError as error:
         raise OnnxDbgError(f"Cannot write to {folder}: {error.strerror}.") from error
@@ -156,9 +159,9 @@ def _write_values(
         (folder / f"{stem}_{position}.pb").write_bytes(proto.SerializeToString())
 
 
-def _run_script(folder: Path) -> str:
+def _run_script(folder: Path, python: str) -> str:
     done = subprocess.run(
-        [sys.executable, "reproduce.py"],
+        [Path(shutil.which(python) or python).absolute(), "reproduce.py"],
         cwd=folder,
         env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"},
         capture_output=True,
