@@ -8,7 +8,7 @@ import { ROOT, STAMP, STATIC, sourcesHash, stamp } from "./sources.mjs";
 
 process.chdir(ROOT);
 const packages = new Set();
-const common = { bundle: true, minify: true, target: ["chrome123", "firefox120", "safari17.5"] };
+const common = { bundle: true, minify: true, target: ["chrome123", "firefox121", "safari17.5"] };
 
 /** Makes a style sheet, with its imports, a string that the bundle adds to the page. */
 const styleSheets = {

@@ -54,6 +54,14 @@ def test_a_fork_can_replace_inputs_weights_and_captured_values(chain):
     assert session["two"] == 2
 
 
+def test_a_fork_says_when_nothing_is_left_to_read_its_value(chain):
+    session = onnxdbg.debug(chain, {"x": floats(1, 2, 3)})
+    session.goto("last")
+
+    assert "No node will read the new two" in repr(session.fork({"two": 0})).replace('"', "")
+    assert "No node will" not in repr(session.fork({"negative": 0}))
+
+
 def test_a_fork_keeps_its_change_when_it_goes_back_and_forth(chain):
     session = onnxdbg.debug(chain, {"x": floats(1, 2, 3)})
     session.goto("last")

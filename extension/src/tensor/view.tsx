@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { Button, Field, Form, Hint, IconButton, Select } from "../controls";
+import { Answered, Button, Field, Form, Hint, IconButton, Select } from "../controls";
 import { clamp } from "../format";
 import { useRequest } from "../hooks";
 import type { Plane, Region, Source, TensorSummary } from "../protocol";
@@ -73,22 +73,26 @@ export function TensorView({ source, summary, editable }: Props) {
       </div>
       {mapped && tile.error && <Hint>{tile.error}</Hint>}
       {tile.result && tile.buffers && (
-        <Heatmaps
-          tile={tile.result}
-          buffers={tile.buffers}
-          summary={summary}
-          cell={cellOf(plane)}
-          controls={
-            interactive
-              ? {
-                  pick: (cell) => setPlane(moved(plane, cell, extent)),
-                  zoom,
-                  pan: (cell, from) =>
-                    setRegion(around(cell, Math.max(from[1] - from[0], from[3] - from[2]), extent)),
-                }
-              : null
-          }
-        />
+        <Answered stale={tile.stale}>
+          <Heatmaps
+            tile={tile.result}
+            buffers={tile.buffers}
+            summary={summary}
+            cell={cellOf(plane)}
+            controls={
+              interactive
+                ? {
+                    pick: (cell) => setPlane(moved(plane, cell, extent)),
+                    zoom,
+                    pan: (cell, from) =>
+                      setRegion(
+                        around(cell, Math.max(from[1] - from[0], from[3] - from[2]), extent),
+                      ),
+                  }
+                : null
+            }
+          />
+        </Answered>
       )}
       {interactive && !empty && (
         <Slices shape={shape} plane={plane} onAxes={setAxes} onPlane={setPlane} />

@@ -107,12 +107,8 @@ class OptimisedGraph(Counterpart):
 
     def _rewrite(self, verdict: Verdict) -> Rewrite:
         (name, difference), *_ = verdict.differences.items()
-        node, theirs = verdict.suspects[-1].node, verdict.theirs[name]
-        first = self._nodes.run.by_address[node.address].outputs[name]
-        row = Row(
-            node, name, "differ", self.name, verdict.ours[name], theirs, first, lambda: theirs
-        )
-        row.sides = "original nodes", "optimised graph"
+        node, pair = verdict.suspects[-1].node, (verdict.ours[name], verdict.theirs[name])
+        row = Row.between(("original nodes", "optimised graph"), node, name, *pair)
         return Rewrite([step.op for step in verdict.suspects], row, difference)
 
 

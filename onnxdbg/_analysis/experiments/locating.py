@@ -46,6 +46,5 @@ def located(
     if not (outputs and found and (maker := whole.region.maker(name := found.output))):
         return finding
     ours, theirs = whole.region.outputs[name], Ref(outputs[name])
-    row = Row(maker.node, name, "differ", "run whole", ours, theirs, ours, lambda: theirs)
-    row.sides = "node by node", "run whole"
+    row = Row.between(("node by node", "run whole"), maker.node, name, ours, theirs)
     return replace(finding, value=name, row=row)

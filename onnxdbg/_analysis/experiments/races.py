@@ -220,5 +220,5 @@ def _with_row(finding: FindingRecord, seen: Unsteady) -> FindingRecord:
     if (maker := trial.region.maker(name := found.output)) is None:
         return finding
     ours, theirs = Ref(first[name]), Ref(later[name])
-    row = Row(maker.node, name, "differ", "run again", ours, theirs, ours, lambda: theirs)
+    row = Row.between(("one run", "another run"), maker.node, name, ours, theirs)
     return replace(finding, value=name, row=row)

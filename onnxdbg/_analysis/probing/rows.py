@@ -182,7 +182,7 @@ class RowProbe:
             tuple(dict.fromkeys([mixer.node, last.node])),
             "model",
             value=name,
-            row=Row(last.node, name, "differ", "alone", ours, theirs, ours, lambda: theirs),
+            row=Row.between(_SIDES, last.node, name, ours, theirs),
             case=partial(_case, lone),
             effect=lone.error,
             inputs=self._batch.run.inputs,

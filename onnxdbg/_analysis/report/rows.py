@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from onnxdbg._analysis.compare import State
 from onnxdbg._analysis.numerics.distances import UNKNOWN, Distance, distance
@@ -28,6 +29,13 @@ class Row:
     counted: Callable[[Value], Value] | None = None
     # What made `ours` and `theirs`, where that is not the report's two sides.
     sides: tuple[str, str] | None = None
+
+    @classmethod
+    def between(
+        cls, sides: tuple[str, str], node: NodeRecord, name: str, ours: Ref, theirs: Ref
+    ) -> Self:
+        """Two differing results that a finding measured, beside the report's own comparison."""
+        return cls(node, name, "differ", "", ours, theirs, ours, lambda: theirs, sides=sides)
 
     @cached_property
     def own(self) -> Distance:
