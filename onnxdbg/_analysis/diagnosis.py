@@ -48,10 +48,10 @@ def diagnose(
         findings.sort(key=lambda f: order.get(f.nodes[0].address if f.nodes else "", len(order)))
         notes = nonfinite_notes(nonfinite) + whole.notes
         findings += whole.findings
-        if remedies:
-            findings = with_remedies(nodes, findings, findings_in)
         if subject.probes:
             found, told = probed(nodes, findings, lambda other: diagnose(other, None, progress))
             findings, notes = findings + found, notes + told
+        if remedies:
+            findings = with_remedies(nodes, findings, findings_in)
         notes += training_notes(nodes.run, findings)
         return report_of(nodes, findings, notes, checked_whole=whole.two_levels, diagnosed=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from onnxdbg._model.editing import Scope, remove_named
+from onnxdbg._model.editing import Editor, Scope, remove_named, scopes
 from onnxdbg._model.values import (
     Value,
     declared_shape,
@@ -68,3 +68,13 @@ def retract(scope: Scope, types: Mapping[str, onnx.TypeProto]) -> None:
     for value in (*scope.input, *scope.output):
         if not isinstance(value, str) and value.name in types:
             value.type.CopyFrom(types[value.name])
+
+
+def without_shapes(editor: Editor) -> None:
+    """Of the shapes, only those of bodies' inputs stay, which a runtime needs."""
+    for scope in scopes(editor.proto):
+        del scope.value_info[:]
+        inputs = scope.input if scope is editor.proto.graph else ()
+        for value in (*inputs, *scope.output):
+            if not isinstance(value, str) and value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")

@@ -24,6 +24,8 @@ class Dimension:
     symbol: str | None
     size: int
     places: tuple[tuple[str, int], ...]
+    # For an axis that is not open: the size that it is declared with, and does not have.
+    declared: int | None = None
 
     def __str__(self) -> str:
         name, axis = self.places[0]
@@ -34,13 +36,20 @@ class Dimension:
         return bool(_BATCH.search((self.symbol or "").lower()))
 
 
+Sizes = Mapping[Dimension, int]
+
+
 class OpenInputs:
-    """`dimensions` can be chosen freely. One that is named by a formula follows the others."""
+    """`dimensions` can be chosen freely. One that is named by a formula follows the others.
+
+    `undeclared` are the axes of a fixed size that were given another.
+    """
 
     def __init__(self, graph: Graph, inputs: Mapping[str, Ref]) -> None:
         self._inputs = inputs
         self._arrays = {n: v for n, ref in inputs.items() if isinstance(v := ref.get(), np.ndarray)}
         places: dict[tuple[str | None, int, int | None], list[tuple[str, int]]] = {}
+        fixed: dict[tuple[int, int, int], list[tuple[str, int]]] = {}
         for name, value in self._arrays.items():
             declared = graph.annotations.get(name)
             for axis, size in enumerate((declared and declared_shape(declared)) or ()):
@@ -49,6 +58,9 @@ class OpenInputs:
                     # Unnamed axes of one size and in one place are taken to belong together.
                     key = symbol, value.shape[axis], None if symbol else axis
                     places.setdefault(key, []).append((name, axis))
+                elif size != value.shape[axis]:
+                    fixed.setdefault((value.shape[axis], size, axis), []).append((name, axis))
+        self.undeclared = [Dimension(None, k[0], tuple(found), k[1]) for k, found in fixed.items()]
         self._every = [Dimension(key[0], key[1], tuple(found)) for key, found in places.items()]
         sizes = self.symbols({})
         self._formulas = [
@@ -59,7 +71,7 @@ class OpenInputs:
         ]
         self.dimensions = [one for one in self._every if one not in self._formulas]
 
-    def symbols(self, sizes: Mapping[Dimension, int]) -> dict[str, int]:
+    def symbols(self, sizes: Sizes) -> dict[str, int]:
         """The size of each symbol, but for one that the inputs themselves give two sizes."""
         names = [one.symbol for one in self._every]
         named = (one for one in self._every if names.count(one.symbol) == 1)
@@ -86,14 +98,10 @@ class OpenInputs:
         named = _FEATURES.search((dimension.symbol or "").lower())
         return bool(named) or (of_image and dimension.size <= _MOST_CHANNELS)
 
-    def resized(self, sizes: Mapping[Dimension, int]) -> dict[str, Ref]:
+    def resized(self, sizes: Sizes) -> dict[str, Ref]:
         """The given elements are cut off or repeated, so that ids and masks stay valid."""
-        symbols = self.symbols(sizes)
-        following = {one: evaluate_formula(one.symbol or "", symbols) for one in self._formulas}
         arrays = dict(self._arrays)
-        for dimension, size in {**following, **sizes}.items():
-            if size is None or size == dimension.size:
-                continue
+        for dimension, size in self._changes(sizes).items():
             for name, axis in dimension.places:
                 arrays[name] = _repeated(arrays[name], axis, size)
                 if dimension == self.batch:
@@ -102,20 +110,47 @@ class OpenInputs:
                 arrays |= _with_lengths(arrays, dimension, size)
         return self._as_inputs(arrays)
 
+    def fitted(self, sizes: Sizes) -> dict[str, Ref]:
+        """As a user would fit real inputs: truncated, or padded with zeros at the end."""
+        arrays = dict(self._arrays)
+        for dimension, size in self._changes(sizes).items():
+            for name, axis in dimension.places:
+                arrays[name] = _padded(arrays[name], axis, size)
+            if size < dimension.size and dimension != self.batch:
+                arrays |= _with_lengths(arrays, dimension, size)
+        return self._as_inputs(arrays)
+
     def row(self, batch: Dimension, row: int) -> dict[str, Ref]:
         rows = {name: self._arrays[name].take([row], axis) for name, axis in batch.places}
         return self._as_inputs(rows)
+
+    def _changes(self, sizes: Sizes) -> dict[Dimension, int]:
+        symbols = self.symbols(sizes)
+        following = {one: evaluate_formula(one.symbol or "", symbols) for one in self._formulas}
+        every = {**following, **sizes}.items()
+        return {one: size for one, size in every if size is not None and size != one.size}
 
     def _as_inputs(self, arrays: Mapping[str, Array]) -> dict[str, Ref]:
         changed = {n: Ref(frozen(v)) for n, v in arrays.items() if v is not self._arrays[n]}
         return {**self._inputs, **changed}
 
 
+def told(sizes: Sizes) -> str:
+    return " and ".join(f"{dimension} = {size}" for dimension, size in sizes.items())
+
+
 def _repeated(value: Array, axis: int, size: int) -> Array:
     if value.shape[axis]:
         return value.take(np.arange(size), axis, mode="wrap")
+    return _padded(value, axis, size)
+
+
+def _padded(value: Array, axis: int, size: int) -> Array:
     shape = (*value.shape[:axis], size, *value.shape[axis + 1 :])
-    return np.full(shape, "" if value.dtype.hasobject else 0, value.dtype)
+    result = np.full(shape, "" if value.dtype.hasobject else 0, value.dtype)
+    kept = (slice(None),) * axis + (slice(min(size, value.shape[axis])),)
+    result[kept] = value[kept]
+    return result
 
 
 def _with_other_rows(name: str, value: Array, axis: int, given: int) -> Array:

@@ -12,13 +12,11 @@ from onnxdbg._analysis.probing.declared import Misdeclared, misdeclared_output
 from onnxdbg._analysis.report import FindingRecord, ReportRecord
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
-from onnxdbg._model.dimensions import Dimension, OpenInputs
+from onnxdbg._model.dimensions import Dimension, OpenInputs, Sizes, told
 from onnxdbg._model.inputs import Inputs
 from onnxdbg._model.values import Ref
 from onnxdbg._runtimes.failures import RunFailure, Unsupported
 from onnxdbg._runtimes.ort import OnnxRuntime
-
-Sizes = Mapping[Dimension, int]
 
 
 @dataclass
@@ -105,7 +103,3 @@ class Attempt:
             return self.probe.trial(self.run).run()
         except RunFailure as failure:
             return failure
-
-
-def told(sizes: Sizes) -> str:
-    return " and ".join(f"{dimension} = {size}" for dimension, size in sizes.items())

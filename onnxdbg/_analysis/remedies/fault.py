@@ -4,13 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from onnxdbg._analysis.compare import Comparison
+from onnxdbg._analysis.compare import Comparison, Run
+from onnxdbg._analysis.experiments.annotations import annotation_remedy, stale_annotations
 from onnxdbg._analysis.experiments.experiment import Experiment, is_same_node
 from onnxdbg._analysis.explain.misfits import Misfit, find_misfit
+from onnxdbg._analysis.explain.provenance import Provenance
 from onnxdbg._analysis.report import FindingRecord, Remedy
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.step import StepRecord
+from onnxdbg._model.dimensions import OpenInputs
 from onnxdbg._model.node import NodeRecord
+from onnxdbg._runtimes.failures import Unsupported
 
 # Diagnoses again, with no search for remedies.
 Diagnosis = Callable[[Subject], Sequence[FindingRecord]]
@@ -34,6 +38,36 @@ class Fault:
     def misfit(self) -> Misfit | None:
         """For a node that fails, the rule of the specification that its inputs break."""
         return find_misfit(self.step) if self.step and self.finding.kind == "error" else None
+
+    @cached_property
+    def inputs(self) -> OpenInputs:
+        return OpenInputs(self.nodes.run.graph, self.nodes.run.inputs)
+
+    def sizes_fit(self, run: Run) -> bool:
+        """Whether a run ends, or gets past the node and stops for what is surely no size."""
+        if run.error is None or run.error.step is None or self.step is None:
+            return run.error is None
+        last, provenance = run.error.step, Provenance(run)
+        if not any(is_same_node(step.op, self.step.op) for step in run.steps):
+            return False
+        if (misfit := find_misfit(last)) is None:
+            return isinstance(run.error.failure, Unsupported)
+        origins = [provenance.follow(name, last.inputs[name], at) for name, at in misfit.parts]
+        return not origins or (
+            any(o and o.is_data for o in origins) and not any(o and o.axis for o in origins)
+        )
+
+    def runs_in(self, experiment: Experiment) -> bool:
+        """As `runs_through`, but for a later fault of another kind, such as a stale annotation."""
+        if experiment.run.error is not None:
+            return self.sizes_fit(experiment.run)
+        if experiment.runs_through:
+            return True
+        stale = stale_annotations(experiment.run)
+        if not stale or any(one.name in experiment.run.inputs for one in stale):
+            return False
+        nodes = replace(self.nodes, subject=experiment.subject)
+        return Experiment(nodes, annotation_remedy(stale)).failure("none") is None
 
     def experiment(self, remedy: Remedy) -> Experiment:
         return Experiment(self.nodes, remedy)

@@ -7,21 +7,18 @@ from functools import partial
 
 import numpy as np
 
-from onnxdbg._analysis.remedies.dimensions import (
-    Dimension,
-    GaveUp,
-    SizeFault,
-    Sizes,
-    SizeTrials,
-    resized,
-    size_trials,
-    sizes_that_would_fit,
-    told,
-)
 from onnxdbg._analysis.remedies.fault import Fault
 from onnxdbg._analysis.remedies.size_rules import STEPS, Rule, find_rule
+from onnxdbg._analysis.remedies.size_trials import (
+    GaveUp,
+    SizeFault,
+    SizeTrials,
+    size_trials,
+    sizes_that_would_fit,
+)
 from onnxdbg._analysis.report import FindingRecord, Remedy
 from onnxdbg._errors import listed
+from onnxdbg._model.dimensions import Dimension, Sizes, told
 from onnxdbg._model.values import is_float
 
 _SCANNED = 32
@@ -40,7 +37,7 @@ def by_rule(fault: Fault) -> FindingRecord | None:
     found = SizeFault(fault)
     if not found.suspects or any(one.declared is not None for one in found.dimensions):
         return None
-    with size_trials(fault.nodes) as trials:
+    with size_trials(fault) as trials:
         if (sizes := _working_sizes(fault, found, trials)) is None:
             return None
         rules: dict[Sequence[Dimension], Rule] = {}
@@ -48,7 +45,7 @@ def by_rule(fault: Fault) -> FindingRecord | None:
             works = partial(_works_as, trials, sizes, unit)
             rules[unit] = find_rule(works, unit[0].size, sizes[unit[0]], _steps(fault))
             sizes = {**sizes, **dict.fromkeys(unit, rules[unit].choice)}
-    lines = [f"{' = '.join(one.name for one in u)} {rule.text}." for u, rule in rules.items()]
+    lines = [f"{' = '.join(str(one) for one in u)} {rule.text}." for u, rule in rules.items()]
     exact = [one for unit, rule in rules.items() if rule.is_exact for one in unit]
     # A guess that one size was fixed at export is wrong, if many sizes work.
     finding = fault.finding if exact else fault.finding.without_advice()
@@ -63,12 +60,15 @@ def by_rule(fault: Fault) -> FindingRecord | None:
 def _fitted(fault: Fault, sizes: Sizes) -> FindingRecord | None:
     parts = []
     for dimension, size in sizes.items():
-        names, (_, axis) = listed(dict.fromkeys(n for n, _ in dimension.axes)), dimension.axes[0]
+        names, (_, axis) = (
+            listed(dict.fromkeys(n for n, _ in dimension.places)),
+            dimension.places[0],
+        )
         how = f"pad {names} with zeros" if size > dimension.size else f"truncate {names}"
         parts.append(f"{how} from {dimension.size} to {size} at the end of axis {axis}")
     text = f"Use {told(sizes)}: {', and '.join(parts)}."
-    experiment = fault.experiment(Remedy(text, inputs=resized(fault.nodes.run.inputs, sizes)))
-    return fault.cured_by(experiment) if experiment.runs_through else None
+    experiment = fault.experiment(Remedy(text, inputs=fault.inputs.fitted(sizes)))
+    return fault.cured_by(experiment) if fault.runs_in(experiment) else None
 
 
 def _may_be_cut(fault: Fault, dimension: Dimension) -> bool:
@@ -76,7 +76,7 @@ def _may_be_cut(fault: Fault, dimension: Dimension) -> bool:
     assert fault.step is not None
     if fault.step.op.is_standard("Conv") and fault.misfit and not fault.misfit.least:
         return False
-    for name, axis in dimension.axes:
+    for name, axis in dimension.places:
         value = np.asarray(fault.nodes.run.inputs[name].get())
         is_side = value.ndim >= 4 and min(dimension.size, dimension.declared or 5) > 4
         if not axis or not (is_side or not is_float(value.dtype)):
@@ -108,12 +108,12 @@ def _groups(fault: Fault, found: SizeFault) -> list[Sequence[Dimension]]:
     """A dimension may have to change with the other sides of an image, or with its mask's."""
     groups: list[Sequence[Dimension]] = []
     # A batch has the least to do with it.
-    for first in sorted(found.suspects, key=lambda one: not one.axes[0][1]):
-        name, axis = first.axes[0]
+    for first in sorted(found.suspects, key=lambda one: not one.places[0][1]):
+        name, axis = first.places[0]
         others = [one for one in found.dimensions if one != first]
-        beside = [one for one in others if axis and any(n == name and a for n, a in one.axes)]
-        sides = [one for one in beside if one.size > 4 or one.axes[0][1] > 1]
-        twins = [one for one in others if (one.size, one.axes[0][1]) == (first.size, axis)]
+        beside = [one for one in others if axis and any(n == name and a for n, a in one.places)]
+        sides = [one for one in beside if one.size > 4 or one.places[0][1] > 1]
+        twins = [one for one in others if (one.size, one.places[0][1]) == (first.size, axis)]
         groups += [(first,), (first, *sides), (first, *twins)]
     return list({frozenset(group): group for group in groups[::-1]}.values())[::-1]
 
@@ -140,6 +140,6 @@ def _units(sizes: Sizes) -> list[Sequence[Dimension]]:
     """Equal dimensions of different inputs have one rule, and move together."""
     units: dict[tuple[int, int], tuple[Dimension, ...]] = {}
     for dimension in sizes:
-        key = dimension.size, dimension.axes[0][1]
+        key = dimension.size, dimension.places[0][1]
         units[key] = (*units.get(key, ()), dimension)
     return list(units.values())

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxdbg._analysis.remedies.dimensions import SizeFault, dimensions_of
 from onnxdbg._analysis.remedies.fault import Fault
+from onnxdbg._analysis.remedies.size_trials import SizeFault
 from onnxdbg._analysis.report import FindingRecord, Remedy
 from onnxdbg._errors import quoted
 from onnxdbg._model.values import Array, Ref, declared_shape, describe, frozen
@@ -29,7 +29,7 @@ def transpose(fault: Fault) -> FindingRecord | None:
         steps = " and ".join(f"{quoted(name)} with {order}" for name, order in orders.items())
         inputs = {name: Ref(frozen(value)) for name, value in moved.items()}
         experiment = fault.experiment(Remedy(f"Transpose the input {steps}.", inputs=inputs))
-        if not experiment.runs_through:
+        if not fault.runs_in(experiment):
             continue
         lines = [
             f"The input {quoted(name)} is {_layout(order)}: it is {describe(given[name])}, "
@@ -45,8 +45,7 @@ def transpose(fault: Fault) -> FindingRecord | None:
 
 
 def _candidates(fault: Fault) -> Iterator[Mapping[str, _Order]]:
-    fixed = (one for one in dimensions_of(fault.nodes.run) if one.declared is not None)
-    if names := dict.fromkeys(name for one in fixed for name, _ in one.axes):
+    if names := dict.fromkeys(name for one in fault.inputs.undeclared for name, _ in one.places):
         orders = {name: next(_fitting(fault, name), ()) for name in names}
         yield from [orders] if all(orders.values()) else []
     elif fault.misfit and fault.step and _has_weights(fault):

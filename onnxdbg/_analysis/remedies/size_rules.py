@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from onnxdbg._analysis.remedies.dimensions import GaveUp
+from onnxdbg._analysis.remedies.size_trials import GaveUp
 
 Works = Callable[[int], bool]
 

@@ -6,17 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from onnxdbg._analysis.compare import Comparison, Run
+from onnxdbg._analysis.compare import Run
 from onnxdbg._analysis.experiments.experiment import STAGE, node_key
 from onnxdbg._analysis.explain.misfits import find_misfit
 from onnxdbg._analysis.explain.provenance import Index, Origin, Provenance
 from onnxdbg._analysis.remedies.baked.patches import Entries, SizeOf
 from onnxdbg._analysis.remedies.baked.reshapes import Reshaping, fixed_entries, groups
 from onnxdbg._analysis.remedies.baked.tables import Table
-from onnxdbg._analysis.remedies.dimensions import Sizes, resized
+from onnxdbg._analysis.remedies.fault import Fault
 from onnxdbg._engine.execution import Execution, Leaves
 from onnxdbg._engine.frames import Position
 from onnxdbg._engine.step import StepRecord
+from onnxdbg._model.dimensions import Sizes
 from onnxdbg._model.editing import Editor, edited
 from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.node import NodeRecord
@@ -44,8 +45,8 @@ def _definition(op: Op) -> Hashable:
     return owner and _definition(owner), op.graph.role, op.number
 
 
-def run_in(nodes: Comparison, graph: Graph, sizes: Sizes, leaves: Leaves | None = None) -> Run:
-    inputs = {**nodes.run.inputs, **resized(nodes.run.inputs, sizes, "wrap")}
+def run_in(fault: Fault, graph: Graph, sizes: Sizes, leaves: Leaves | None = None) -> Run:
+    nodes, inputs = fault.nodes, fault.inputs.resized(sizes)
     execution = Execution(graph, inputs, leaves or nodes.run.leaves)
     execution.run(nodes.progress, STAGE)
     return Run(execution)
@@ -54,9 +55,9 @@ def run_in(nodes: Comparison, graph: Graph, sizes: Sizes, leaves: Leaves | None 
 class Adaptation:
     """`export` is the model's run in the sizes `exported`, in which it works."""
 
-    def __init__(self, nodes: Comparison, export: Run, exported: Sizes) -> None:
+    def __init__(self, fault: Fault, export: Run, exported: Sizes) -> None:
         self.patches: Patches = {}
-        self.export, self._nodes, self._exported = export, nodes, exported
+        self.export, self._fault, self._exported = export, fault, exported
         self._then: dict[Hashable, tuple[StepRecord, Position]] = {}
         for position, step, *_ in export.execution.moments:
             if step is not None:
@@ -69,8 +70,8 @@ class Adaptation:
         self._moved = {one: size for one, size in self._exported.items() if sizes[one] != size}
         for _ in range(_MOST_RUNS):
             count = self._count
-            run = self.run(sizes, _Adapting(self._nodes.run.leaves, self))
-            if self._count == count and run.error is None:
+            run = self.run(sizes, _Adapting(self.export.leaves, self))
+            if self._count == count and self._fault.sizes_fit(run):
                 return run
             if run.error is not None and run.error.step is not None:
                 self._mend(run, run.error.step)
@@ -81,7 +82,7 @@ class Adaptation:
 
     def run(self, sizes: Sizes, leaves: Leaves | None = None) -> Run:
         model = edited(self.export.model, partial(apply_patches, self.patches))
-        return run_in(self._nodes, model.graph, sizes, leaves)
+        return run_in(self._fault, model.graph, sizes, leaves)
 
     def shape_for(self, op: Op, values: Mapping[str, Ref]) -> Array | None:
         """What a Reshape should be given, if that is not what it has."""
@@ -183,7 +184,9 @@ class Adaptation:
             sources = [SizeOf(n, a, size // s) for n, a, s in exported if s > 1 and not size % s]
             sources += [SizeOf(n, a, 1, size - s) for n, a, s in exported if abs(size - s) == 1]
         # A height and a width may have been equal. The other side of the misfit tells them apart.
-        axes = {axis for one in self._moved if wanted.intersection(one.axes) for axis in one.axes}
+        axes = {
+            axis for one in self._moved if wanted.intersection(one.places) for axis in one.places
+        }
         origins = ((one, provenance.follow(one.value, now[one.value], one.axis)) for one in sources)
         matching = (one for one, origin in origins if origin and origin.axis in axes)
         if exactly:

@@ -19,19 +19,17 @@ from onnxdbg._analysis.experiments.experiment import graph_key
 from onnxdbg._analysis.numerics.distances import distance
 from onnxdbg._analysis.remedies.baked.adaptation import Adaptation, apply_patches, run_in
 from onnxdbg._analysis.remedies.baked.patches import Entries
-from onnxdbg._analysis.remedies.dimensions import (
-    Dimension,
+from onnxdbg._analysis.remedies.fault import Fault, named
+from onnxdbg._analysis.remedies.size_trials import (
     GaveUp,
     SizeFault,
-    Sizes,
     SizeTrials,
     is_affordable,
     size_trials,
     sizes_that_would_fit,
-    told,
 )
-from onnxdbg._analysis.remedies.fault import Fault, named
 from onnxdbg._analysis.report import FindingRecord, Remedy
+from onnxdbg._model.dimensions import Dimension, Sizes, told
 from onnxdbg._model.editing import Editor
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord
@@ -47,7 +45,7 @@ def compute_from_input(fault: Fault) -> FindingRecord | None:
     found = SizeFault(fault)
     if not (found.suspects and any(origin and origin.is_fixed for origin in found.origins)):
         return None
-    with size_trials(fault.nodes) as trials:
+    with size_trials(fault) as trials:
         working = (sizes for sizes in _guesses(fault, found) if _works(trials, sizes))
         for exported in itertools.islice(working, _MOST_EXPORTS):
             if finding := _mended(fault, found, trials, exported):
@@ -89,7 +87,9 @@ def _guesses(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
         # What does not show at this node: the other side of a square image, or a mask's length.
         for one, size in list(changed.items())[:1]:
             rest = [
-                d for d in found.dimensions if d not in guess and d.axes[0][1] and one.axes[0][1]
+                d
+                for d in found.dimensions
+                if d not in guess and d.places[0][1] and one.places[0][1]
             ]
             yield from [changed | dict.fromkeys(rest, size)] if rest else []
     if len(suspects) == 2 and misfit.sides and all(misfit.sides):
@@ -113,10 +113,10 @@ def _mended(
 ) -> FindingRecord | None:
     nodes, given = fault.nodes, {one: one.size for one in exported}
     base = _without_ones(found.dimensions, trials, exported)
-    export = run_in(nodes, nodes.run.graph, {**base, **exported})
-    if export.error is not None:
+    export = run_in(fault, nodes.run.graph, {**base, **exported})
+    if not fault.sizes_fit(export):
         return None
-    adaptation = Adaptation(nodes, export, {**base, **exported})
+    adaptation = Adaptation(fault, export, {**base, **exported})
     if (run := adaptation.adapt_to({**base, **given})) is None:
         return None
     # A constant may do no harm until the input is longer than it.
@@ -129,7 +129,7 @@ def _mended(
     if _may_be_windows(adaptation) and _differs_at_a_multiple(fault, adaptation, base, exported):
         return None
     experiment = fault.experiment(_remedy(adaptation, runs))
-    if not experiment.runs_through:
+    if not fault.runs_in(experiment):
         return None
     before = "runs as before" if export.random else "gives the same as before"
     lines = [
@@ -138,6 +138,7 @@ def _mended(
         *_left_alone(adaptation, exported),
     ]
     finding = fault.finding
+    lines = lines if export.error is None else lines[1:]
     if not any(f"That fits {told(exported)}," in line for line in finding.advice):
         finding = finding.without_advice()
         lines.insert(0, f"That fits {told(exported)}, so sizes were probably fixed at export.")
@@ -152,7 +153,7 @@ def _without_ones(dimensions: Sequence[Dimension], trials: SizeTrials, exported:
 
 
 def _is_as_before(patched: Run, export: Run) -> bool:
-    if patched.error is not None:
+    if patched.outputs.keys() != export.outputs.keys():
         return False
     steady = export.outputs.keys() - export.drawn(export.whole)
     pairs = ((patched.outputs[name], export.outputs[name]) for name in steady)
@@ -176,7 +177,7 @@ def _differs_at_a_multiple(
 ) -> bool:
     """Whether the patches would change a result that may be right, as far as anyone can tell."""
     double = {**base, **{one: 2 * size for one, size in exported.items()}}
-    original = run_in(fault.nodes, fault.nodes.run.graph, double)
+    original = run_in(fault, fault.nodes.run.graph, double)
     if original.error is not None:
         return False
     is_wrong = any(one.name in original.outputs for one in stale_annotations(original))

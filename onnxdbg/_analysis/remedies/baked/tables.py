@@ -29,7 +29,7 @@ class Table:
     def can_follow(self, axis: int) -> bool:
         if self.old.dtype.kind not in "biuf" or not self.old.size:
             return False
-        return self._repeats(axis) or self._counts(axis) or axis in self._triangle_axes
+        return self._repeats(axis) or bool(self._step(axis)) or axis in self._triangle_axes
 
     def follow(self, axis: int, size: SizeOf) -> None:
         self.sizes |= dict.fromkeys(
@@ -43,9 +43,12 @@ class Table:
         if not varying:
             cut = tuple(slice(1 if axis in sizes else None) for axis in range(old.ndim))
             core = builder.constant(old[cut], old.dtype)
-        elif self._counts(varying[0]):
+        elif step := self._step(varying[0]):
             core = self._positions(builder, varying[0], sizes[varying[0]], int(old.flat[0]))
             core = builder.cast(core, old.dtype)
+            core = (
+                core if step == 1 else builder.node("Mul", core, builder.constant(step, old.dtype))
+            )
         else:
             core = self._triangle(builder, sizes)
         shape = [sizes.get(axis) or builder.constant([size]) for axis, size in enumerate(old.shape)]
@@ -55,11 +58,17 @@ class Table:
     def _repeats(self, axis: int) -> bool:
         return bool((self.old == self.old.take([0], axis)).all())
 
-    def _counts(self, axis: int) -> bool:
-        """0, 1, 2 and so on. Integers may start elsewhere, as positions after a padding id do."""
-        old = np.moveaxis(self.old, axis, -1)
-        start = old.flat[0] if is_integer(old.dtype) else 0
-        return old.shape[-1] >= _TELLING and bool((old == start + np.arange(old.shape[-1])).all())
+    def _step(self, axis: int) -> float:
+        """Of equal steps from 0, or else 0. Integers may count on from a padding id."""
+        old = np.moveaxis(self.old, axis, -1).astype(np.float64)
+        if old.shape[-1] < _TELLING:
+            return 0
+        step = float(old.flat[1] - old.flat[0])
+        start = old.flat[0] if is_integer(self.old.dtype) and step == 1 else 0
+        even = np.allclose(old, start + step * np.arange(old.shape[-1]), rtol=1e-6, atol=0)
+        # A ramp that ends at 1 may have been divided by the length.
+        ends_at_one = np.isclose(abs(step) * np.array([old.shape[-1] - 1, old.shape[-1]]), 1).any()
+        return step if even and not ends_at_one else 0
 
     @property
     def _triangle_axes(self) -> tuple[int, ...]:

@@ -1,87 +1,35 @@
-"""The dimensions of a run's inputs, and the same inputs in other sizes."""
+"""Which dimensions a failure comes from, and whether the model runs in other sizes of them."""
 
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Literal, TypeAlias
 
 import numpy as np
 
-from onnxdbg._analysis.compare import Comparison, Run
-from onnxdbg._analysis.experiments.experiment import STAGE, Experiment, native_runner
+from onnxdbg._analysis.compare import Run
+from onnxdbg._analysis.experiments.experiment import STAGE, native_runner
 from onnxdbg._analysis.explain.provenance import Origin, Provenance
 from onnxdbg._analysis.remedies.fault import Fault
 from onnxdbg._analysis.report import Remedy
-from onnxdbg._errors import quoted
-from onnxdbg._model.values import Array, Ref, declared_shape, frozen
+from onnxdbg._model.annotations import without_shapes
+from onnxdbg._model.dimensions import Dimension, Sizes
+from onnxdbg._model.editing import edited
+from onnxdbg._model.values import Ref
 from onnxdbg._runtimes.base import ModelCall
 from onnxdbg._runtimes.failures import RunFailure, Unsupported
 from onnxdbg._runtimes.ort_messages import LoadFailure
 
 _MOST_RUNS, _MOST_SECONDS = 400, 30
+# The likeliest sizes come first. Where they fail, a run node by node tells why.
+_LOOKED_INTO = 3
 # No input grows beyond both of these, since its values would grow with it.
 _LARGEST_GROWTH, _MANY_ELEMENTS = 16, 1 << 22
 
 
-@dataclass(frozen=True)
-class Dimension:
-    """Axes of the inputs that must be equal. `declared` is a fixed size that they do not have."""
-
-    name: str
-    size: int
-    axes: tuple[tuple[str, int], ...]
-    declared: int | None = None
-
-
-Sizes: TypeAlias = Mapping[Dimension, int]
-
-
 class GaveUp(Exception):
     """The search has had its share of runs, time or memory."""
-
-
-def dimensions_of(run: Run) -> list[Dimension]:
-    """Those that are open, and those that differ from their declaration."""
-    found: dict[tuple[object, ...], Dimension] = {}
-    for name, ref in run.inputs.items():
-        value, declared = ref.get(), run.graph.annotations.get(name)
-        if not isinstance(value, np.ndarray):
-            continue
-        shape = (declared and declared_shape(declared)) or (None,) * value.ndim
-        for axis, (stated, size) in enumerate(zip(shape, value.shape, strict=False)):
-            if stated == size:
-                continue
-            # Without a name, the same axis of the same size is taken to be the same thing.
-            key = (stated, size) if isinstance(stated, str) else (stated, size, axis)
-            label = stated if isinstance(stated, str) else f"axis {axis} of {quoted(name)}"
-            fixed = stated if isinstance(stated, int) else None
-            known = found.get(key, Dimension(label, size, (), fixed))
-            found[key] = replace(known, axes=(*known.axes, (name, axis)))
-    return list(found.values())
-
-
-def resized(
-    inputs: Mapping[str, Ref], sizes: Sizes, fill: Literal["constant", "wrap"] = "constant"
-) -> dict[str, Ref]:
-    """Those that change. Each is cut at its end, or gets zeros or itself again there."""
-    changed: dict[str, Array] = {}
-    for dimension, size in sizes.items():
-        for name, axis in dimension.axes if size != dimension.size else ():
-            value = changed.get(name, np.asarray(inputs[name].get()))
-            value = value[(slice(None),) * axis + (slice(size),)]
-            widths = [(0, size - value.shape[n] if n == axis else 0) for n in range(value.ndim)]
-            if fill == "wrap" and value.size:
-                changed[name] = np.pad(value, widths, "wrap")
-            else:
-                nothing = "" if value.dtype.hasobject else 0
-                changed[name] = np.pad(value, widths, constant_values=nothing)
-    return {name: Ref(frozen(value)) for name, value in changed.items()}
-
-
-def told(sizes: Sizes) -> str:
-    return " and ".join(f"{dimension.name} = {size}" for dimension, size in sizes.items())
 
 
 class SizeFault:
@@ -89,14 +37,14 @@ class SizeFault:
 
     def __init__(self, fault: Fault) -> None:
         run, step, misfit = fault.nodes.run, fault.step, fault.misfit
-        self.dimensions = dimensions_of(run) if misfit else []
+        self.dimensions = [*fault.inputs.dimensions, *fault.inputs.undeclared] if misfit else []
         follow = Provenance(run).follow
         self.origins = (
             [follow(n, step.inputs[n], at) for n, at in misfit.parts] if misfit and step else []
         )
 
     def dimension_of(self, origin: Origin | None) -> Dimension | None:
-        return next((one for one in self.dimensions if origin and origin.axis in one.axes), None)
+        return next((one for one in self.dimensions if origin and origin.axis in one.places), None)
 
     @cached_property
     def suspects(self) -> list[Dimension]:
@@ -113,8 +61,8 @@ class SizeFault:
 class SizeTrials:
     """Says whether the model runs in other sizes, and remembers it."""
 
-    def __init__(self, nodes: Comparison, whole: ModelCall | None) -> None:
-        self._nodes, self._whole = nodes, whole
+    def __init__(self, fault: Fault, whole: ModelCall | None) -> None:
+        self._fault, self._nodes, self._whole = fault, fault.nodes, whole
         self._known: dict[frozenset[tuple[Dimension, int]], bool] = {}
         self._deadline = time.monotonic() + _MOST_SECONDS
 
@@ -128,38 +76,44 @@ class SizeTrials:
                 raise GaveUp
             if not is_affordable(self._nodes.run, sizes):
                 raise GaveUp
-            self._known[key] = self._runs(resized(self._nodes.run.inputs, sizes, "wrap"))
+            self._known[key] = self._runs(self._fault.inputs.resized(sizes))
         return self._known[key]
 
-    def _runs(self, changed: Mapping[str, Ref]) -> bool:
+    def _runs(self, inputs: Mapping[str, Ref]) -> bool:
         self._nodes.progress(STAGE, len(self._known), _MOST_RUNS)
         try:
             if self._whole is not None:
-                self._whole({**self._nodes.run.inputs, **changed})
+                self._whole(inputs)
                 return True
         except (LoadFailure, Unsupported):
             self._whole = None
         except RunFailure:
-            return False
-        return Experiment(self._nodes, Remedy("", inputs=changed)).run.error is None
+            if len(self._known) >= _LOOKED_INTO:
+                return False
+        run = self._fault.experiment(Remedy("", inputs=inputs)).run
+        if fits := self._fault.sizes_fit(run):
+            self._whole = None  # which fails for another cause, in any size
+        return fits
 
 
 @contextmanager
-def size_trials(nodes: Comparison) -> Iterator[SizeTrials]:
+def size_trials(fault: Fault) -> Iterator[SizeTrials]:
     """The model is loaded once. If no runtime loads it, each trial goes node by node."""
+    # A stale annotation is another fault, and a fixed size of an input would end every trial.
+    subject = replace(fault.nodes.subject, model=edited(fault.nodes.run.model, without_shapes))
     with ExitStack() as stack:
         try:
-            runner = stack.enter_context(native_runner(nodes.subject))
+            runner = stack.enter_context(native_runner(subject))
             whole = stack.enter_context(runner.loaded(level="none"))
         except Unsupported:
             whole = None
-        yield SizeTrials(nodes, whole)
+        yield SizeTrials(fault, whole)
 
 
 def is_affordable(run: Run, sizes: Sizes) -> bool:
     growth: dict[str, float] = {}
     for dimension, size in sizes.items():
-        for name, _ in dimension.axes:
+        for name, _ in dimension.places:
             growth[name] = growth.get(name, 1) * size / max(dimension.size, 1)
     # Attention takes the square of a length, so one axis alone must not become huge either.
     longest = max((size for one, size in sizes.items() if size > 4 * one.size), default=0)
