@@ -11,7 +11,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 import onnxdbg
 from onnxdbg._ui.cli import main
-from tests.support import CASES, case, normal, parse
+from tests.support import CASES, case, normal, parse, run_plainly
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -73,10 +73,13 @@ def test_the_examples_run_and_their_assertions_hold(page, shell):
 @pytest.mark.parametrize("page", [ROOT / "README.md"], ids=["README.md"])
 def test_the_readme_shows_what_its_example_gives(page, shell):
     (cell,), (shown,) = blocks(page, "python"), blocks(page, "")
-    (finding,) = shell.run_cell(cell).result.findings
+    finding = shell.run_cell(cell).result
 
     assert shell.user_ns["session"].stop.reason == "start"
-    assert finding.message == shown.strip()
+    assert str(finding) == shown.strip()
+    fixed = run_plainly("fixed.onnx", np.load("inputs.npz"))["y"]
+    expected = np.load(CASES / "reshape_baked_length" / "expected.npz")["y"]
+    np.testing.assert_allclose(fixed, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import onnxdbg
 from onnxdbg._api.view import unwrap
 from onnxdbg._runtimes.ort import OrtRunner
 from tests import real_models
-from tests.support import names, parse, unavailable
+from tests.support import names, parse, run_repaired, unavailable
 
 
 @pytest.mark.parametrize("name", list(real_models.MODELS))
@@ -22,6 +22,10 @@ def test_a_healthy_model_has_no_finding_and_is_really_compared(name, request):
     nodes = onnx.load(path, load_external_data=False).graph.node
 
     assert report.ok, report
+    repair = report.repair()
+    assert (repair.changes, repair.options, repair.report.ok) == ([], {}, True)
+    assert repair.model.graph.node == nodes
+    assert all(np.array_equal(repair.inputs[key], inputs[key]) for key in inputs)
     assert len(compared) >= 0.97 * sum(node.op_type != "Constant" for node in nodes)
     if name == "kokoro":
         assert any(
@@ -172,3 +176,42 @@ def test_a_length_fixed_by_int_names_the_constant(torch, tmp_path):
     assert (failing.op_type, constant.op_type) == ("Add", "Constant")
     assert "That fits length = 7" in finding.message
     assert constant.name in finding.message
+
+
+def causal_attention(torch):
+    class Attention(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.project = torch.nn.Linear(16, 48)
+
+        def forward(self, x):
+            batch, length = x.shape[0], int(x.shape[1])
+            x = x + torch.arange(length, dtype=x.dtype).unsqueeze(-1) / 10
+            q, k, v = self.project(x).view(batch, length, 3, 4, 4).permute(2, 0, 3, 1, 4)
+            later = torch.ones(length, length, dtype=torch.bool).triu(1)
+            scores = (q @ k.transpose(-1, -2)).masked_fill(later, -torch.inf)
+            return (scores.softmax(-1) @ v).transpose(1, 2).reshape(batch, length, 16)
+
+    return Attention()
+
+
+def encoder(torch):
+    layer = torch.nn.TransformerEncoderLayer(16, 4, 32, batch_first=True)
+    return torch.nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+
+
+@pytest.mark.parametrize("make", [encoder, causal_attention])
+@pytest.mark.parametrize("options", [OLDER, {"verbose": False}], ids=["older", "default"])
+def test_a_repaired_export_matches_pytorch_at_other_lengths(torch, tmp_path, make, options):
+    torch.manual_seed(0)
+    module, path = make(torch).eval(), tmp_path / "model.onnx"
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(module, (torch.randn(2, 7, 16),), path, input_names=["x"], **options)
+    repair = onnxdbg.diagnose(path, [torch.randn(2, 5, 16)]).repair()
+
+    assert repair.report.ok, repair
+    assert len(repair.changes) == 1
+    for length in (3, 14, 33):
+        x = torch.randn(2, length, 16)
+        (ours,) = run_repaired(repair, {"x": x.numpy()}).values()
+        np.testing.assert_allclose(ours, module(x).detach(), atol=1e-5)
