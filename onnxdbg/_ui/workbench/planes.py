@@ -19,12 +19,16 @@ from onnxdbg._ui.workbench.tensors import (
     real,
 )
 
-_TILE_SIDE, _TILE_BLOCKS = 192, 192 * 192
+# The blocks along each side of a square tile, and of one that is saved in a page.
+_TILE_SIDE, _SAVED_SIDE = 192, 64
+_SAVED_BITS = 12
 _CELL_ROWS, _CELL_COLUMNS, _TEXT_ROWS = 5, 4, 12
 _LONGEST_TEXT = 500
 
 
-def tile(sides: Sequence[Side], plane: Plane, region: Region) -> Binary[Tile]:
+def tile(
+    sides: Sequence[Side], plane: Plane, region: Region, *, saved: bool = False
+) -> Binary[Tile]:
     """Each block shows its element of the largest magnitude, so no outlier or NaN is lost."""
     crops = {label: real(crop) for label, crop in _crops(sides, plane, region).items()}
     if comparable(sides):
@@ -32,7 +36,9 @@ def tile(sides: Sequence[Side], plane: Plane, region: Region) -> Binary[Tile]:
     described: list[TileSide] = []
     buffers = []
     for label, crop in crops.items():
-        blocks = _reduced(crop)
+        blocks = _reduced(crop, _SAVED_SIDE if saved else _TILE_SIDE)
+        if saved and blocks.size < crop.size:
+            blocks = _shortened(blocks)
         (rows, columns), (height, width) = crop.shape, blocks.shape
         described.append(
             TileSide(label=label, rows=rows, columns=columns, height=height, width=width)
@@ -85,18 +91,24 @@ def _grid(array: Array, plane: Plane) -> Array:
     return grid
 
 
-def _reduced(grid: Array) -> Array:
+def _reduced(grid: Array, side: int) -> Array:
     if not grid.size:
         return grid
     low = high = grid
     for axis, size in enumerate(grid.shape):
-        most = min(1024, max(_TILE_SIDE, _TILE_BLOCKS // grid.shape[1 - axis]))
+        most = min(1024, max(side, side * side // grid.shape[1 - axis]))
         if size > most:
             starts = np.arange(most) * size // most
             low = np.minimum.reduceat(low, starts, axis=axis)
             high = np.maximum.reduceat(high, starts, axis=axis)
     low, high = low.astype(np.float64), high.astype(np.float64)
     return np.where(-low > high, low, high)
+
+
+def _shortened(blocks: Array) -> Array:
+    """With no more digits than a heatmap writes, so that it compresses well."""
+    fraction, exponent = np.frexp(blocks)
+    return np.asarray(np.ldexp(np.trunc(np.ldexp(fraction, _SAVED_BITS)), exponent - _SAVED_BITS))
 
 
 def _exact(element: Any) -> str:

@@ -116,11 +116,11 @@ class Queries:
 
     @question
     def tile(self, source: Source, plane: Plane, region: Region) -> Binary[Tile]:
-        return planes.tile(self._tensors(source), plane, region)
+        return planes.tile(self.sides_of(source), plane, region)
 
     @question
     def cells(self, source: Source, plane: Plane) -> Cells:
-        return planes.cells(self._tensors(source), plane)
+        return planes.cells(self.sides_of(source), plane)
 
     def graph(self, key: str) -> Graph:
         if key not in self.known_graphs and isinstance(self.subject, Driver):
@@ -193,7 +193,7 @@ class Queries:
         wanted: list[View] = [source["view"], "identical", "finding"]
         return next(view for view in wanted if view in views), views
 
-    def _tensors(self, source: Source) -> list[tensors.Side]:
+    def sides_of(self, source: Source) -> list[tensors.Side]:
         view, views = self._views(source)
         return views[view].tensors(source["path"])
 

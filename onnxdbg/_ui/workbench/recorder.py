@@ -127,7 +127,9 @@ class _Recorder:
             self._ask("cells", source=source, plane=plane)
             if content["numeric"]:
                 rows, columns = planes.extent_of(content["shape"], plane)
-                self._ask("tile", source=source, plane=plane, region=(0, rows, 0, columns))
+                sides = self._queries.sides_of(source)
+                whole = planes.tile(sides, plane, (0, rows, 0, columns), saved=True)
+                self._keep("tile", {"source": source}, whole)
         return summary
 
     def _keep_whole(self, method: str, length: int) -> None:
