@@ -176,3 +176,12 @@ def test_a_height_and_a_width_that_were_equal_are_told_apart(given):
         np.testing.assert_allclose(
             run_repaired(repair, inputs)["y"], run_plainly(meant, inputs)["y"]
         )
+
+
+def test_a_size_that_only_the_declared_output_shows_is_computed_too():
+    model = parse("""m (float[1,S] x) => (float[1,1,S,S] y) <int64[4] to = {1, 1, 7, 7}> {
+        y = Expand(x, to) }""")
+    repair = onnxdbg.diagnose(model, [normal(1, 5)]).repair()
+
+    assert repair.model.graph.output == model.graph.output
+    assert run_repaired(repair, {"x": normal(1, 9)})["y"].shape == (1, 1, 9, 9)

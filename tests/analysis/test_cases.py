@@ -21,6 +21,7 @@ MARKS = {
     "cast_int4_rounding": needs_newer("onnxruntime", "1.22", "casts no 4 or 2 bits"),
     "optimiser_crashes": needs_newer("onnxruntime", "1.22", "loads this model"),
     "scatternd_race": needs_two_cores,
+    "two_passes_one_load_error": needs_newer("onnxruntime", "1.22", "does not load opset 23"),
 }
 FAULTY = [
     pytest.param(name, marks=MARKS.get(name, ())) for name in LABELS if name not in UPSTREAM + OLDER

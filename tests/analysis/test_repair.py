@@ -10,6 +10,7 @@ import onnxdbg
 from onnxdbg._analysis.repairing import repair as repair_record
 from onnxdbg._api.view import unwrap
 from onnxdbg._progress import silent
+from onnxdbg._runtimes.ort import OrtRunner
 from onnxdbg._ui.cli import main
 from tests.support import case, floats, names, normal, parse, run_plainly, run_repaired
 
@@ -38,6 +39,11 @@ def test_the_whole_set_of_annotations_that_must_go_is_named_and_no_other():
     assert run_repaired(repair)["y2"].shape == (4, 4)
 
 
+def test_a_large_set_of_annotations_is_one_finding_and_one_change():
+    repair = onnxdbg.diagnose(*growing(70)).repair()
+    assert (len(repair.changes), repair.report.ok) == (1, True)
+
+
 def test_an_output_keeps_its_type_and_the_sizes_that_are_true():
     model = parse("""m (float[N,4] x) => (float[2,4] h, float[?] y) {
         h = Neg(x)  s = Shape(h)  y = Cast<to = 1>(s) }""")
@@ -63,6 +69,15 @@ def test_the_users_own_disabled_passes_stay_in_the_options():
     assert onnxdbg.diagnose(
         model, INTEGERS, against=onnxdbg.runtime("onnxruntime", **repair.options)
     ).ok
+
+
+def test_a_lower_level_is_tried_where_no_pass_can_be_disabled(monkeypatch):
+    monkeypatch.setattr(OrtRunner, "passes", lambda *_: [])
+    repair = onnxdbg.diagnose(*case("integer_div_mul_fusion")).repair()
+    expected = np.load(case("integer_div_mul_fusion")[1].with_name("expected.npz"))["y"]
+
+    assert (repair.options, repair.report.ok) == ({"optimization": "none"}, True)
+    np.testing.assert_allclose(run_repaired(repair)["y"], expected, rtol=1e-6)
 
 
 def test_the_headline_names_the_node_that_matters_of_a_long_chain():

@@ -123,7 +123,19 @@ def test_a_classifier_takes_one_size_of_image(sides):
         head=(32, 3),
     )
     _, repair = repaired(model, {"x": normal(1, 2, 12, 12)})
-    assert repair.inputs["x"].shape[2] in (8, 9)
+    assert repair.inputs["x"].shape[2:] == (8, 8)
+
+
+def test_an_image_is_not_made_so_large_that_it_becomes_several_rows():
+    model = with_weights(
+        """m (float[B,2,H,W] x) => (float[?,3] y) <int64[2] flat = {-1, 18}> { a = Conv(x, w)
+            p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(a)
+            f = Reshape(p, flat)  y = MatMul(f, head) }""",
+        w=(2, 2, 3, 3),
+        head=(18, 3),
+    )
+    _, repair = repaired(model, {"x": normal(1, 2, 10, 10)})
+    assert (repair.inputs["x"].shape, run_repaired(repair)["y"].shape) == ((1, 2, 8, 8), (1, 3))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxdbg._analysis.compare import Run
+from onnxdbg._analysis.explain.axes import KEEP_AXES, SELECTIONS, Hop, is_selected, kept_axis
 from onnxdbg._analysis.explain.movement import move, moved_inputs
 from onnxdbg._engine.execution import coming_step
 from onnxdbg._engine.step import StepRecord
@@ -22,15 +22,6 @@ from onnxdbg._runtimes.failures import RunFailure
 Index = tuple[int, ...]
 # The input that gives the output's shape.
 _SHAPE_INPUT = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
-_CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "DeformConv", "QLinearConv")
-# Each axis of the output is made from the same axis of the first input, whatever its size.
-_KEEP_AXES = (
-    *_CONVOLUTIONS,
-    *("AveragePool", "LpPool", "MaxPool", "MaxUnpool", "DepthToSpace", "SpaceToDepth"),
-    *("Pad", "Resize", "Slice", "Split", "Tile", "Upsample"),
-)
-# The size of one axis of their result depends on the data.
-_SELECTIONS = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 
 
 class Use(NamedTuple):
@@ -67,15 +58,6 @@ class Origin:
 
     def __str__(self) -> str:
         return f"{'is computed' if self.derived else 'comes'} from {self.text}"
-
-
-class _Hop(NamedTuple):
-    """From an output of a node to one of its inputs."""
-
-    name: str
-    target: int | Index
-    changed: bool = False
-    in_proportion: bool = False
 
 
 class Provenance:
@@ -162,32 +144,32 @@ class Provenance:
                 return Origin(text, node=loop, trips=count.item() if fixed else None, use=use)
         return None
 
-    def _axis_hop(self, step: StepRecord, value: Array, axis: int) -> _Hop | None:
+    def _axis_hop(self, step: StepRecord, value: Array, axis: int) -> Hop | None:
         op, size = step.op, value.shape[axis]
         tensors = {
             n: v for n in op.inputs if n and isinstance(v := step.input_values[n], np.ndarray)
         }
-        if op.is_standard(*_SELECTIONS) and _is_selected(step, axis):
+        if op.is_standard(*SELECTIONS) and is_selected(step, axis):
             return None
-        if op.is_standard(*_KEEP_AXES):
-            return _kept_axis(step, tensors, axis, size)
+        if op.is_standard(*KEEP_AXES):
+            return kept_axis(step, tensors, axis, size)
         if op.op_type == "Transpose":
             order = op.attributes.get("perm") or range(value.ndim)[::-1]
-            return _Hop(op.inputs[0], order[axis])
+            return Hop(op.inputs[0], order[axis])
         if op.op_type == "Range":
-            return _Hop(op.inputs[1], (), changed=bool(tensors[op.inputs[1]] != size))
+            return Hop(op.inputs[1], (), changed=bool(tensors[op.inputs[1]] != size))
         if op.op_type in _SHAPE_INPUT and len(op.inputs) > _SHAPE_INPUT[op.op_type]:
             name = op.inputs[_SHAPE_INPUT[op.op_type]]
             position = axis - value.ndim + len(tensors[name])
             if position >= 0 and tensors[name][position] == size:
-                return _Hop(name, (position,))
+                return Hop(name, (position,))
             del tensors[name]
         if op.op_type == "MatMul" and axis == value.ndim - 1:
-            return _Hop(op.inputs[1], tensors[op.inputs[1]].ndim - 1)
+            return Hop(op.inputs[1], tensors[op.inputs[1]].ndim - 1)
         if op.op_type == "Gather":
             inner = axis - op.attributes.get("axis", 0) % tensors[op.inputs[0]].ndim
             if 0 <= inner < tensors[op.inputs[1]].ndim:
-                return _Hop(op.inputs[1], inner)
+                return Hop(op.inputs[1], inner)
         # Otherwise an axis of the same size, best in the same place counted from either end.
         same = [
             (other != axis - value.ndim + t.ndim, other != axis, step.inputs[n].constant, n, other)
@@ -197,7 +179,7 @@ class Provenance:
         ]
         if same:
             *_, name, other = min(same, key=lambda candidate: candidate[:3])
-            return _Hop(name, other)
+            return Hop(name, other)
         if op.op_type in ("Reshape", "Flatten"):
             return self._merged_axis(step, size)
         alike = [
@@ -205,9 +187,9 @@ class Provenance:
         ]
         if op.op_type == "Concat":
             alike.sort(key=lambda name: -tensors[name].shape[axis])
-        return _Hop(alike[0], axis, changed=True) if alike else None
+        return Hop(alike[0], axis, changed=True) if alike else None
 
-    def _merged_axis(self, step: StepRecord, size: int) -> _Hop | None:
+    def _merged_axis(self, step: StepRecord, size: int) -> Hop | None:
         """An axis that several were merged into grows with the one of them that is dynamic."""
         name = step.op.inputs[0]
         factors = []
@@ -215,20 +197,20 @@ class Provenance:
             origin = self.follow(name, step.inputs[name], axis)
             if origin and origin.axis and factor > 1 and size % factor == 0:
                 factors.append((not origin.dimension, axis))
-        return _Hop(name, min(factors)[1], changed=True, in_proportion=True) if factors else None
+        return Hop(name, min(factors)[1], changed=True, in_proportion=True) if factors else None
 
-    def _element_hop(self, step: StepRecord, name: str, value: Array, index: Index) -> _Hop | None:
+    def _element_hop(self, step: StepRecord, name: str, value: Array, index: Index) -> Hop | None:
         op = step.op
         if op.op_type == "Shape":
             rank = np.asarray(step.input_values[op.inputs[0]]).ndim
-            return _Hop(op.inputs[0], range(rank)[op.attributes.get("start", 0) :][index[0]])
+            return Hop(op.inputs[0], range(rank)[op.attributes.get("start", 0) :][index[0]])
         if op.op_type == "Size":
             shape = np.asarray(step.input_values[op.inputs[0]]).shape
             if value.item() in shape:
-                return _Hop(op.inputs[0], shape.index(value.item()))
+                return Hop(op.inputs[0], shape.index(value.item()))
             return self._merged_axis(step, value.item())
         if op.op_type == "Range":
-            return _Hop(op.inputs[1], (), changed=True)
+            return Hop(op.inputs[1], (), changed=True)
         if moved := moved_inputs(step):
             return _moved_from(step, moved, name, index)
         if op.op_type not in operators.ELEMENTWISE:
@@ -239,7 +221,7 @@ class Provenance:
         if op.op_type in ("Add", "Sum"):
             sources.sort(key=lambda name: -abs(float(operands[name][places[name]])))
         source, inner = sources[0], places[sources[0]]
-        return _Hop(source, inner, changed=bool(operands[source][inner] != value[index]))
+        return Hop(source, inner, changed=bool(operands[source][inner] != value[index]))
 
 
 def empty_selection(provenance: Provenance, step: StepRecord) -> tuple[str, NodeRecord] | None:
@@ -247,53 +229,22 @@ def empty_selection(provenance: Provenance, step: StepRecord) -> tuple[str, Node
     for name, value in step.input_values.items():
         for axis, size in enumerate(value.shape if isinstance(value, np.ndarray) else ()):
             origin = None if size else provenance.follow(name, step.inputs[name], axis)
-            if origin and origin.node and origin.node.op.is_standard(*_SELECTIONS):
+            if origin and origin.node and origin.node.op.is_standard(*SELECTIONS):
                 return name, origin.node
     return None
 
 
-def _is_selected(step: StepRecord, axis: int) -> bool:
-    op = step.op
-    if op.op_type in ("Compress", "Unique") and (along := op.attributes.get("axis")) is not None:
-        return bool(axis == along % np.ndim(np.asarray(step.input_values[op.inputs[0]])))
-    return True
-
-
-def _kept_axis(step: StepRecord, tensors: Mapping[str, Array], axis: int, size: int) -> _Hop:
-    """Sizes may be equal by chance here, as a kernel's and a small image's often are."""
-    op = step.op
-    rest = [tensors.get(name) for name in (*op.inputs[1:], "", "", "")]
-    before, rank = tensors[op.inputs[0]].shape[axis], tensors[op.inputs[0]].ndim
-    if op.op_type in _CONVOLUTIONS and axis == 1:
-        weights, along = op.inputs[3 if op.op_type == "QLinearConv" else 1], "Transp" in op.op_type
-        return _Hop(weights, int(along), changed=tensors[weights].shape[along] != size)
-    if op.op_type == "Resize" and rest[2] is not None and rest[2].size:
-        axes = [one % rank for one in op.attributes.get("axes", range(rank))]
-        if axis in axes:
-            return _Hop(op.inputs[3], (axes.index(axis),), rest[2][axes.index(axis)] != size)
-    if op.op_type == "Tile" and before == 1:
-        return _Hop(op.inputs[1], (axis,))
-    if op.op_type == "Slice" and size != before and rest[1] is not None:
-        axes = [one % rank for one in (range(len(rest[1])) if rest[2] is None else rest[2])]
-        # Any other end counts from the data's, or lies beyond it.
-        if 0 <= (end := rest[1][axes.index(axis)]) < before:
-            return _Hop(op.inputs[2], (axes.index(axis),), changed=end != size)
-    exact = bool(size and before) and not (size % before and before % size)
-    scales = op.op_type not in ("Pad", "Slice", "Split")
-    return _Hop(op.inputs[0], axis, changed=size != before, in_proportion=exact and scales)
-
-
-def _trip_count_hop(step: StepRecord, ref: Ref, value: Array, target: int | Index) -> _Hop | None:
+def _trip_count_hop(step: StepRecord, ref: Ref, value: Array, target: int | Index) -> Hop | None:
     """A Loop's scan output has one row for each trip."""
     op = step.op
     scanned = [step.outputs.get(name) for name in op.outputs[len(op.inputs) - 2 :]]
     if not (op.is_standard("Loop") and op.inputs[0] and target == 0 and ref in scanned):
         return None
     count = np.asarray(step.input_values[op.inputs[0]])
-    return _Hop(op.inputs[0], (0,) * count.ndim) if count.item() == len(value) else None
+    return Hop(op.inputs[0], (0,) * count.ndim) if count.item() == len(value) else None
 
 
-def _moved_from(step: StepRecord, moved: list[str], output: str, index: Index) -> _Hop | None:
+def _moved_from(step: StepRecord, moved: list[str], output: str, index: Index) -> Hop | None:
     """Numbers the elements of the inputs from 1, and sees which number arrives."""
     serials, total = {}, 1
     for name in moved:
@@ -302,7 +253,7 @@ def _moved_from(step: StepRecord, moved: list[str], output: str, index: Index) -
         total += data.size
     arrived = move(step, serials)[output][index]
     found = ((name, numbers == arrived) for name, numbers in serials.items())
-    return next((_Hop(name, first_index(match)) for name, match in found if match.any()), None)
+    return next((Hop(name, first_index(match)) for name, match in found if match.any()), None)
 
 
 def broadcast_index(index: Index, shape: tuple[int, ...]) -> Index:

@@ -57,7 +57,13 @@ def _reshape_remedies(provenance: Provenance, step: StepRecord) -> list[Remedy]:
         axes = tuple(axis for axis in range(len(shape)) if axis not in empty)
         others = tuple(n for n in range(len(target)) if n not in (position, *zeros))
         size = np.prod([shape[axis] for axis in axes], dtype=int) // target[list(others)].prod()
-        entries.sizes[position] = Quotient(axes, others)
+        origins = [provenance.follow(data_name, step.inputs[data_name], axis) for axis in axes]
+        origins += [provenance.follow(target_name, step.inputs[target_name], (n,)) for n in others]
+        is_static = all(
+            one and not one.derived and (one.constant or (one.axis and not one.dimension))
+            for one in origins
+        )
+        entries.sizes[position] = int(size) if is_static else Quotient(axes, others)
         steps.append(
             f"write the size, here {size}, in place of the -1, which 0 elements leave open"
         )

@@ -1,5 +1,6 @@
 """Inputs of a size that the model cannot take: the rule, and inputs that follow it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +14,7 @@ from onnxdbg._analysis.remedies.size_trials import (
     GaveUp,
     SizeFault,
     SizeTrials,
+    flattened_images,
     size_trials,
     sizes_that_would_fit,
 )
@@ -22,6 +24,9 @@ from onnxdbg._model.dimensions import Dimension, Sizes, told
 from onnxdbg._model.values import is_float
 
 _SCANNED = 32
+_AFTER_FLATTENING = ("Gemm", "MatMul", "Reshape")
+# What convolutions without padding may take off a side, which no ratio shows.
+_PADDING = 8
 
 
 def as_declared(fault: Fault) -> FindingRecord | None:
@@ -121,6 +126,8 @@ def _groups(fault: Fault, found: SizeFault) -> list[Sequence[Dimension]]:
 def _candidates(fault: Fault, groups: Sequence[Sequence[Dimension]]) -> Iterator[Sizes]:
     """A size of 1 works by broadcasting, so it is tried only where the node asks for it."""
     for group in groups:
+        yield from _scaled_images(fault, group)
+    for group in groups:
         yield from (dict.fromkeys(group, size) for size in sizes_that_would_fit(fault, group[0]))
     for group in groups:
         for step in (*STEPS, *_steps(fault)):
@@ -134,6 +141,22 @@ def _candidates(fault: Fault, groups: Sequence[Sequence[Dimension]]) -> Iterator
         for group in groups:
             yield dict.fromkeys(group, group[0].size + distance)
             yield dict.fromkeys(group, max(group[0].size - distance, 2))
+
+
+def _scaled_images(fault: Fault, group: Sequence[Dimension]) -> Iterator[Sizes]:
+    """A layer for so many pixels was more likely made for a square than for a strip."""
+    step, misfit = fault.step, fault.misfit
+    if not (len(group) == 2 and step and misfit and step.op.is_standard(*_AFTER_FLATTENING)):
+        return
+    have, need = misfit.sides or (0, 0)
+    if rows := flattened_images(fault):
+        have, need = (
+            np.size(np.asarray(step.input_values[step.op.inputs[0]])),
+            rows * (misfit.multiple or 0),
+        )
+    side = round(math.sqrt(group[0].size * group[1].size * need / have)) if have else 0
+    for offset in sorted(range(-_PADDING, _PADDING + 1), key=abs) if side else ():
+        yield dict.fromkeys(group, max(side + offset, 2))
 
 
 def _units(sizes: Sizes) -> list[Sequence[Dimension]]:

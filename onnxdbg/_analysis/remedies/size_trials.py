@@ -1,7 +1,7 @@
 """Which dimensions a failure comes from, and whether the model runs in other sizes of them."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from onnxdbg._analysis.report import Remedy
 from onnxdbg._model.annotations import without_shapes
 from onnxdbg._model.dimensions import Dimension, Sizes
 from onnxdbg._model.editing import edited
-from onnxdbg._model.values import Ref
+from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.base import ModelCall
 from onnxdbg._runtimes.failures import RunFailure, Unsupported
 from onnxdbg._runtimes.ort_messages import LoadFailure
@@ -83,8 +83,7 @@ class SizeTrials:
         self._nodes.progress(STAGE, len(self._known), _MOST_RUNS)
         try:
             if self._whole is not None:
-                self._whole(inputs)
-                return True
+                return self._keeps_rows(self._whole(inputs))
         except (LoadFailure, Unsupported):
             self._whole = None
         except RunFailure:
@@ -93,7 +92,13 @@ class SizeTrials:
         run = self._fault.experiment(Remedy("", inputs=inputs)).run
         if fits := self._fault.sizes_fit(run):
             self._whole = None  # which fails for another cause, in any size
-        return fits
+        return fits and self._keeps_rows([ref.get() for ref in run.outputs.values()])
+
+    def _keeps_rows(self, outputs: Sequence[Value]) -> bool:
+        """A larger image may get past [-1, features] too, as several rows of nonsense."""
+        rows = flattened_images(self._fault)
+        sizes = [len(one) for one in outputs if isinstance(one, np.ndarray) and one.ndim]
+        return rows is None or not sizes or rows in sizes
 
 
 @contextmanager
@@ -121,6 +126,15 @@ def is_affordable(run: Run, sizes: Sizes) -> bool:
         factor <= _LARGEST_GROWTH or factor * np.size(run.inputs[name].get()) <= _MANY_ELEMENTS  # type: ignore[arg-type]
         for name, factor in growth.items()
     )
+
+
+def flattened_images(fault: Fault) -> int | None:
+    """How many there are, if the node that fails reshapes a batch of them to [-1, features]."""
+    step = fault.step
+    if not (step and step.op.is_standard("Reshape") and step.op.inputs[1:]):
+        return None
+    data, target = (np.asarray(step.input_values[name]) for name in step.op.inputs)
+    return len(data) if data.ndim >= 4 and target.shape == (2,) and target[0] == -1 else None
 
 
 def sizes_that_would_fit(fault: Fault, dimension: Dimension) -> list[int]:

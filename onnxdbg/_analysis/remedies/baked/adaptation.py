@@ -1,6 +1,6 @@
 """Holds runs in other sizes against one in the export's size, and collects what must change."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -21,7 +21,7 @@ from onnxdbg._model.dimensions import Sizes
 from onnxdbg._model.editing import Editor, edited
 from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.node import NodeRecord
-from onnxdbg._model.values import Array, Ref, frozen
+from onnxdbg._model.values import Array, Ref, declared_shape, frozen
 from onnxdbg._runtimes.base import Outcome
 
 Patches = dict[tuple[Op, int], Entries | Table]
@@ -71,10 +71,14 @@ class Adaptation:
         for _ in range(_MOST_RUNS):
             count = self._count
             run = self.run(sizes, _Adapting(self.export.leaves, self))
-            if self._count == count and self._fault.sizes_fit(run):
+            short = self._outputs_left_behind(run)
+            if self._count == count and self._fault.sizes_fit(run) and not short:
                 return run
-            if run.error is not None and run.error.step is not None:
-                self._mend(run, run.error.step)
+            for name, axis in short if self._count == count else ():
+                if maker := run.producers.get(run.outputs[name]):
+                    self._mend(run, [(maker, name, axis)])
+            if run.error and (step := run.error.step) and (misfit := find_misfit(step)):
+                self._mend(run, [(step, *part) for part in misfit.parts])
             if self._count == count:
                 break
         self.patches = before
@@ -109,11 +113,24 @@ class Adaptation:
         assert isinstance(entries, Entries)
         return entries
 
-    def _mend(self, run: Run, failing: StepRecord) -> None:
-        """Patches the constants that the failing node's sizes come from."""
-        misfit, provenance = find_misfit(failing), Provenance(run)
-        parts = misfit.parts if misfit else ()
-        origins = [one for part in parts for one in self._origins(provenance, failing, *part)]
+    def _outputs_left_behind(self, run: Run) -> list[tuple[str, int]]:
+        """Axes that are declared to follow a dimension, and still have its size at export."""
+        left = {one.symbol: size for one, size in self._moved.items() if one.symbol}
+        found = []
+        for name, ref in run.outputs.items():
+            declared = run.graph.annotations.get(name)
+            pairs = zip((declared and declared_shape(declared)) or (), _shape_of(ref), strict=False)
+            found += [
+                (name, axis)
+                for axis, (symbol, size) in enumerate(pairs)
+                if isinstance(symbol, str) and left.get(symbol) == size
+            ]
+        return found
+
+    def _mend(self, run: Run, parts: Sequence[tuple[StepRecord, str, int | Index]]) -> None:
+        """Patches the constants that these sizes come from."""
+        provenance = Provenance(run)
+        origins = [one for part in parts for one in self._origins(provenance, *part)]
         wanted = {origin.axis for origin in origins if origin.axis}
         for origin in origins:
             if origin.is_fixed and origin.use and node_key(origin.use.step.op) in self._then:
@@ -123,7 +140,7 @@ class Adaptation:
         self, provenance: Provenance, step: StepRecord, name: str, target: int | Index
     ) -> Iterator[Origin]:
         """A Reshape's entry that is right for its data may hide a fixed size further back."""
-        origin = provenance.follow(name, step.inputs[name], target, step)
+        origin = provenance.follow(name, {**step.inputs, **step.outputs}[name], target, step)
         use = origin and origin.constant and origin.use
         if not (use and use.step.outputs and use.step.op.is_standard("Reshape")):
             yield from filter(None, [origin])

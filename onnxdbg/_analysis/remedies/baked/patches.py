@@ -77,20 +77,21 @@ class Entries:
     position: int
     old: Array
     is_constant: bool
-    sizes: dict[int, SizeOf | Quotient] = field(default_factory=dict)
+    sizes: dict[int, SizeOf | Quotient | int] = field(default_factory=dict)
 
     def __call__(self, editor: Editor) -> None:
         builder, name = Builder(editor, self.op), self.op.inputs[self.position]
         # To a Reshape, 0 means the size of the same axis of its data. That takes no node.
         copies = self.op.is_standard("Reshape") and not self.op.attributes.get("allowzero")
-        copied = {n for n, size in self.sizes.items() if copies and size == Quotient((n,))}
-        known = np.where(np.isin(np.arange(self.old.size), list(copied)), 0, self.old.ravel())
+        written = {n: 0 for n, size in self.sizes.items() if copies and size == Quotient((n,))}
+        written |= {n: size for n, size in self.sizes.items() if isinstance(size, int)}
+        known = np.array([written.get(n, size) for n, size in enumerate(self.old.flat)])
         pieces = []
 
         def kind(entry: int) -> str:
-            if entry in self.sizes and entry not in copied:
+            if entry in self.sizes and entry not in written:
                 return f"computed {entry}"
-            return "known" if self.is_constant or entry in copied else "kept"
+            return "known" if self.is_constant or entry in written else "kept"
 
         for how, run in groupby(range(self.old.size), kind):
             entries = list(run)
@@ -109,6 +110,7 @@ class Entries:
         size, (data, *_) = self.sizes[entry], self.op.inputs
         if isinstance(size, SizeOf):
             return size.build(builder)
+        assert isinstance(size, Quotient)
         total = builder.product([builder.size(data, axis) for axis in size.axes])
         if not size.others:
             return total
