@@ -185,3 +185,12 @@ def test_a_size_that_only_the_declared_output_shows_is_computed_too():
 
     assert repair.model.graph.output == model.graph.output
     assert run_repaired(repair, {"x": normal(1, 9)})["y"].shape == (1, 1, 9, 9)
+
+
+def test_the_probe_finds_and_a_repair_mends_each_size_that_one_node_fixes():
+    model = parse("""m (float[B,S,4] x) => (float[B,S,2,2] y) <int64[4] to = {3, 7, 2, 2}> {
+        y = Reshape(x, to) }""")
+    repair = onnxdbg.diagnose(model, [normal(3, 7, 4)], probe=True).repair()
+
+    assert repair.report.ok, repair
+    assert run_repaired(repair, {"x": normal(2, 5, 4)})["y"].shape == (2, 5, 2, 2)

@@ -128,7 +128,7 @@ def _mended(
         return None
     if _may_be_windows(adaptation) and _differs_at_a_multiple(fault, adaptation, base, exported):
         return None
-    experiment = fault.experiment(_remedy(adaptation, runs))
+    experiment = fault.experiment(_remedy(adaptation, runs, exported))
     if not fault.runs_in(experiment):
         return None
     before = "runs as before" if export.random else "gives the same as before"
@@ -184,7 +184,7 @@ def _differs_at_a_multiple(
     return not (is_wrong or _is_as_before(adaptation.run(double), original))
 
 
-def _remedy(adaptation: Adaptation, runs: Sequence[Run]) -> Remedy:
+def _remedy(adaptation: Adaptation, runs: Sequence[Run], exported: Sizes) -> Remedy:
     export, patches = adaptation.export, adaptation.patches
     graphs = {graph_key(step.op.graph): step.op.graph for step in export.steps}
     # Annotations that hold the fixed size would be stale from now on.
@@ -200,7 +200,8 @@ def _remedy(adaptation: Adaptation, runs: Sequence[Run]) -> Remedy:
 
     ops = {op for op, _ in patches}
     steps = {step.op: step.node for step in reversed(export.steps) if step.op in ops}
-    text = f"Compute the size from the input in {named(list(steps.values())[::-1])}."
+    sizes = " and ".join(str(one) if one.symbol else f"the size of {one}" for one in exported)
+    text = f"Compute {sizes} from the input in {named(list(steps.values())[::-1])}."
     return Remedy(f"{text} {annotation_remedy(stale).text}" if stale else text, edit)
 
 
