@@ -66,11 +66,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def suggestion(wanted: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known names, to append to an error."""
+def suggestion(wanted: str, known: Iterable[str], *, or_all: bool = True) -> str:
+    """A sentence that offers the nearest known names, or else all, to append to an error."""
     names = [name for name in dict.fromkeys(known) if name]
     near = [name for name in names if wanted and wanted.lower() in name.lower()][:3]
     near += difflib.get_close_matches(wanted, names, n=3, cutoff=0.5)
     if near:
         return f" Did you mean {listed(list(dict.fromkeys(near))[:4])}?"
-    return f" There are {listed(names)}." if names else ""
+    return f" There are {listed(names)}." if names and or_all else ""

@@ -17,7 +17,7 @@ from onnxdbg._runtimes.base import RuntimeRecord
 from onnxdbg._runtimes.failures import Died, TooNew
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.one_node import OneNodeModel
-from onnxdbg._runtimes.ort_messages import failure_from, passes_in_log
+from onnxdbg._runtimes.ort_messages import every_pass_in_log, failure_from, passes_in_log
 from onnxdbg._runtimes.ort_options import checked_config, checked_names, checked_threads
 from onnxdbg._runtimes.resources import Resources
 from onnxdbg._runtimes.worker.process import Worker
@@ -120,7 +120,15 @@ class OrtRunner(NativeRunner):
 
     def caveats(self) -> list[str]:
         too_old = self._confirmed(lambda worker: self._too_old(worker, _OLDEST_SUPPORTED))
-        return [f"{too_old} What it lacks or gets wrong may be due to that."] if too_old else []
+        notes = [f"{too_old} What it lacks or gets wrong may be due to that."] if too_old else []
+        disabled = self._options.disabled_optimizers
+        known = self._confirmed(self._every_pass) if disabled else []
+        return notes + [
+            f"{quoted(name)} in disabled_optimizers is no pass that {self.label} was seen to have, "
+            f"and it ignores a name that it does not know.{suggestion(name, known, or_all=False)}"
+            for name in disabled
+            if name not in known
+        ]
 
     def kernel_id(self, op: Op) -> Hashable:
         config = frozenset(self._options.config.items())
@@ -136,6 +144,13 @@ class OrtRunner(NativeRunner):
         except Died as crash:
             return passes_in_log(crash.printed)
         return passes_in_log(worker.take_log())
+
+    def _every_pass(self, worker: Worker) -> list[str]:
+        text = '<ir_version: 8, opset_import: ["" : 13]> m (float x) => (float y) { y = Neg(x) }'
+        spec = self._spec(onnx.parser.parse_model(text).SerializeToString(), "all", {})
+        worker.take_log()
+        worker.request({"open": spec | {"verbose": True, "disabled_by_user": []}})
+        return every_pass_in_log(worker.take_log())
 
     def _node_spec(self, wrapped: OneNodeModel) -> dict[str, Any]:
         weights = _NodeWeights()

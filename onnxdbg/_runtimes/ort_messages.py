@@ -32,6 +32,7 @@ _NOISE = re.compile(
     r"|Node \(\) "
 )
 _PASS = re.compile(r"GraphTransformer (\S+) modified: 1")
+_ANY_PASS = re.compile(r"GraphTransformer (\S+) modified")
 _BEGUN = re.compile(r"Applying graph transformer (\S+) on step|GraphTransformer \S+ modified")
 
 
@@ -55,6 +56,11 @@ def failure_from(runtime: str, reply: Mapping[str, str]) -> RunFailure:
     if reply["kind"] == "NotImplemented" or _LACKS_KERNEL.search(text):
         return Unsupported(runtime, reason.removesuffix(" with name ''"))
     return (LoadFailure if reply["stage"] == "load" else RunFailure)(runtime, reason)
+
+
+def every_pass_in_log(log: str) -> list[str]:
+    """Also those that changed nothing."""
+    return list(dict.fromkeys([*_ANY_PASS.findall(log), *_REWRITE_RULES]))
 
 
 def passes_in_log(log: str) -> list[str]:

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import onnxdbg
-from tests.support import case, names, normal, parse
+from tests.support import case, names, normal, parse, run_repaired
 
 
 def probe(text, *shapes, opset=18, **options):
@@ -54,6 +54,16 @@ def test_a_constant_of_the_exported_length_is_found_though_one_token_broadcasts(
         (1, length, 2),
     )
     assert names(only_finding(report)) == ["add"]
+
+
+def test_a_batch_and_a_length_that_one_reshape_fixes_are_both_repaired():
+    repair = probe(BAKED.replace("{0, 7,", "{3, 7,"), (3, 7, 4)).repair()
+    x = normal(2, 5, 4)
+    powers = np.exp(np.tanh(x).reshape(2, 5, 2, 2))
+
+    assert repair.report.ok, repair
+    expected = (powers / powers.sum(-1, keepdims=True)).reshape(x.shape)
+    np.testing.assert_allclose(run_repaired(repair, {"x": x})["y"], expected, rtol=1e-5)
 
 
 def test_a_batch_fixed_in_a_reshape_is_named_though_a_later_node_fails():
@@ -107,6 +117,7 @@ def test_a_squeeze_that_also_removes_a_batch_of_one_is_named(rows, end):
     else:
         assert names(only_finding(report))[0] == "squeeze"
         assert "It names no axes" in report.findings[0].message
+        assert run_repaired(report.repair(), {"x": normal(1, 3, 1)})["y"].shape == (1, 3)
 
 
 @pytest.mark.parametrize("rows", [1, 3])

@@ -48,6 +48,16 @@ def test_a_disabled_pass_breaks_neither_a_diagnosis_nor_a_sweep():
     assert onnxdbg.sweep(model, [inputs], against=cured)["verdict"].tolist() == ["ok"]
 
 
+def test_a_misspelt_pass_is_not_ignored_without_a_word():
+    names = ["ConstantFoldng", "ConstantSharing", "GeluFusionL2", "DivMulFusion"]
+    report = onnxdbg.compare(
+        *case("softmax_opset11"), against=onnxruntime(disabled_optimizers=names)
+    )
+    (note,) = report.notes
+    assert note.startswith('"ConstantFoldng" in disabled_optimizers is no pass')
+    assert 'Did you mean "ConstantFolding"' in note
+
+
 def test_a_config_entry_reaches_the_whole_model():
     cured = onnxruntime(config={"session.disable_double_qdq_remover": "1"})
     assert onnxdbg.diagnose(*case("double_qdq"), against=cured).ok

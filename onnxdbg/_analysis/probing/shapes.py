@@ -1,6 +1,7 @@
 """The finding for an output that has not the shape which the model declares."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,7 @@ from onnxdbg._model.editing import Editor
 from onnxdbg._model.values import describe, describe_with_content
 
 _SELECTING = ("Gather", "Slice", "Split")
+_AXES_AS_INPUT = 13
 
 
 def shape_finding(
@@ -105,9 +107,33 @@ def _declared_open(
 
     outputs = shown.run.graph.outputs
     axes = " and ".join(f"axis {axis} of {quoted(outputs[at])}" for at, axis in places)
-    remedy = Remedy(f"Declare {axes} as {one_line(dimension.symbol or 'open')}.", edit)
-    for attempt in (shown, other):
-        tried = Experiment(attempt.probe.nodes, Remedy("", edit, attempt.run.inputs))
+    text = f"Declare {axes} as {one_line(dimension.symbol or 'open')}."
+    return _if_it_works(Remedy(text, edit), shown, other)
+
+
+def squeeze_named_axes(attempt: Attempt, step: StepRecord) -> Remedy | None:
+    """For a Squeeze without axes: it gets those that are 1 at both sizes."""
+    op, given = step.op, attempt.probe.given
+    if not op.is_standard("Squeeze") or any(op.inputs[1:]) or "axes" in op.attributes:
+        return None
+    steps = (one.run.by_address[step.node.address] for one in (given, attempt))
+    shapes = [np.asarray(one.input_values[op.inputs[0]]).shape for one in steps]
+    axes = [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if sizes == (1, 1)]
+
+    def edit(editor: Editor) -> None:
+        if op.graph.opsets[""] < _AXES_AS_INPUT:
+            editor.set_attribute(op, "axes", axes)
+        else:
+            constant = editor.constant(op, np.array(axes, np.int64), f"{op.outputs[0]}_axes")
+            editor.node(op).input[1:] = [constant]
+
+    remedy = Remedy(f"Give {step.node} the axes {axes}.", edit)
+    return _if_it_works(remedy, given, attempt) if axes else None
+
+
+def _if_it_works(remedy: Remedy, *attempts: Attempt) -> Remedy | None:
+    for attempt in attempts:
+        tried = Experiment(attempt.probe.nodes, replace(remedy, inputs=attempt.run.inputs))
         symbols = attempt.probe.open.symbols(attempt.sizes)
         if not tried.runs_through or misdeclared_output(tried.run, symbols):
             return None

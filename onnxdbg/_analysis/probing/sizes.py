@@ -9,7 +9,7 @@ from onnxdbg._analysis.explain.misfits import find_misfit
 from onnxdbg._analysis.probing.attempt import Attempt, Probe
 from onnxdbg._analysis.probing.excuses import excuse, is_unrolled
 from onnxdbg._analysis.probing.parting import TwoSizes
-from onnxdbg._analysis.probing.shapes import how_rank_changes, shape_finding
+from onnxdbg._analysis.probing.shapes import how_rank_changes, shape_finding, squeeze_named_axes
 from onnxdbg._analysis.report import FindingRecord
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.dimensions import Dimension
@@ -105,7 +105,9 @@ class SizeProbe:
         for attempt in attempts:
             changer = self._two(attempt).rank_changer()
             if changer and (not attempt.works or self._output_rank_differs(attempt)):
-                return self._rank_finding(attempt, changer)
+                finding = self._rank_finding(attempt, changer)
+                remedy = squeeze_named_axes(attempt, changer)
+                return replace(finding, remedy=remedy) if finding and remedy else finding
         return None
 
     def _fixed_size(self, failed: Sequence[Attempt]) -> FindingRecord | None:
@@ -156,6 +158,11 @@ class SizeProbe:
         if pinner is not None and pinner.node not in finding.nodes:
             lines.append(f"The runs part at {pinner.node}, which makes it {self._size} in both.")
             finding = replace(finding, nodes=(pinner.node, *finding.nodes))
+        if remedy := finding.remedy:  # the same nodes may fix a second dimension
+            text = (
+                f"For other sizes of {self._dimension}: {remedy.text[0].lower()}{remedy.text[1:]}"
+            )
+            finding = replace(finding, remedy=replace(remedy, text=text))
         kind = "inconsistent" if finding.kind == "error" else finding.kind
         return replace(finding, kind=kind, lines=lines)
 

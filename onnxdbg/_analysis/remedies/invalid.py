@@ -35,15 +35,21 @@ def make_valid(fault: Fault) -> FindingRecord | None:
         return None
     step, breach = found
     given = fault.finding
-    if given.suspect is None:
+    if given.kind == "optimizer" and fault.experiment(Remedy("")).failure() is None:
+        return None
+    if given.suspect != "model":
         # It runs alone, and only a remedy that works proves that it is why the whole model fails.
         explained = invalid_finding(fault.nodes, step, breach, [])
-        fault = replace(fault, finding=replace(explained, case=fault.finding.case))
+        fault = replace(fault, finding=replace(explained, case=given.case))
     partly = None
     for remedy in _remedies(fault.nodes.run, breach):
-        if (experiment := fault.experiment(remedy)).runs_through:
+        experiment = fault.experiment(remedy)
+        if given.kind == "optimizer":  # folding a constant can bring an invalid node to light
+            if experiment.failure() is None:
+                return fault.cured_by(experiment)
+        elif experiment.runs_through:
             return fault.cured_by(experiment)
-        if partly is None and _leaves_only_other_faults(fault, step, experiment):
+        elif partly is None and _leaves_only_other_faults(fault, step, experiment):
             partly = experiment
     if partly is None:
         return given
@@ -57,7 +63,8 @@ def make_valid(fault: Fault) -> FindingRecord | None:
 
 def _invalid_step(fault: Fault) -> tuple[StepRecord, Breach] | None:
     finding, run = fault.finding, fault.nodes.run
-    if finding.kind != "error" or fault.step is None:
+    is_open = finding.kind == "error" and finding.remedy is None
+    if fault.step is None or not (is_open or (finding.optimizer and finding.suspect != "model")):
         return None
     verdict = fault.nodes.verdicts.get(fault.step.node.address)
     fails_alone = verdict is None or verdict.failure is not None

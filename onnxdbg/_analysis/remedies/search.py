@@ -23,7 +23,6 @@ from onnxdbg._analysis.report import FINDINGS_SHOWN, FindingRecord
 Search = Callable[[Fault], FindingRecord | None]
 
 SEARCHES: Sequence[Search] = (
-    invalid.make_valid,
     versions.change_version,
     kernels.use_another_type,
     empty_selection.allow_empty,
@@ -32,7 +31,7 @@ SEARCHES: Sequence[Search] = (
     input_sizes.by_rule,
 )
 # These find a deeper cause than a remedy which the finding may have come with, and so always run.
-_FIRST: Sequence[Search] = (layouts.transpose, training_mode.switch_off)
+_FIRST: Sequence[Search] = (invalid.make_valid, layouts.transpose, training_mode.switch_off)
 
 
 def with_remedies(
