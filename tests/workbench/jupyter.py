@@ -17,7 +17,7 @@ import nbformat
 from playwright.sync_api import Browser, Locator, Page, expect
 
 CHECKOUT = Path(__file__).parents[2]
-PATIENCE_MS = int(os.environ.get("PATIENCE", 90_000))
+PATIENCE_MS = 90_000
 SERVER_OPTIONS = (
     "--no-browser",
     "--allow-root",

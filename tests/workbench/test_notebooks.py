@@ -27,7 +27,9 @@ def test_a_notebook_runs_and_reaches_its_conclusion(path, tmp_path):
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
 
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    text = "\n".join(output.get("data", {}).get("text/plain", "") for output in outputs)
+    text = "\n".join(
+        output.get("data", {}).get("text/plain", output.get("text", "")) for output in outputs
+    )
     for conclusion in CONCLUSIONS[path.stem]:
         assert conclusion in text
     assert len(nbformat.writes(notebook)) < 100_000
