@@ -7,7 +7,7 @@ from onnx.reference.ops.op_matmul import MatMul as UpstreamMatMul
 
 import onnxdbg
 from onnxdbg._api.view import unwrap
-from onnxdbg._runtimes.ort import OrtRunner
+from onnxdbg._runtimes.ort_runner import OrtRunner
 from tests import real_models
 from tests.support import names, parse, run_repaired, unavailable
 

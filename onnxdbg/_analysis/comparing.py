@@ -11,6 +11,7 @@ from onnxdbg._analysis.counterparts.dump import DumpedValues
 from onnxdbg._analysis.counterparts.runtime import LiveRuntime
 from onnxdbg._analysis.experiments.whole_model import WholeModel, check_whole_model
 from onnxdbg._analysis.explain.mismatches import node_findings
+from onnxdbg._analysis.explain.precision_effects import precision_effects
 from onnxdbg._analysis.report import ReportRecord, report_of
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution, Leaves, Unsorted
@@ -83,7 +84,10 @@ def compared(
         criterion = Criterion(subject.tolerance)
         verdicts = pipeline.compare(run, other, criterion, tick)
         nodes = Comparison(subject, run, kernels, other, criterion, verdicts, tick)
-        yield nodes, check_whole_model(nodes, live, early, untouched)
+        whole = check_whole_model(nodes, live, early, untouched)
+        # After all that is really wrong.
+        findings, notes = precision_effects(nodes)
+        yield nodes, replace(whole, findings=whole.findings + findings, notes=notes + whole.notes)
 
 
 def _run(

@@ -13,7 +13,7 @@ from onnxdbg._analysis.counterparts.dump import in_the_models_form
 from onnxdbg._analysis.numerics.distances import distance
 from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._analysis.subject import Subject
-from onnxdbg._api.runtime import Runtime, as_runtime
+from onnxdbg._api.runtime import Runtime, as_runtime, refuse_session
 from onnxdbg._api.steps import Trace
 from onnxdbg._api.view import unwrap
 from onnxdbg._engine.trace import TraceRecord
@@ -67,6 +67,7 @@ def without_inputs(
     limits: LimitsOption,
     memory_limit: int | str | None = None,
 ) -> Subject:
+    refuse_session(model)
     first, dump = as_runtime(runtime), _as_dump(against)
     second = None if dump else as_runtime(against)
     if not isinstance(tolerance, Tolerance | None):

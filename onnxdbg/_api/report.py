@@ -126,13 +126,14 @@ class Report(View[ReportRecord]):
         columns = [
             *("value", "node", "op_type", "address", "shape", "dtype"),
             *("against_shape", "against_dtype", "error", "cosine", "sqnr", "accumulated_error"),
-            *("verdict", "reason"),
+            *("verdict", "reason", "provider"),
         ]
         rows = [
             (
                 *(row.name, row.node.name, row.node.op_type, row.node.address),
                 *(*_shape_and_type(row.ours), *_shape_and_type(row.theirs)),
                 *(*row.own, row.accumulated.error, row.verdict, row.reason),
+                self._made.providers.get(row.node.address),
             )
             for row in self._made.rows
         ]

@@ -1,19 +1,18 @@
 """Values that some other runtime computed, such as TensorRT or an NPU, or that are expected."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from onnxdbg._errors import OnnxDbgError, as_path, listed, quoted
+from onnxdbg._model.dump_folders import by_spelling, names_meant, read_folder
 from onnxdbg._model.graph import Graph
 from onnxdbg._model.inputs import as_array
 from onnxdbg._model.node import NodeRecord
-from onnxdbg._model.value_files import read_named, read_npy, read_pb
+from onnxdbg._model.value_files import read_named
 from onnxdbg._model.values import Ref, Value, frozen
 
 
@@ -34,13 +33,11 @@ class Dump:
     def fitted_to(self, graph: Graph) -> "Dump":
         """Under the graph's own names. Tools replace what a file name cannot hold."""
         names = [*graph.inputs, *graph.producers]
-        spellings: dict[str, list[str]] = {}
-        for name in names:
-            spellings.setdefault(_plain(name), []).append(name)
+        spellings = by_spelling(names)
         guessed = {
             meant[0]: ref
             for key, ref in self.by_name.items()
-            if len(meant := spellings.get(_plain(key), [])) == 1
+            if len(meant := names_meant(key, spellings)) == 1
         }
         fitted = guessed | {name: self.by_name[name] for name in names if name in self.by_name}
         if not any(name in graph.producers for name in fitted):
@@ -61,16 +58,7 @@ def read_dump(source: str | os.PathLike[str]) -> Dump:
     if not path.is_dir():
         notes: list[str] = []
         return Dump(_refs(read_named(path, notes)), notes=tuple(notes))
-    refs = {}
-    # A name with slashes in it may have become folders.
-    for file in sorted(path.rglob("*")):
-        stem = file.relative_to(path).with_suffix("").as_posix()
-        if file.suffix.lower() == ".npy":
-            refs[stem] = Ref.lazy(partial(read_npy, file))
-        elif file.suffix.lower() == ".pb":
-            name, array = read_pb(file)
-            refs[name or stem] = Ref(frozen(array))
-    return Dump(refs)
+    return Dump(read_folder(path))
 
 
 def expected_values(values: Mapping[Any, Any]) -> Dump:
@@ -90,7 +78,3 @@ def _refs(values: Mapping[Any, Any]) -> dict[str, Ref]:
         )
 
     return {str(name): Ref(read(str(name), value)) for name, value in values.items()}
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", name).strip("_")

@@ -3,7 +3,9 @@
 import base64
 import io
 import json
+import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +24,9 @@ _NOT_NUMPY = (
     "it holds pickled Python objects or PyTorch tensors, or is no numpy file. Pickles are never "
     "loaded, as they can run code: save plain arrays with numpy.savez."
 )
+# trtexec prints numbers as C++ does. The first pattern passes over strings.
+_C_NUMBERS = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|-?nan\b|inf\b')
+_IN_JSON = {b"nan": b"NaN", b"-nan": b"NaN", b"inf": b"Infinity"}
 
 
 @contextmanager
@@ -70,7 +75,9 @@ def read_values(
         if path.suffix.lower() == ".pb":
             return _read_inputs([path], graph)
         if path.suffix.lower() == ".json":
-            return _first_run(json.loads(path.read_bytes(), object_hook=_polygraphy), notes)
+            text = _C_NUMBERS.sub(lambda m: _IN_JSON.get(m[0], m[0]), path.read_bytes())
+            content = json.loads(text, object_hook=_polygraphy)
+            return _trtexec_outputs(content) or _first_run(content, notes)
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
@@ -94,6 +101,11 @@ def read_named(path: Path, notes: list[str]) -> Mapping[str, Any]:
 def read_npy(path: Path) -> Array:
     with _reading(path):
         return np.asarray(np.load(path, allow_pickle=False))
+
+
+def read_raw(path: Path, dtype: Any, shape: tuple[int, ...]) -> Array:
+    with _reading(path):
+        return np.fromfile(path, dtype).reshape(shape)
 
 
 def read_pb(path: Path) -> tuple[str, Array]:
@@ -152,6 +164,18 @@ class _Run(dict[str, Any]):
     def __init__(self, outputs: Mapping[str, Any], runner: str) -> None:
         super().__init__({name: output["values"] for name, output in outputs.items()})
         self.runner = runner
+
+
+def _trtexec_outputs(content: Any) -> dict[str, Array]:
+    """What --exportOutput writes. Empty for any other content."""
+    entries, outputs = content if isinstance(content, list) else [], {}
+    for entry in entries:
+        if not (isinstance(entry, dict) and entry.keys() == {"name", "dimensions", "values"}):
+            return {}
+        shape = [int(size) for size in re.findall(r"\d+", entry["dimensions"])]
+        values = np.array(entry["values"])
+        outputs[entry["name"]] = values.reshape(shape if math.prod(shape) == values.size else -1)
+    return outputs
 
 
 def _first_run(content: Any, notes: list[str]) -> Any:

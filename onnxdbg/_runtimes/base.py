@@ -24,6 +24,7 @@ from onnxdbg._model.values import (
 )
 from onnxdbg._runtimes.failures import LogMessage, Unsupported
 from onnxdbg._runtimes.resources import Resources
+from onnxdbg._runtimes.worker.ort_session import CPU
 
 ModelCall = Callable[[Mapping[str, Ref]], list[Value]]
 
@@ -38,6 +39,7 @@ class Outcome:
     log: tuple[LogMessage, ...] = ()
     # In place of `outputs`, where they were recorded earlier and need not be read yet.
     recorded: Mapping[str, Ref] | None = None
+    provider: str | None = None
 
     def refs(self, op: Op, store: Store) -> Mapping[str, Ref]:
         """The outputs by name, held within the limit on memory."""
@@ -72,6 +74,10 @@ class RuntimeRecord(ABC):
         """With some of `options` replaced. None if it is a runtime that has no session options."""
         return None
 
+    def on_cpu(self) -> RuntimeRecord | None:
+        """The same runtime on the CPU. None if that is where it runs already."""
+        return None
+
     def standalone_settings(self) -> dict[str, Any]:
         """Its options, as its file in `standalone/` reads them."""
         return {}
@@ -104,6 +110,8 @@ class Runner(ABC):
     # The levels of its optimiser up to the one that the user runs. Only with more than one can it
     # save the optimised graph and name its passes.
     levels: Sequence[str] = ("none",)
+    # onnxruntime's execution providers, in the order in which they are offered a node.
+    providers: Sequence[str] = ()
 
     def __init__(self, runtime: RuntimeRecord, model: Model, resources: Resources) -> None:
         self.runtime = runtime
@@ -133,6 +141,14 @@ class Runner(ABC):
     def memory(self) -> int:
         """The bytes that it holds outside this process."""
         return 0
+
+    @property
+    def is_accelerated(self) -> bool:
+        return any(provider != CPU for provider in self.providers)
+
+    def provider_of(self, op: Op) -> str | None:
+        """The provider that has run the node, where that is known."""
+        return None
 
     def caveats(self) -> list[str]:
         """Notes on how it is set up."""

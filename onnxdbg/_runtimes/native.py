@@ -59,6 +59,12 @@ class NativeRunner(Runner):
     def _request(self, worker: Worker, request: dict[str, Any]) -> dict[str, Any]:
         """The worker's reply, or the failure that it amounts to."""
 
+    def _wrap(self, op: Op, values: Mapping[str, Ref]) -> OneNodeModel:
+        return OneNodeModel(op, values)
+
+    def _provider_in(self, reply: Mapping[str, Any]) -> str | None:
+        return None
+
     @property
     def label(self) -> str:
         return f"{self.name} {self._confirmed(lambda worker: worker.greeting['version'])}"
@@ -67,7 +73,7 @@ class NativeRunner(Runner):
     def memory(self) -> int:
         return self._worker.memory if self._worker else 0
 
-    def batches(self) -> Lookahead:
+    def batches(self) -> Lookahead | None:
         return Lookahead(self)
 
     def close(self) -> None:
@@ -78,7 +84,7 @@ class NativeRunner(Runner):
             worker.close()
 
     def run_node(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
-        wrapped = OneNodeModel(op, values)
+        wrapped = self._wrap(op, values)
         question = wrapped.small_question
         if question in self._answers:
             return self._answers[question]
@@ -88,7 +94,8 @@ class NativeRunner(Runner):
         )
         results = iter(reply["outputs"])
         outputs = [unpacked(next(results, None)) if name else None for name in op.outputs]
-        outcome = Outcome(settle_outputs(op, values, outputs), self.name, reply["seconds"])
+        settled, provider = settle_outputs(op, values, outputs), self._provider_in(reply)
+        outcome = Outcome(settled, self.name, reply["seconds"], provider=provider)
         if question and len(self._answers) < _KEPT_ANSWERS and all(map(is_small, outputs)):
             self._answers[question] = outcome
         return outcome

@@ -18,23 +18,28 @@ _LARGEST_EMBEDDED_BYTES = 4096
 class OneNodeModel:
     """`key` is equal for nodes that can share a session. It costs far less than the model."""
 
-    def __init__(self, op: Op, values: Mapping[str, Ref]) -> None:
-        self._op = op
+    def __init__(self, op: Op, values: Mapping[str, Ref], *, on_cpu: bool = False) -> None:
+        self.op, self.on_cpu = op, on_cpu
         self.feeds: dict[str, Ref] = {}
         self.weights: dict[str, Ref] = {}
         self.weight_bytes = 0
         self._embedded: dict[str, Array] = {}
         # Without their names, like nodes make the same model.
-        self._names = {n: n if op.roles else f"in{place}" for place, n in enumerate(op.reads)}
+        self._keeps_names = bool(op.roles) or op.op_type == "EPContext"
+        self._names = {n: n if self._keeps_names else f"in{at}" for at, n in enumerate(op.reads)}
         self._values = values
         # A session keeps the state of its generator.
         seeded = operators.is_random(op, values) and "seed" in op.attributes
-        self.key = (op if seeded else op.signature, *map(self._sort, op.reads))
+        self.key = (
+            op if seeded or self._keeps_names else op.signature,
+            on_cpu,
+            *map(self._sort, op.reads),
+        )
 
     @property
     def small_question(self) -> Hashable:
         """All that decides a standard node's result, where that is little. Otherwise None."""
-        op = self._op
+        op = self.op
         if self.weights or op.roles or op.domain or operators.is_random(op, self._values):
             return None
         feeds = [ref.get() for ref in self.feeds.values()]
@@ -43,14 +48,14 @@ class OneNodeModel:
 
     def serialised(self, initializer: Callable[[Array, str], onnx.TensorProto]) -> bytes:
         """`initializer` makes the tensor for each of `weights`."""
-        op = self._op
+        op = self.op
         model = onnx.ModelProto(ir_version=_IR_VERSION)
         graph = model.graph
         graph.name = "node"
         node = graph.node.add()
         node.CopyFrom(op.proto)
         node.domain = op.domain
-        if op.roles:
+        if self._keeps_names:
             model.functions.extend(op.graph.model.proto.functions)
         else:
             node.input[:] = [self._names.get(name, "") for name in op.inputs]
@@ -58,6 +63,10 @@ class OneNodeModel:
             for field in ("name", "doc_string", "metadata_props"):
                 node.ClearField(field)
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
+        if op.op_type == "EPContext":
+            # Nothing can infer the types of compiled code, so the declared ones are needed.
+            for output, name in zip(graph.output, filter(None, op.outputs), strict=True):
+                output.type.CopyFrom(op.graph.annotations.get(name, onnx.TypeProto()))
         if op.is_standard("Constant"):
             # A sparse constant is made dense only when a node reads it.
             node.output[0] = "constant"
@@ -76,7 +85,7 @@ class OneNodeModel:
 
     def _sort(self, original: str) -> Hashable:
         """Makes an input a feed, a weight or part of the model, and gives its part of the key."""
-        op, name, ref = self._op, self._names[original], self._values[original]
+        op, name, ref = self.op, self._names[original], self._values[original]
         value = ref.get()
         if not isinstance(value, np.ndarray):
             self.feeds[name] = ref

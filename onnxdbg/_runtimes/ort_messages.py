@@ -27,10 +27,14 @@ _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : "
     r"|Load model from .*? failed:"
     r"|Non-zero status code returned while running \S+ node\. Name:'.*?' Status Message: "
-    # The C++ file and line, and the signature of the function there.
-    r"|\S+\.(?:cc|cpp|h):\d+ (?:[\w:<>,*& ]*?[\w:<>~]+\(.*?\)>?(?: const)?(?: \[with .*?\])?|\w+) "
+    # The C++ file and line, and the function there. Only beside a Unix path is that a signature.
+    r"|\S*/\S+\.(?:cc|cpp|h):\d+ [\w:<>,*&{} ]*?[\w:<>~]+\(.*?\)(?:::<lambda\(.*?\))?>?(?: const)?"
+    r"(?: \[with .*?\])? "
+    r"|\S+\.(?:cc|cpp|h):\d+ (?:[\w:~`'-]|<(?:[^<>]|<[^<>]*>)*>)+(?: ?\(\))? "
     r"|Node \(\) "
 )
+_LOGGED = re.compile(r"\[([EW]):onnxruntime:[^\]]*\] (.*)")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PASS = re.compile(r"GraphTransformer (\S+) modified: 1")
 _ANY_PASS = re.compile(r"GraphTransformer (\S+) modified")
 _BEGUN = re.compile(r"Applying graph transformer (\S+) on step|GraphTransformer \S+ modified")
@@ -38,6 +42,18 @@ _BEGUN = re.compile(r"Applying graph transformer (\S+) on step|GraphTransformer 
 
 class LoadFailure(RunFailure):
     """onnxruntime refuses the model before running any of it."""
+
+
+def cleaned(text: str) -> str:
+    """An error without its codes and its place in onnxruntime's source."""
+    return " ".join(_NOISE.sub("", text).split())
+
+
+def complaint_in_log(log: str) -> str:
+    """The first error, or else the last warning."""
+    lines = _LOGGED.findall(_COLOUR.sub("", log))
+    said = [text for level, text in lines if level == "E"] or [text for _, text in lines[-1:]]
+    return cleaned(said[0]) if said else "onnxruntime logs no reason."
 
 
 def failure_from(runtime: str, reply: Mapping[str, str]) -> RunFailure:
@@ -52,7 +68,7 @@ def failure_from(runtime: str, reply: Mapping[str, str]) -> RunFailure:
         lack = TooNew(runtime, f"it reads up to IR version {newest}, and not {version}")
         lack.newest = int(newest)
         return lack
-    reason = " ".join(_NOISE.sub("", text).split())
+    reason = cleaned(text)
     if reply["kind"] == "NotImplemented" or _LACKS_KERNEL.search(text):
         return Unsupported(runtime, reason.removesuffix(" with name ''"))
     return (LoadFailure if reply["stage"] == "load" else RunFailure)(runtime, reason)

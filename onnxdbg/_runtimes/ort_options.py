@@ -1,9 +1,11 @@
 """Checks onnxruntime's session options, since it ignores most mistakes in them without a word."""
 
+import os
 from collections.abc import Iterable, Mapping
 from numbers import Integral
+from types import ModuleType
 
-from onnxdbg._errors import OnnxDbgError
+from onnxdbg._errors import OnnxDbgError, as_path, quoted
 
 _LONGEST_KEY, _LONGEST_VALUE = 1024, 4096
 _MOST_THREADS = 1024
@@ -51,3 +53,45 @@ def checked_threads(threads: object) -> int | None:
             f"choose, not {threads!r}."
         )
     return count
+
+
+def checked_providers(providers: object) -> list[str | tuple[str, dict[str, str]]]:
+    """Options become text, as onnxruntime makes them."""
+    checked: list[str | tuple[str, dict[str, str]]] = []
+    entries = providers if isinstance(providers, list | tuple) else [providers]
+    for entry in entries if providers is not None else ():
+        match entry:
+            case str():
+                checked.append(entry)
+            case (str(name), Mapping() as options):
+                checked.append((name, {str(key): str(value) for key, value in options.items()}))
+            case _:
+                raise OnnxDbgError(
+                    "providers takes a list, in which a provider with options is a pair, as in "
+                    f'[("CUDAExecutionProvider", {{"use_tf32": 0}})]. It was given {providers!r}.'
+                )
+    return checked
+
+
+def checked_plugins(plugins: object) -> list[str]:
+    """Each is the name of a module, or the absolute path of a library."""
+    if isinstance(plugins, str | Mapping) or not isinstance(plugins, Iterable):
+        raise OnnxDbgError(
+            f'plugins takes a list, such as ["onnxruntime_ep_webgpu"], not {plugins!r}.'
+        )
+    return list(dict.fromkeys(map(_checked_plugin, plugins)))
+
+
+def _checked_plugin(plugin: object) -> str:
+    if isinstance(plugin, ModuleType):
+        return plugin.__name__
+    path = as_path(plugin)
+    if path.is_file():
+        return os.fspath(path.absolute())
+    is_library = path.suffix in (".so", ".dll", ".dylib")
+    if is_library or not (isinstance(plugin, str) and plugin.replace(".", "").isidentifier()):
+        raise OnnxDbgError(
+            f"The plugin {quoted(str(plugin))} is neither a file nor the name of a module, such "
+            'as "onnxruntime_ep_webgpu".'
+        )
+    return plugin

@@ -43,6 +43,8 @@ def _value(name: str, key: str, text: str, earlier: Any) -> Any:
     """A list or a mapping grows with each repeat of its option."""
     if name == "new_ops":
         raise OnnxDbgError("new_ops takes Python classes, so it can be given only from Python.")
+    if name == "providers" and key:
+        return _with_provider_option(earlier or [], key, text)
     if bool(key) != (name == "config"):
         form = "config.KEY" if name == "config" else name
         raise OnnxDbgError(f"Write this option as {form}=VALUE.")
@@ -50,7 +52,7 @@ def _value(name: str, key: str, text: str, earlier: Any) -> Any:
         return (earlier or {}) | {key: text}
     if name in _NAMES:
         return [*(earlier or ()), *(part.strip() for part in text.split(","))]
-    if name == "custom_op_libraries":
+    if name in ("custom_op_libraries", "plugins"):
         return [*(earlier or ()), text]
     if name == "corrections":
         if text.lower() not in _SWITCH:
@@ -60,3 +62,12 @@ def _value(name: str, key: str, text: str, earlier: Any) -> Any:
     with suppress(KeyError, ValueError):
         return _NUMBERS[name](text)
     return text
+
+
+def _with_provider_option(providers: list[Any], key: str, text: str) -> list[Any]:
+    provider, _, option = key.partition(".")
+    if not option:
+        raise OnnxDbgError("Write a provider's option as providers.PROVIDER.KEY=VALUE.")
+    pairs = dict((entry, {}) if isinstance(entry, str) else entry for entry in providers)
+    pairs[provider] = pairs.get(provider, {}) | {option: text}
+    return list(pairs.items())

@@ -8,7 +8,7 @@ import pytest
 
 import onnxdbg
 from onnxdbg._runtimes.native import NativeRunner
-from onnxdbg._runtimes.ort import OrtRunner
+from onnxdbg._runtimes.ort_runner import OrtRunner
 from tests.support import case, names, needs_two_cores, normal, parse
 
 CHAIN = "m (float[4] x) => (float[4] y) { a = Tanh(x)  [shaky] b = Cosh(a)  y = Neg(b) }"

@@ -10,7 +10,7 @@ import onnxdbg
 from onnxdbg._analysis.repairing import repair as repair_record
 from onnxdbg._api.view import unwrap
 from onnxdbg._progress import silent
-from onnxdbg._runtimes.ort import OrtRunner
+from onnxdbg._runtimes.ort_runner import OrtRunner
 from onnxdbg._ui.cli import main
 from tests.support import case, floats, names, normal, parse, run_plainly, run_repaired
 

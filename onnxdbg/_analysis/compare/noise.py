@@ -57,8 +57,7 @@ def with_noise(region: Region, sample: int, watch: Watcher | None = None) -> dic
 def in_wider_type(region: Region, dtype: np.dtype[Any]) -> Region:
     """The region as it runs when no float is narrower than `dtype`. Raises what stops it."""
     leaves = Widening(region.leaves, dtype)
-    outputs = region.rerun(lambda step, inputs: run_alone(step.node, inputs, leaves).outputs)
-    return replace(region, leaves=leaves, other_outputs=outputs)
+    return replace(region, leaves=leaves, other_outputs=region.on(leaves))
 
 
 def widened(values: Mapping[str, Ref], dtype: np.dtype[Any]) -> dict[str, Ref]:
@@ -78,13 +77,13 @@ def has_float16(values: Mapping[str, Ref]) -> bool:
     return any(is_rounded(one := ref.get()) and one.dtype == np.float16 for ref in values.values())
 
 
-class _Wrapping:
+class WrappedLeaves:
     def __init__(self, leaves: Leaves) -> None:
         self._leaves = leaves
         self.name, self.resources, self.overrides = leaves.name, leaves.resources, leaves.overrides
 
 
-class Widening(_Wrapping):
+class Widening(WrappedLeaves):
     """Leaves with which no float is narrower than `dtype`."""
 
     def __init__(self, leaves: Leaves, dtype: np.dtype[Any]) -> None:
@@ -103,7 +102,7 @@ class Widening(_Wrapping):
         return outcome
 
 
-class _Noisy(_Wrapping):
+class _Noisy(WrappedLeaves):
     """Leaves that round otherwise wherever a correct kernel may.
 
     Two random signs cancel half of the time. So for a node without sums, four samples in a row

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from onnxdbg._analysis.compare.criterion import Criterion
+from onnxdbg._analysis.compare.lower_precision import Cause, cause_of
 from onnxdbg._analysis.compare.region import Region, behind
 from onnxdbg._analysis.compare.run import Run
 from onnxdbg._analysis.numerics.distances import relative_error
@@ -34,6 +35,14 @@ class Pair(NamedTuple):
     region: Region
 
 
+class Lowered(NamedTuple):
+    """The `differences` that lower precision explains. `side` is 0 if ours has it, and else 1."""
+
+    cause: Cause
+    side: int
+    differences: Mapping[str, Difference]
+
+
 @dataclass(frozen=True)
 class Verdict:
     """On one step. `ours` and `theirs` are its paired outputs, on identical inputs."""
@@ -47,6 +56,12 @@ class Verdict:
     failure: RunFailure | None = None
     # The steps in which a difference can have arisen. Of a region that differs, in order.
     suspects: Sequence[StepRecord] = ()
+    lowered: Lowered | None = None
+
+    @property
+    def as_difference(self) -> Verdict:
+        """As it would be if lower precision were no excuse."""
+        return replace(self, differences=self.lowered.differences) if self.lowered else self
 
 
 class Unchecked(Exception):
@@ -68,6 +83,8 @@ class Counterpart(ABC):
     name: str
     # Set if it can run any one node.
     kernels: Kernels | None = None
+    # It is another runtime's work on the same nodes, so either side may use lower precision.
+    may_lower_precision = False
     # For a step that lies in no region, and for one inside a region that differs.
     unpaired = Verdict("unchecked", "no paired value is made from the result")
     inside_a_difference = Verdict("unchecked", "it lies in a region that differs")
@@ -91,6 +108,10 @@ class Counterpart(ABC):
     def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:
         """Hears each verdict, and says whether later regions start from the paired values."""
         return True
+
+    def is_accelerated(self, side: int) -> bool:
+        """Whether our side, which is 0, or its own runs on another provider than the CPU's."""
+        return False
 
     def draws(self, run: Run, step: StepRecord) -> bool:
         """Whether it draws other random numbers at this step."""
@@ -215,6 +236,9 @@ class _Walk:
         verdict = judge_region(region, self._other, self._criterion, in_doubt=bool(earlier))
         if verdict.reason == FOLLOWS.reason:
             verdict = replace(verdict, suspects=tuple(earlier))
+        elif verdict.differences and (lowered := self._lowered(region, verdict)):
+            reason = f"but for {lowered.cause.name}"
+            verdict = Verdict("agree", reason, verdict.ours, verdict.theirs, lowered=lowered)
         elif verdict.differences:
             verdict = replace(verdict, suspects=self._suspects_of(last, verdict))
             # A side that ran on our values has no fault of its own to pass on.
@@ -226,6 +250,23 @@ class _Walk:
         elif steps[1:]:
             self._mark(steps[:-1], Verdict(verdict.state, verdict.reason))
         return verdict
+
+    def _lowered(self, region: Region, verdict: Verdict) -> Lowered | None:
+        if not self._other.may_lower_precision:
+            return None
+        tries = [(1, region, verdict.ours, verdict.theirs)]
+        if theirs := self._other.kernels:
+            on_theirs = replace(region, leaves=theirs, other_outputs=verdict.theirs)
+            tries.append((0, on_theirs, verdict.theirs, verdict.ours))
+        for side, rerun, exact, low in tries:
+            accelerated = self._other.is_accelerated(side)
+            causes = {
+                cause_of(rerun, n, exact[n].get(), low[n].get(), on_accelerator=accelerated)
+                for n in verdict.differences
+            }
+            if len(causes) == 1 and (cause := causes.pop()):
+                return Lowered(cause, side, verdict.differences)
+        return None
 
     def _random(self, region: Region) -> Verdict:
         self._mark(region.steps[:-1], RANDOM)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnxdbg._analysis.numerics.tolerance import Precision
-from onnxdbg._engine.execution import Leaves
+from onnxdbg._engine.execution import Leaves, run_alone
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
 from onnxdbg._model.values import Ref
@@ -47,6 +47,10 @@ class Region:
     @cached_property
     def _makers(self) -> dict[Ref, StepRecord]:
         return {ref: step for step in self.steps for ref in step.outputs.values()}
+
+    def on(self, leaves: Leaves) -> dict[str, Ref]:
+        """The outputs on other kernels. Raises what stops them."""
+        return self.rerun(lambda step, inputs: run_alone(step.node, inputs, leaves).outputs)
 
     def rerun(
         self, run: Callable[[StepRecord, Mapping[str, Ref]], Mapping[str, Ref]]

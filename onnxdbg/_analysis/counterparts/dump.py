@@ -18,6 +18,8 @@ from onnxdbg._model.values import Array, Ref, Value, frozen, holds, identical, i
 class DumpedValues(Counterpart):
     """Each node runs on the dump's own inputs, so only the culprit is blamed."""
 
+    may_lower_precision = True
+
     def __init__(self, subject: Subject) -> None:
         dump, store = subject.dump, subject.resources.store
         assert dump is not None

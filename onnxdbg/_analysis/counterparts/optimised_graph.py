@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from onnxdbg._analysis.compare import (
@@ -91,7 +91,8 @@ class OptimisedGraph(Counterpart):
         return () if step.node.frame else [n for n in step.outputs if n in self._saved.values]
 
     def evaluate(self, region: Region) -> Mapping[str, Pair]:
-        values = self._saved.values
+        values, precision = self._saved.values, self._nodes.precision
+        region = replace(region, precision=precision) if precision else region
         return {name: Pair(ref, values[name], region) for name, ref in region.outputs.items()}
 
     def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:

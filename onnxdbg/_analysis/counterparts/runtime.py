@@ -34,6 +34,7 @@ class LiveRuntime(Counterpart):
     """`ours` are the first runtime's kernels. `forked` says that a fork has replaced values."""
 
     kernels: Kernels
+    may_lower_precision = True
 
     def __init__(
         self, subject: Subject, runtime: RuntimeRecord, ours: Kernels, *, forked: bool = False
@@ -80,9 +81,12 @@ class LiveRuntime(Counterpart):
 
     def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:
         self._results[step] = verdict.theirs
-        if verdict.state == "differ" or verdict.reason == _IN_BODY:
+        if verdict.state == "differ" or verdict.lowered or verdict.reason == _IN_BODY:
             self._spoilt_bodies.add(step.node.frame.rsplit("/", 2)[0])
         return True
+
+    def is_accelerated(self, side: int) -> bool:
+        return (self._ours, self.kernels)[side].runner.is_accelerated
 
     def end_to_end(self, node: NodeRecord, name: str) -> Ref | None:
         """The first call takes a run of its own, after the comparison has closed its workers."""

@@ -1,5 +1,6 @@
 """Findings for a model that goes wrong only as a whole, with or without the optimiser."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +11,7 @@ from onnxdbg._analysis.experiments.annotations import (
 )
 from onnxdbg._analysis.experiments.trial import Outputs, Trial
 from onnxdbg._analysis.report import FindingRecord, Kind, Row
+from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 
@@ -34,10 +36,15 @@ def annotation_finding(whole: Trial, kind: Kind, message: str) -> FindingRecord 
 
 
 def located(
-    whole: Trial, kind: Kind, message: str, outputs: Outputs | None = None
+    whole: Trial,
+    kind: Kind,
+    message: str,
+    outputs: Outputs | None = None,
+    *,
+    among: Sequence[Op] = (),
 ) -> FindingRecord:
     fails = Trial.fails if kind == "error" else Trial.differs_from_nodes
-    group = whole.smallest_part(fails, whole.computing_ops)
+    group = whole.smallest_part(fails, among or whole.computing_ops)
     nodes = tuple(map(NodeRecord, group))
     shown = [f"These nodes alone show it: {', '.join(map(str, nodes[:6]))}."] if nodes else []
     case = partial(whole.part(group).case, kind) if group else None

@@ -53,7 +53,9 @@ class Trial:
 
     @classmethod
     def untouched(cls, nodes: Comparison, runner: Runner, stepped: Run) -> Trial:
-        return cls(nodes, runner, stepped, stepped.whole, stepped.inputs)
+        whole = stepped.whole
+        whole = replace(whole, precision=nodes.precision) if nodes.precision else whole
+        return cls(nodes, runner, stepped, whole, stepped.inputs)
 
     @property
     def computing_ops(self) -> list[Op]:
@@ -80,13 +82,13 @@ class Trial:
         addresses = (NodeRecord(op, end.frame.address).address for op in ops)
         steps = [step for one in addresses if (step := self.stepped.by_address.get(one))]
         outputs = {value.name: end.lookup(value.name) or Ref(None) for value in model.graph.output}
-        region = Region(steps, outputs, self.stepped.leaves)
+        region = Region(steps, outputs, self.stepped.leaves, self.nodes.precision)
         return replace(self, region=region, feeds=feeds, model=model)
 
     def alone(self, step: StepRecord) -> Trial:
         """One execution of a node, at any depth."""
         model, feeds = extract([step.op], {**step.inputs, **step.outputs}.get)
-        region = Region([step], step.outputs, self.stepped.leaves)
+        region = Region([step], step.outputs, self.stepped.leaves, self.nodes.precision)
         return replace(self, region=region, feeds=feeds, model=model)
 
     def smallest_part(

@@ -1,11 +1,12 @@
 """Runs the untouched model as the user does. Some faults vanish when nodes run alone."""
 
 from collections.abc import Callable, Hashable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 
 from onnxdbg._analysis.compare import Comparison, Run
-from onnxdbg._analysis.counterparts.optimised_graph import OptimisedGraph, Survey
+from onnxdbg._analysis.counterparts.optimised_graph import OptimisedGraph, Rewrite, Survey
 from onnxdbg._analysis.counterparts.runtime import LiveRuntime
 from onnxdbg._analysis.experiments.amplification import size_and_cause
 from onnxdbg._analysis.experiments.locating import annotation_finding, located
@@ -74,7 +75,8 @@ class _Check:
     ) -> None:
         self._first, self._stepped, self._early, self._result = first, stepped, early, result
         self._nodes, self._runner = nodes, runner = first.nodes, first.runner
-        self._name = runner.label if nodes.kernels.name == nodes.other.name else runner.name
+        alike = nodes.kernels.name == nodes.other.name
+        self._name = runner.label if alike or runner.is_accelerated else runner.name
         self._optimises = len(runner.levels) > 1
         self._note, self._find = result.notes.append, result.findings.append
         self._saved: SavedGraph | None = None
@@ -98,7 +100,7 @@ class _Check:
             return
         if first.drawn:
             self._check_regions(untouched)
-            if self._survey.faulty or not outputs:
+            if self._survey.faulty or self._fails_without_random_nodes() or not outputs:
                 return
         elif nodes.run.random:
             self._note(random_note(first, untouched))
@@ -132,7 +134,30 @@ class _Check:
             draws = any(op.address in first.stepped.random for op in survey.faulty.ops)
             first = replace(first, with_drawn=draws)
             told = self._effect_of_optimising(first, first.named(untouched.outputs))
-            self._find(optimiser_finding(first, told or "That reaches an output.", survey.faulty))
+            self._find(self._random_rewrite(first, told, survey.faulty))
+
+    def _random_rewrite(self, whole: Trial, told: str, rewrite: Rewrite) -> FindingRecord:
+        """A provider may refuse the node that a pass removes. The CPU can then name that pass."""
+        symptom, on_cpu = told or "That reaches an output.", self._runner.runtime.on_cpu()
+        if on_cpu is not None and not told:
+            with closing(on_cpu.open(self._runner.model, self._runner.resources)) as runner:
+                if (there := replace(whole, runner=runner)).breaks_when_optimised():
+                    return optimiser_finding(there, symptom, rewrite).without_advice()
+        return optimiser_finding(whole, symptom, rewrite)
+
+    def _fails_without_random_nodes(self) -> bool:
+        """What an accelerator fuses shows in no region, so the model is cut at its random nodes."""
+        first = self._first
+        random = {address.partition("/")[0] for address in first.stepped.random}
+        ops = [op for op in first.computing_ops if op.address not in random]
+        if not (ops and self._runner.is_accelerated and self._nodes.nodes_agree):
+            return False
+        if fails := first.part(ops).differs_from_nodes():
+            message = (
+                f"{self._name} gives other results for some nodes together than for each alone."
+            )
+            self._find(located(first, "mismatch", message, among=ops))
+        return fails
 
     def _is_unsteady(self, seen: Unsteady | None) -> bool:
         if seen is not None:

@@ -57,6 +57,9 @@ def _mismatch(nodes: Comparison, verdict: Verdict, repeats: int) -> FindingRecor
         ]
     else:
         lines = [f"{step.node} gives different results on identical inputs.", *gaps, *_facts(step)]
+    if theirs := nodes.other.kernels and nodes.other.kernels.runner:
+        provider = theirs.provider_of(step.op) if theirs.is_accelerated else None
+        lines += [f"  It was run by {provider}."] if provider else []
     if repeats:
         lines.append(f"  It differs in {counted(repeats, 'later execution')} too.")
     case = partial(case_of_step, "mismatch", step, nodes.subject, verdict=verdict)
@@ -73,10 +76,7 @@ def _sides(nodes: Comparison, step: StepRecord) -> Sequence[str]:
     ours, theirs = nodes.kernels.runner, nodes.other.kernels and nodes.other.kernels.runner
     if theirs and step.entered and not theirs.runtime.runs_models:
         return "separate nodes", ours.name
-    if theirs and ours.name == theirs.name:
-        labels = ours.label, theirs.label
-        return labels if labels[0] != labels[1] else (f"the first {labels[0]}", "the second")
-    return ours.name, nodes.other.name
+    return nodes.sides
 
 
 def _facts(step: StepRecord) -> list[str]:

@@ -19,6 +19,7 @@ from onnxdbg._runtimes.base import RuntimeRecord
 from onnxdbg._runtimes.failures import RunFailure
 from onnxdbg._runtimes.reference import Reference
 from onnxdbg._runtimes.registry import third_opinions
+from onnxdbg._runtimes.worker.ort_session import CPU
 
 # What it is, the side whose code or habits it shares (and so cannot clear), and how to hear it.
 _Witness = tuple[str, Kernels | None, Callable[[], Sequence[Value]]]
@@ -27,8 +28,9 @@ _Witness = tuple[str, Kernels | None, Callable[[], Sequence[Value]]]
 def with_suspect(nodes: Comparison, finding: FindingRecord, step: StepRecord) -> FindingRecord:
     """For a node that differs, or that raises in just one runtime."""
     ours, theirs = nodes.kernels, nodes.other.kernels
-    if finding.suspect or step.entered or theirs is None or ours.name == theirs.name:
+    if finding.suspect or step.entered or theirs is None:
         return finding
+    names = dict(zip((ours, theirs), nodes.sides, strict=True))
     results = {ours: step.outputs, theirs: nodes.verdicts[step.node.address].theirs}
     if step.runtime != ours.name:
         results = {ours: {}, theirs: step.outputs}
@@ -36,8 +38,8 @@ def with_suspect(nodes: Comparison, finding: FindingRecord, step: StepRecord) ->
 
     def note(description: str, backed: Sequence[Kernels], partial_to: Kernels | None) -> None:
         if len(backed) == 1 and backed[0] is not partial_to:
-            accused.add(theirs.name if backed[0] is ours else ours.name)
-            heard.append(f"{description} agrees with {backed[0].name}")
+            accused.add(theirs if backed[0] is ours else ours)
+            heard.append(f"{description} agrees with {names[backed[0]]}")
 
     if all(results.values()):
         rule, shapes = specified_shapes(step)
@@ -53,7 +55,7 @@ def with_suspect(nodes: Comparison, finding: FindingRecord, step: StepRecord) ->
     if heard:
         conclusion = f"{'The evidence conflicts' if len(accused) > 1 else 'Evidence'}: "
         conclusion += f"{'; '.join(heard)}."
-    suspect = accused.pop() if len(accused) == 1 else None
+    suspect = accused.pop().name if len(accused) == 1 else None
     return replace(finding, lines=[*finding.lines, conclusion], suspect=suspect)
 
 
@@ -68,8 +70,15 @@ def _witnesses(nodes: Comparison, step: StepRecord, sides: Sequence[Kernels]) ->
             return kernels.run(step.node, step.inputs).outputs
 
     if (wide := widened(step.inputs, np.dtype(np.float64))) != step.inputs:
-        for side in sides:
-            yield f"{side.name} in float64", side, partial(run, side, wide)
+        for side, name in zip(sides, nodes.sides, strict=True):
+            # An accelerator leaves float64 to the CPU, which is heard below.
+            if not side.runner.is_accelerated:
+                yield f"{name} in float64", side, partial(run, side, wide)
+    for side in sides:
+        ran_there = side.runner.provider_of(op) != CPU
+        is_new = all(other is side or not other.runner.providers for other in sides)
+        if ran_there and is_new and (on_cpu := side.runner.runtime.on_cpu()):
+            yield f"{side.name} on the CPU", side, partial(ask, on_cpu)
     stock = Kernels(Reference().open(subject.model, subject.resources))
     if function := expansion(op, step.inputs):
         body = partial(run_function, op, function, step.inputs, stock)

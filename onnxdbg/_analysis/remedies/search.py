@@ -11,6 +11,7 @@ from onnxdbg._analysis.remedies import (
     invalid,
     kernels,
     layouts,
+    providers,
     training_mode,
     versions,
 )
@@ -29,6 +30,7 @@ SEARCHES: Sequence[Search] = (
     input_sizes.as_declared,
     compute_from_input,
     input_sizes.by_rule,
+    providers.keep_on_cpu,
 )
 # These find a deeper cause than a remedy which the finding may have come with, and so always run.
 _FIRST: Sequence[Search] = (invalid.make_valid, layouts.transpose, training_mode.switch_off)

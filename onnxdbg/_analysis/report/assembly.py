@@ -7,6 +7,7 @@ from functools import partial
 
 from onnxdbg._analysis.compare import Comparison
 from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report.providers import providers_by_address, without_fallbacks
 from onnxdbg._analysis.report.report import ReportRecord
 from onnxdbg._analysis.report.rows import Row
 from onnxdbg._errors import counted, one_line
@@ -23,6 +24,8 @@ def report_of(
     diagnosed: bool = False,
     rows: Iterable[Row] | None = None,
 ) -> ReportRecord:
+    providers = providers_by_address(nodes)
+    sides, nodes = nodes.sides, replace(nodes, verdicts=without_fallbacks(nodes, providers))
     run, every_row = nodes.run, list(rows_of(nodes) if rows is None else rows)
     counts = Counter(verdict.state for verdict in nodes.verdicts.values())
     reasons = list(_unchecked(nodes))
@@ -40,7 +43,7 @@ def report_of(
 
     report = ReportRecord(
         run.model,
-        (nodes.name or nodes.kernels.name, nodes.other.name),
+        sides,
         list(map(completed, findings)),
         [one_line(note) for note in (*nodes.subject.inputs.notes, *reasons, *notes)],
         counts,
@@ -49,6 +52,7 @@ def report_of(
         checked_whole or counts["agree"] > 0,
         nodes.subject if rows is None else None,
         diagnosed and not run.execution.altered,
+        providers=providers,
     )
     for reader in (report, *report.findings):
         nodes.subject.resources.store.join(reader)

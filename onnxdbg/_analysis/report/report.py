@@ -2,8 +2,8 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from onnxdbg._analysis.compare import State
@@ -13,6 +13,7 @@ from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
 from onnxdbg._errors import counted, one_line
 from onnxdbg._model.graph import Model
+from onnxdbg._runtimes.worker.ort_session import CPU
 
 FINDINGS_SHOWN = 5
 
@@ -33,6 +34,8 @@ class ReportRecord:
     subject: Subject | None = None
     # Whether remedies were searched for, on a run that no fork has altered.
     is_diagnosis: bool = False
+    # By a step's address: the provider of onnxruntime that ran it.
+    providers: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -54,6 +57,7 @@ class ReportRecord:
             "format": 1,
             "ok": self.ok,
             "counts": {state: self.counts[state] for state in get_args(State)},
+            "providers": dict(Counter(self.providers.values())),
             "findings": [finding.to_dict() for finding in self.findings],
             "notes": list(self.notes),
         }
@@ -67,7 +71,16 @@ class ReportRecord:
     @property
     def tally(self) -> str:
         each = ", ".join(f"{self.counts[state]:,} {state}" for state in get_args(State))
-        return f"{' against '.join(self.sides)}: {counted(self.counts.total(), 'node')}, {each}"
+        text = f"{' against '.join(self.sides)}: {counted(self.counts.total(), 'node')}, {each}"
+        return f"{text}. {self.placement}" if self.placement else text
+
+    @property
+    def placement(self) -> str:
+        """How many nodes each provider ran. Empty if there is only the CPU's."""
+        counts = Counter(self.providers.values())
+        if counts.keys() <= {CPU}:
+            return ""
+        return f"{', '.join(f'{name} ran {count:,}' for name, count in counts.most_common())}."
 
     def __str__(self) -> str:
         parts = [f"{self.headline} in {one_line(self.model.name)}\n{self.tally}"]

@@ -28,6 +28,7 @@ from onnxdbg._model.values import Value, is_float, tensors_in
 from onnxdbg._runtimes import standalone
 from onnxdbg._runtimes.base import RuntimeRecord
 from onnxdbg._runtimes.ort import OnnxRuntime
+from onnxdbg._runtimes.worker import ort_session
 
 _FAULT_SHOWS = "The fault shows"
 # What every supported onnxruntime loads.
@@ -127,7 +128,11 @@ def _script(runtime: RuntimeRecord) -> str:
     """With the runtime's own code in place of its import."""
     files = (Path(standalone.__file__).with_name(f"{name}.py") for name in ("script", runtime.name))
     script, own = (file.read_text(encoding="utf-8") for file in files)
-    return re.sub("from onnxdbg.*\n", lambda _: own + "\n", script)
+    return _inlined(script, _inlined(own, Path(ort_session.__file__).read_text(encoding="utf-8")))
+
+
+def _inlined(importer: str, imported: str) -> str:
+    return re.sub("from onnxdbg.*\n", lambda _: imported + "\n", importer)
 
 
 def _tolerance(case: Case, value: Value) -> tuple[float, float]:

@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from onnxdbg._runtimes.worker.ort_session import new_session, session_options
+
 PACKAGES = ["onnx", "numpy", "onnxruntime"]
 
 
@@ -31,25 +33,11 @@ def from_ort(value: Any) -> Any:
 
 def run(model: onnx.ModelProto, feeds: dict[str, Any], settings: dict[str, Any]) -> Any:
     """Yields the outputs of one run after another, in one session."""
-    level = settings["optimization"]
     ort = import_module("onnxruntime")
-    options = ort.SessionOptions()
-    options.log_severity_level = 4
-    name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, name)
-    options.intra_op_num_threads = settings["threads"] or 0
-    for key, value in settings["config"].items():
-        options.add_session_config_entry(key, value)
+    options = session_options(ort, settings)
     for library in settings["custom_op_libraries"]:
         options.register_custom_ops_library(library)
-    providers = [tuple(p) if isinstance(p, list) else p for p in settings["providers"]]
-    ort.set_seed(0)
-    session = ort.InferenceSession(
-        model.SerializeToString(),
-        options,
-        providers=providers,
-        disabled_optimizers=settings["disabled_optimizers"] or None,
-    )
+    session = new_session(ort, model.SerializeToString(), options, settings)
     declared = (*model.graph.input, *model.graph.output)
     while not any(is_packed(info.type.tensor_type.elem_type) for info in declared):
         yield session.run(None, feeds)

@@ -50,7 +50,8 @@ class Answerer:
             outputs = self._backend.run(session, request["feeds"]) if "feeds" in request else []
         except Exception as error:
             return _failure(error, "run")
-        return {"outputs": outputs, "seconds": time.perf_counter() - started}
+        seconds = time.perf_counter() - started
+        return {"outputs": outputs, "seconds": seconds, **getattr(session, "facts", {})}
 
     def _session(self, request: dict[str, Any]) -> Any:
         for key in request.get("forget", ()):

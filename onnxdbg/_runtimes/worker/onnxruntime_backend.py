@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 import re
 from typing import TYPE_CHECKING, Any
@@ -11,16 +12,11 @@ import numpy as np
 import onnxruntime as ort
 
 if TYPE_CHECKING:
-    from onnxdbg._runtimes.worker import wire
+    from onnxdbg._runtimes.worker import ort_session, wire
 else:
+    import ort_session
     import wire
 
-_LEVELS = {
-    "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
-    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
-    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
-    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
-}
 _NUMPY_TYPES = {
     *("bool", "string", "float16", "float", "double"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
@@ -28,7 +24,11 @@ _NUMPY_TYPES = {
 
 
 class ProviderMissing(Exception):
-    """Its text lists the providers that can be used."""
+    """Its text names the provider, and then those that can be used."""
+
+
+class BadSetUp(Exception):
+    pass
 
 
 class BadLibrary(Exception):
@@ -38,23 +38,25 @@ class BadLibrary(Exception):
 def greeting() -> dict[str, Any]:
     ort.disable_telemetry_events()
     ort.set_default_logger_severity(4)
-    return {"version": ort.__version__, "providers": ort.get_available_providers()}
+    return {"version": ort.__version__}
 
 
 def open_session(spec: dict[str, Any]) -> Any:
-    options = ort.SessionOptions()
-    options.graph_optimization_level = _LEVELS[spec["optimization"]]
+    if spec["plugins"] and not hasattr(ort, "register_execution_provider_library"):
+        raise BadSetUp(f"plugins need onnxruntime 1.23 or later, and this is {ort.__version__}.")
+    # Idle threads would take the cores that the debugger is using.
+    config = {} if spec.get("spinning") else {"session.intra_op.allow_spinning": "0"}
+    if spec.get("placement"):
+        config["session.record_ep_graph_assignment_info"] = "1"
+    disabled = [*spec["disabled_by_user"], *spec.get("disabled", ())]
+    settings = spec | {"config": config | spec["config"], "disabled_optimizers": disabled}
+    options = ort_session.session_options(ort, settings)
     options.log_severity_level = 0 if spec.get("verbose") else 4
     options.optimized_model_filepath = spec.get("save_to", "")
-    options.intra_op_num_threads = spec["threads"] or 0
     if spec.get("one_thread"):
         # A thread pool costs five times as much as a session for one node.
         options.intra_op_num_threads = 1
         options.enable_cpu_mem_arena = False
-    # Idle threads would take the cores that the debugger is using.
-    idle = {} if spec.get("spinning") else {"session.intra_op.allow_spinning": "0"}
-    for key, value in {**idle, **spec["config"]}.items():
-        options.add_session_config_entry(key, value)
     for library in spec["libraries"]:
         try:
             options.register_custom_ops_library(library)
@@ -63,21 +65,27 @@ def open_session(spec: dict[str, Any]) -> Any:
     weights = {name: to_ort_value(value) for name, value in spec.get("weights", {}).items()}
     if weights:
         options.add_external_initializers(list(weights), list(weights.values()))
-    # Unseeded random nodes then draw the same numbers in each session of one model.
-    ort.set_seed(0)
-    providers = [tuple(entry) if isinstance(entry, list) else entry for entry in spec["providers"]]
-    session = ort.InferenceSession(
-        spec["model"],
-        options,
-        providers=providers,
-        disabled_optimizers=[*spec["disabled_by_user"], *spec.get("disabled", ())] or None,
-        enable_fallback=0,
-    )
-    # One that is installed can still fail to start, and onnxruntime then uses the CPU.
-    if {p if isinstance(p, str) else p[0] for p in providers} - set(session.get_providers()):
-        raise ProviderMissing(" ".join(session.get_providers()))
+    wanted = list(ort_session.providers_in(ort, settings))
+    known = [*ort.get_available_providers(), *itertools.chain(*ort_session.REGISTERED.values())]
+    if missing := [name for name in wanted if name not in known]:
+        raise ProviderMissing("\n".join([missing[0], *known]))
+    # Why a provider does not start is only logged.
+    ort.set_default_logger_severity(2 if spec.get("warnings") else 4)
+    session = ort_session.new_session(ort, spec["model"], options, settings)
     session.weights = weights  # onnxruntime does not keep their memory alive
+    if spec.get("warnings"):
+        session.facts = {"wanted": wanted, "started": session.get_providers()}
+    elif spec.get("placement"):
+        session.facts = {"shares": _shares(session)}
     return session
+
+
+def _shares(session: Any) -> list[tuple[str, list[str]]] | None:
+    """Each provider with the nodes that it runs as one kernel. None before onnxruntime 1.24."""
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return None
+    parts = session.get_provider_graph_assignment_info()
+    return [(part.ep_name, [node.name for node in part.get_nodes()]) for part in parts]
 
 
 def to_ort_value(value: Any) -> Any:

@@ -157,7 +157,8 @@ class Worker:
     def take_log(self) -> str:
         """What the process has printed since the last call."""
         self._log.seek(0)
-        text = self._log.read().decode(errors="replace")
+        # On Windows onnxruntime logs wide characters, so every other byte is 0.
+        text = self._log.read().replace(b"\0", b"").decode(errors="replace")
         self._log.seek(0)
         self._log.truncate()
         return text
