@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 
@@ -54,11 +55,19 @@ def refuse_to_overwrite(target: Path, *originals: Path | None) -> None:
 def _copy_weights(tensors: list[onnx.TensorProto], model: Model, file: Path) -> None:
     with file.open("wb") as stream:
         for tensor in tensors:
-            content = external_bytes(tensor, model.path)
-            if content.size >= _ALIGNMENT:
-                stream.write(bytes(-stream.tell() % _ALIGNMENT))
-            entries = {"location": file.name, "offset": stream.tell(), "length": content.size}
-            stream.write(content.data)
-            del tensor.external_data[:]
-            for key, entry in entries.items():
-                tensor.external_data.add(key=key, value=str(entry))
+            write_external(tensor, external_bytes(tensor, model.path).data, stream, file.name)
+
+
+def write_external(
+    tensor: onnx.TensorProto, content: bytes | memoryview, stream: BinaryIO, location: str
+) -> None:
+    """Appends the tensor's bytes to a file of weights, and makes the tensor point there."""
+    if len(content) >= _ALIGNMENT:
+        stream.write(bytes(-stream.tell() % _ALIGNMENT))
+    entries = {"location": location, "offset": stream.tell(), "length": len(content)}
+    stream.write(content)
+    tensor.ClearField("raw_data")
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    del tensor.external_data[:]
+    for key, entry in entries.items():
+        tensor.external_data.add(key=key, value=str(entry))

@@ -32,8 +32,9 @@ def static(model, inputs, form="QDQ", **options):
     options["quant_format"] = quantization.QuantFormat[form]
     if form == "QOperator":
         options["activation_type"] = quantization.QuantType.QUInt8
+    samples = Samples(*inputs) if isinstance(inputs, list) else Samples(inputs)
     return _converted(
-        lambda *paths: quantization.quantize_static(*paths, Samples(inputs), **options), model
+        lambda *paths: quantization.quantize_static(*paths, samples, **options), model
     )
 
 

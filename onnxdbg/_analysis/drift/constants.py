@@ -16,7 +16,7 @@ from onnxdbg._analysis.counterparts.second_model.both import (
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
 from onnxdbg._analysis.counterparts.second_model.likeness import CLOSE
 from onnxdbg._analysis.counterparts.second_model.quantised import grid_of, is_quantised, real_value
-from onnxdbg._analysis.numerics.distances import relative_error
+from onnxdbg._analysis.numerics.distances import percent, relative_error
 from onnxdbg._analysis.numerics.tolerance import Precision, Tolerance, inner
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import quoted
@@ -33,12 +33,6 @@ class Changed:
     reader: StepRecord
     text: str
     rounded: bool = False
-
-
-def percent(error: float) -> str:
-    if error >= 100:
-        return f"a factor of {error:.3g}"
-    return np.format_float_positional(100 * error, 3, fractional=False, trim="-") + "%"
 
 
 def changed_constants(both: BothModels, region: Match) -> list[Changed]:

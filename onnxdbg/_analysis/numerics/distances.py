@@ -62,6 +62,12 @@ def relative_error(ours: Value, theirs: Value) -> float:
     return math.inf if math.isnan(error) else error
 
 
+def percent(error: float) -> str:
+    if error >= 100:
+        return f"a factor of {error:.3g}"
+    return np.format_float_positional(100 * error, 3, fractional=False, trim="-") + "%"
+
+
 def _is_plain(value: Value) -> TypeGuard[Array]:
     return isinstance(value, np.ndarray) and value.dtype == np.float32
 
