@@ -176,3 +176,21 @@ def test_a_height_and_a_width_that_were_equal_are_told_apart(given):
         np.testing.assert_allclose(
             run_repaired(repair, inputs)["y"], run_plainly(meant, inputs)["y"]
         )
+
+
+def test_a_size_that_only_the_declared_output_shows_is_computed_too():
+    model = parse("""m (float[1,S] x) => (float[1,1,S,S] y) <int64[4] to = {1, 1, 7, 7}> {
+        y = Expand(x, to) }""")
+    repair = onnxdbg.diagnose(model, [normal(1, 5)]).repair()
+
+    assert repair.model.graph.output == model.graph.output
+    assert run_repaired(repair, {"x": normal(1, 9)})["y"].shape == (1, 1, 9, 9)
+
+
+def test_the_probe_finds_and_a_repair_mends_each_size_that_one_node_fixes():
+    model = parse("""m (float[B,S,4] x) => (float[B,S,2,2] y) <int64[4] to = {3, 7, 2, 2}> {
+        y = Reshape(x, to) }""")
+    repair = onnxdbg.diagnose(model, [normal(3, 7, 4)], probe=True).repair()
+
+    assert repair.report.ok, repair
+    assert run_repaired(repair, {"x": normal(2, 5, 4)})["y"].shape == (2, 5, 2, 2)
