@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from onnxdbg._analysis.compare import Comparison, Criterion, pipeline
 from onnxdbg._analysis.counterparts.second_model.alignment import Pairs, align
@@ -17,6 +18,12 @@ from onnxdbg._analysis.drift.cost import cost_notes
 from onnxdbg._analysis.drift.summary import drift_report
 from onnxdbg._analysis.drift.untouched import check_untouched
 from onnxdbg._analysis.report import FindingRecord, ReportRecord
+from onnxdbg._analysis.drift.conversion import Conversion
+from onnxdbg._analysis.samples.metrics import Metric
+from onnxdbg._analysis.samples.running import has_float16, loaded
+from onnxdbg._analysis.samples.spool import Spool
+from onnxdbg._analysis.samples.wording import result_of
+from onnxdbg._analysis.samples.yardstick import BaselineFails, Sample, Scores, Yardstick
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
 from onnxdbg._errors import OnnxDbgError, listed, quoted
@@ -39,7 +46,8 @@ def compare_subjects(
     first: Subject,
     second: Subject,
     input_names: Mapping[str, str],
-    padding: Padding,
+    samples: Spool[Sample],
+    metric: Metric,
     progress: Progress,
 ) -> ReportRecord:
     graphs = second.model.graph, first.model.graph
@@ -49,7 +57,36 @@ def compare_subjects(
             f"Nothing could be aligned: the baseline gives {listed(graphs[1].outputs)} and the "
             f"candidate {listed(graphs[0].outputs)}. Give the outputs to compare the same names."
         )
-    notes = _unpaired_outputs(graphs, output_names)
+    baseline = partial(loaded, first, {name: name for name in output_names.values()})
+    yardstick = Yardstick(baseline, samples, metric)
+    return _compare(Conversion(first, second, input_names, output_names, yardstick), progress)
+
+
+def _compare(conversion: Conversion, progress: Progress) -> ReportRecord:
+    """All samples run whole, and the worst is then examined node by node."""
+    scores = None
+    if len(conversion.yardstick.samples) > 1:
+        try:
+            scores = conversion.measure(progress, "Running the samples")
+        except BaselineFails as failure:
+            report, alone = _examine(conversion, failure.sample, progress)
+            if alone is not None:
+                raise
+            return replace(report, notes=[f"This is sample {failure.sample}.", *report.notes])
+    number = scores.worst if scores else 0
+    report, alone = _examine(conversion, number, progress)
+    scores = scores or alone
+    return report.led_by(result_of(scores, number)) if scores else report
+
+
+def _examine(
+    conversion: Conversion, number: int, progress: Progress
+) -> tuple[ReportRecord, Scores | None]:
+    """One sample's report, and its scores if both models ran."""
+    first, second = conversion.on_sample(number)
+    padding = conversion.yardstick.samples[number].padding
+    graphs = second.model.graph, first.model.graph
+    notes = _unpaired_outputs(graphs, conversion.output_names)
     with closing(first.kernels()) as theirs, closing(second.kernels()) as ours:
         original, converted = first.execution(theirs), second.execution(ours)
         _run_both(original, converted, progress, at_once=first.runtime.runs_models)
@@ -57,32 +94,37 @@ def compare_subjects(
             counts = Counter[pipeline.State]({"unchecked": len(graphs[1].ops)})
             notes = [*first.inputs.notes, *notes]
             sides = _SIDES[1], _SIDES[0]
-            return ReportRecord(first.model, sides, failed, notes, counts, [], original, False)
+            return ReportRecord(first.model, sides, failed, notes, counts, [], original, False), None
         failed = _failure("candidate", converted)
         baseline, candidate = Flow(original, theirs.runner), Flow(converted, ours.runner)
         _check_mask(padding, baseline)
         outputs = {
             theirs: (candidate.outputs[ours], baseline.outputs[theirs])
-            for ours, theirs in output_names.items()
+            for ours, theirs in conversion.output_names.items()
             if ours in candidate.outputs
         }
         both = BothModels(baseline, candidate, Criterion(first.tolerance), padding, outputs)
-        ends = {candidate.inputs[a]: baseline.inputs[b] for a, b in input_names.items()}
+        ends = {candidate.inputs[a]: baseline.inputs[b] for a, b in conversion.input_names.items()}
         ends |= dict(outputs.values())
-        pairs = align(baseline, candidate, ends, progress)
+        pairs, scores = align(baseline, candidate, ends, progress), None
         if not failed:
             _require_alignment(both, pairs, ends)
             progress("Running the untouched models", 0, 1)
-            failed, remarks = check_untouched(both, theirs.runner, ours.runner)
+            failed, remarks, whole = check_untouched(both, theirs.runner, ours.runner)
             notes += remarks
             notes += cost_notes([first.model, second.model], [original.steps, converted.steps])
+            # Only node by node is float16 really rounded.
+            values = whole if whole and not has_float16(second.model) else both.output_values()
+            scores = Scores(conversion.yardstick.metric)
+            found, expected = ({n: pair[side] for n, pair in values.items()} for side in (0, 1))
+            scores.add(expected, found, padding)
         other = Baseline(both, pairs, progress)
         verdicts = pipeline.compare(candidate, other, both.criterion, progress)
         subject = replace(second, inputs=first.inputs)
         nodes = Comparison(
             subject, candidate, ours, other, both.criterion, verdicts, progress, _SIDES[0]
         )
-        return drift_report(nodes, both, other.judged(verdicts), failed, notes)
+        return drift_report(nodes, both, other.judged(verdicts), failed, notes), scores
 
 
 def _run_both(original: Execution, converted: Execution, progress: Progress, at_once: bool) -> None:

@@ -1,8 +1,9 @@
 """Opens two models and pairs their inputs, for `compare_models`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,22 @@ from onnx.reference import ReferenceEvaluator
 from onnxdbg._analysis.comparing_models import compare_subjects, paired_names
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
 from onnxdbg._analysis.numerics.tolerance import Tolerance
+from onnxdbg._analysis.samples.metrics import MetricOption, as_metric
+from onnxdbg._analysis.samples.reading import each_sample
+from onnxdbg._analysis.samples.spool import Spool
+from onnxdbg._analysis.samples.yardstick import Sample
+from onnxdbg._analysis.subject import Subject
 from onnxdbg._api.arguments import without_inputs
 from onnxdbg._api.report import Report
 from onnxdbg._api.runtime import Runtime
 from onnxdbg._engine.collector import fewer_collections
 from onnxdbg._errors import OnnxDbgError, quoted, suggestion
-from onnxdbg._model.inputs import Inputs, prepare_inputs
+from onnxdbg._model.inputs import prepare_inputs
 from onnxdbg._model.limits import LimitsOption
 from onnxdbg._model.loading import ModelSource
 from onnxdbg._model.value_files import read_values
-from onnxdbg._model.values import Array, Ref, describe
-from onnxdbg._progress import ProgressOption, reporting
+from onnxdbg._model.values import Array, Value, describe, identical
+from onnxdbg._progress import Progress, ProgressOption, reporting
 
 
 @fewer_collections()
@@ -30,6 +36,8 @@ def compare_models(
     candidate: ModelSource | ReferenceEvaluator,
     inputs: Any = None,
     *,
+    samples: Any = None,
+    metric: MetricOption = None,
     runtime: str | Runtime = "onnxruntime",
     tolerance: Tolerance | None = None,
     mask: Any = None,
@@ -43,13 +51,21 @@ def compare_models(
 
     baseline, candidate: the original, and its quantised, float16, optimised or re-exported form.
     inputs: the baseline's, as a mapping or a path. None generates them from `dims` and `seed`.
+    samples: several inputs in place of one: a list, a generator, or a folder with a file for each.
+    metric: "top1", "kl", or a function of the baseline's and the candidate's outputs that gives a
+        loss. By default the outputs' relative error.
     runtime: the one that runs both models.
     tolerance: how far the outputs may differ. By default, what the lower precision explains.
     mask: an array, or the name of an input, that is 0 at the padding to keep out of the figures.
 
     The findings' nodes are the candidate's. The nodes to keep in float are the baseline's.
+
+    >>> report = compare_models("float.onnx", "int8.onnx", samples=batches, metric="top1")
+    >>> report.repair(target=0.01).save("mixed.onnx")
     """
-    notes: list[str] = []
+    measure = as_metric(metric)
+    if samples is not None and inputs is not None:
+        raise OnnxDbgError("Give inputs, which is one sample, or samples, but not both.")
     first, second = (
         without_inputs(model, runtime, "onnxruntime", tolerance, limits, memory_limit)
         for model in (baseline, candidate)
@@ -57,6 +73,47 @@ def compare_models(
     # Float16 converters append their casts at the end of the graph, which onnxruntime accepts.
     first, second = (replace(s, model=s.model.in_dependency_order()) for s in (first, second))
     second = replace(second, resources=first.resources)
+    names: dict[str, str] = {}
+    prepare = partial(_sample, first, second, names, mask, dims, seed)
+    spool = Spool[Sample]()
+    with reporting(progress) as report:
+        if samples is None:
+            spool.append(prepare(inputs))
+        else:
+            _read_samples(samples, first, prepare, spool, report)
+        return Report(compare_subjects(first, second, names, spool, measure, report))
+
+
+def _read_samples(
+    samples: Any,
+    baseline: Subject,
+    prepare: Callable[[Any], Sample],
+    spool: Spool[Sample],
+    progress: Progress,
+) -> None:
+    for number, given in enumerate(each_sample(samples, baseline.model.graph)):
+        progress("Reading the samples", number, len(samples) if isinstance(samples, list) else 0)
+        if given is None:
+            raise OnnxDbgError(f"Sample {number} is None. Each sample holds the model's inputs.")
+        try:
+            spool.append(prepare(given))
+        except OnnxDbgError as error:
+            raise OnnxDbgError(f"Sample {number}: {error}") from error
+    if not len(spool):
+        raise OnnxDbgError("There are no samples. A generator or a reader can be read only once.")
+
+
+def _sample(
+    first: Subject,
+    second: Subject,
+    names: dict[str, str],
+    mask: Any,
+    dims: Mapping[str, int] | None,
+    seed: int,
+    inputs: Any,
+) -> Sample:
+    """The first sample fills `names` with the baseline's input for each of the candidate's."""
+    notes: list[str] = []
     within = first.resources.limits
     theirs, ours = first.model.graph, second.model.graph
     if isinstance(inputs, str | os.PathLike):
@@ -66,25 +123,27 @@ def compare_models(
         extra = {n: v for n, v in inputs.items() if n in ours.inputs and n not in theirs.inputs}
         inputs = {name: value for name, value in inputs.items() if name not in extra}
     prepared = prepare_inputs(theirs, inputs, within, dims, seed)
-    values = prepared.values
-    first = replace(first, inputs=Inputs(values, (*notes, *prepared.notes)))
+    values = {name: ref.get() for name, ref in prepared.values.items()}
     wanted = [
         name
         for name in ours.inputs
         if name in values or (name not in ours.initializers and name not in extra)
     ]
-    input_names = paired_names(wanted, list(values))
-    given = {name: values[original].get() for name, original in input_names.items()}
+    paired = paired_names(wanted, list(values))
+    if names and paired != names:
+        raise OnnxDbgError("It gives other inputs than the first sample does.")
+    names |= paired
+    given = {name: values[original] for name, original in paired.items()}
     try:
-        second = replace(second, inputs=prepare_inputs(ours, given | extra, within))
+        fed = {n: ref.get() for n, ref in prepare_inputs(ours, given | extra, within).values.items()}
     except OnnxDbgError as error:
         raise OnnxDbgError(f"The candidate cannot take the baseline's inputs. {error}") from error
-    padding = Padding(_read_mask(mask, first.inputs.values))
-    with reporting(progress) as report:
-        return Report(compare_subjects(first, second, input_names, padding, report))
+    # One array for both models is also stored once.
+    fed |= {name: value for name, value in given.items() if identical(value, fed[name])}
+    return Sample(values, fed, Padding(_read_mask(mask, values)), (*notes, *prepared.notes))
 
 
-def _read_mask(mask: Any, inputs: Mapping[str, Ref]) -> Array | None:
+def _read_mask(mask: Any, inputs: Mapping[str, Value]) -> Array | None:
     """True where there is data."""
     if mask is None:
         return None
@@ -92,7 +151,7 @@ def _read_mask(mask: Any, inputs: Mapping[str, Ref]) -> Array | None:
         if mask not in inputs:
             hint = suggestion(mask, inputs)
             raise OnnxDbgError(f"The mask {quoted(mask)} is not an input of the baseline.{hint}")
-        mask = inputs[mask].get()
+        mask = inputs[mask]
     try:
         array = np.asarray(mask)
     except (TypeError, ValueError) as error:

@@ -10,7 +10,8 @@ from onnxdbg._analysis.counterparts.second_model.both import BothModels, lowest_
 from onnxdbg._analysis.counterparts.second_model.quantised import real_value
 from onnxdbg._analysis.drift.constants import changed_constants
 from onnxdbg._analysis.drift.effects import Effect, confirmed, ranked
-from onnxdbg._analysis.drift.wording import by, leading_step
+from onnxdbg._analysis.drift.wording import leading_step
+from onnxdbg._analysis.samples.wording import by
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model.graph import Op
 from onnxdbg._model.values import float_info

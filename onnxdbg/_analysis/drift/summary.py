@@ -9,12 +9,11 @@ from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.quantised import real_ref
 from onnxdbg._analysis.drift.advice import advice
 from onnxdbg._analysis.drift.blame import Blame
-from onnxdbg._analysis.drift.wording import by, drift_finding
+from onnxdbg._analysis.drift.wording import drift_finding
 from onnxdbg._analysis.report import FindingRecord, ReportRecord, Row, report_of, rows_of
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model.values import Ref
 
-_LISTED = 3
 
 
 def drift_report(
@@ -30,10 +29,7 @@ def drift_report(
     for effect in blame.effects:
         finding = drift_finding(both, effect, blame.changed.get(effect.regions[0], ()), blame.total)
         findings.append(replace(finding, row=row_of.get(effect.regions[0].value)))
-    worst = sorted(blame.errors.items(), key=lambda item: -item[1])[:_LISTED]
-    told = {name: f"differs {by(error)}" if error else "is the same" for name, error in worst}
     every_note = [
-        *(f"The output {quoted(name)} {text}." for name, text in told.items()),
         *advice(both, blame.effects),
         *blame.notes,
         _coverage(both, matches),

@@ -1,13 +1,14 @@
 """Runs both models whole, as the user does. Node by node, nothing is fused or checked on load."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from onnxdbg._analysis.compare import Changes
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
-from onnxdbg._analysis.drift.wording import by
+from onnxdbg._analysis.samples.wording import by
 from onnxdbg._analysis.report import FindingRecord
-from onnxdbg._model.values import Ref
+from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure
 
@@ -16,8 +17,11 @@ _ALIKE, _FAR_WORSE = 2, 8
 
 
 class Remarks(NamedTuple):
+    """`outputs` has the candidate's and the baseline's, where both ran whole."""
+
     findings: list[FindingRecord]
     notes: list[str]
+    outputs: Mapping[str, tuple[Value, Value]] | None = None
 
 
 def check_untouched(both: BothModels, theirs: Runner, ours: Runner) -> Remarks:
@@ -34,6 +38,11 @@ def check_untouched(both: BothModels, theirs: Runner, ours: Runner) -> Remarks:
         head = f"Each node of the candidate runs, but {ours.name} fails on the whole model"
         lines = [f"{head}: {failure.reason}", "Run diagnose on the candidate for the cause."]
         return Remarks([FindingRecord("error", lines)], [])
+    remarks = _against_nodes(both, ours, converted, original)
+    return remarks._replace(outputs=both.output_values(converted, original))
+
+
+def _against_nodes(both: BothModels, ours: Runner, converted: Changes, original: Changes) -> Remarks:
     flow, stepped = both.candidate, both.output_values()
     drawn = {side.outputs[n] for side in (both.baseline, flow) for n in side.drawn(side.whole)}
     whole = both.output_values(converted, original)

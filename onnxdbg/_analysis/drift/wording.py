@@ -1,6 +1,5 @@
 """Puts a region's drift into words: the node, the cause, the effect, what to try."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,19 +11,16 @@ from onnxdbg._analysis.counterparts.second_model.quantised import (
     grid_of,
 )
 from onnxdbg._analysis.drift.advice import involves_quantisation, to_keep_in_float
-from onnxdbg._analysis.drift.constants import Changed, percent
+from onnxdbg._analysis.drift.constants import Changed
 from onnxdbg._analysis.drift.effects import Effect
 from onnxdbg._analysis.report import FindingRecord
+from onnxdbg._analysis.samples.wording import by
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, printable, quoted
 from onnxdbg._model import operators
 from onnxdbg._model.values import float_info, is_float
 
 _NODES_LISTED = 4
-
-
-def by(error: float) -> str:
-    return f"by {percent(error)}" if math.isfinite(error) else "in shape or by NaN or Inf"
 
 
 def leading_step(region: Match, changed: Sequence[Changed] = ()) -> StepRecord | None:

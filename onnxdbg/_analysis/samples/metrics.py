@@ -32,9 +32,12 @@ class Metric:
         return percent(figure) if self.is_share else f"{figure:.3g}"
 
 
+def output_errors(expected: Outputs, found: Outputs, padding: Padding) -> dict[str, float]:
+    return {n: relative_error(*map(padding.zeroed, (found[n], expected[n]))) for n in found}
+
+
 def _worst_relative_error(expected: Outputs, found: Outputs, padding: Padding) -> float:
-    each = (map(padding.zeroed, (found[name], expected[name])) for name in found)
-    return max((relative_error(*pair) for pair in each), default=0.0)
+    return max(output_errors(expected, found, padding).values(), default=0.0)
 
 
 def _top1(expected: Outputs, found: Outputs, padding: Padding) -> float:

@@ -22,16 +22,16 @@ _NOT_ROUNDED = ("Constant", "Shape", "Sequence", "Optional", "ZipMap")
 
 @contextmanager
 def loaded(
-    subject: Subject, names: Mapping[str, str]
+    subject: Subject, names: Mapping[str, str], *, plainly: bool = False
 ) -> Iterator[Callable[[Mapping[str, Value]], Outputs]]:
-    """`names` picks outputs, and says what to call each."""
+    """`names` picks outputs, and says what to call each. `plainly` switches the optimiser off."""
     whole = subject.runtime.runs_models
     if rounds := whole and has_float16(subject.model):
         subject = replace(subject, model=edited(subject.model, _round_each_result))
     graph = subject.model.graph
     with ExitStack() as stack:
         kernels = stack.enter_context(closing(subject.kernels()))
-        level = "none" if rounds and kernels.runner.levels[1:] else kernels.runner.levels[-1]
+        level = kernels.runner.levels[0 if rounds or plainly else -1]
         call = stack.enter_context(kernels.runner.loaded(level)) if whole else None
 
         def run(inputs: Mapping[str, Value]) -> Outputs:

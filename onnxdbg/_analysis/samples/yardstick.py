@@ -2,13 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
-from onnxdbg._analysis.samples.metrics import RELATIVE_ERROR, Metric, Outputs
+from onnxdbg._analysis.samples.metrics import RELATIVE_ERROR, Metric, Outputs, output_errors
 from onnxdbg._analysis.samples.spool import Spool
 from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model.values import Value
@@ -28,16 +28,38 @@ class Sample(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-# Loads a model, and gives the function that runs it. Outputs have the baseline's names.
-Loader: TypeAlias = Callable[[], AbstractContextManager[Callable[[Mapping[str, Value]], Outputs]]]
+# Runs a model on one sample. Outputs have the baseline's names.
+Call: TypeAlias = Callable[[Mapping[str, Value]], Outputs]
+Loader: TypeAlias = Callable[[], AbstractContextManager[Call]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scores:
-    """For each sample, the metric's loss and the outputs' relative error."""
+    """For each sample, the metric's loss and the worst output's relative error.
 
-    losses: Sequence[float]
-    errors: Sequence[float]
+    `sums` adds up each output's error. `failure` is the first reason why the candidate did not run.
+    """
+
+    metric: Metric
+    losses: list[float] = field(default_factory=list)
+    errors: list[float] = field(default_factory=list)
+    sums: dict[str, float] = field(default_factory=dict)
+    failure: str = ""
+
+    def add(self, expected: Outputs, found: Outputs, padding: Padding) -> None:
+        each = output_errors(expected, found, padding)
+        loss = error = max(each.values(), default=0.0)
+        if self.metric is not RELATIVE_ERROR:
+            loss = self.metric.loss(expected, found, padding)
+        self.losses.append(math.inf if math.isnan(loss) else loss)
+        self.errors.append(error)
+        for name, one in each.items():
+            self.sums[name] = self.sums.get(name, 0.0) + one
+
+    def add_failure(self, reason: str) -> None:
+        self.losses.append(math.inf)
+        self.errors.append(math.inf)
+        self.failure = self.failure or reason
 
     @property
     def figure(self) -> float:
@@ -60,7 +82,7 @@ class Scores:
 
 
 class Yardstick:
-    """`runs` counts the times that a whole model has run."""
+    """The baseline is any function of the inputs. `runs` counts the runs of whole models."""
 
     def __init__(self, baseline: Loader, samples: Spool[Sample], metric: Metric) -> None:
         self.samples, self.metric = samples, metric
@@ -72,7 +94,7 @@ class Yardstick:
         self, candidate: Loader, progress: Progress, stage: str, metric: Metric | None = None
     ) -> Scores:
         """A sample on which the candidate fails has an infinite loss."""
-        metric, losses, errors = metric or self.metric, [], []
+        scores = Scores(metric or self.metric)
         with ExitStack() as loaded:
             ours, theirs = loaded.enter_context(candidate()), None
             for number, sample in enumerate(self.samples):
@@ -85,19 +107,13 @@ class Yardstick:
                 self.runs += 1
                 try:
                     found = ours(sample.fed)
-                except RunFailure:
-                    loss = error = math.inf
+                except RunFailure as failure:
+                    scores.add_failure(failure.reason)
                 else:
-                    given = expected, found, sample.padding
-                    error = RELATIVE_ERROR.loss(*given)
-                    loss = error if metric is RELATIVE_ERROR else metric.loss(*given)
-                losses.append(math.inf if math.isnan(loss) else loss)
-                errors.append(error)
-        return Scores(losses, errors)
+                    scores.add(expected, found, sample.padding)
+        return scores
 
-    def _run_baseline(
-        self, run: Callable[[Mapping[str, Value]], Outputs], number: int, sample: Sample
-    ) -> Outputs:
+    def _run_baseline(self, run: Call, number: int, sample: Sample) -> Outputs:
         self.runs += 1
         try:
             expected = run(sample.inputs)
@@ -113,3 +129,4 @@ class BaselineFails(OnnxDbgError):
         super().__init__(
             f"The baseline fails on sample {sample}: {reason} Run diagnose on it for the cause."
         )
+        self.sample = sample
