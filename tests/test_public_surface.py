@@ -16,8 +16,8 @@ SIGNATURES = {
     "record": f"model inputs=None * runtime='reference' {RUN}",
     "sweep": "model samples * executor=None runtime='reference' against='onnxruntime' "
     "tolerance=None limits=None progress=None",
-    "compare_models": "baseline candidate inputs=None * runtime='onnxruntime' tolerance=None "
-    f"mask=None {RUN}",
+    "compare_models": "baseline candidate inputs=None * samples=None metric=None "
+    f"runtime='onnxruntime' tolerance=None mask=None {RUN}",
     "load_trace": "path",
     "Trace.save": "self path",
     "runtime": "name / **options",
@@ -58,7 +58,7 @@ COMMANDS = {
     "debug": f"{RUN_FLAGS} {STOP_FLAGS} --inputs",
     "record": "--dim --inputs --limit --memory-limit --option --output --runtime --seed -o",
     "compare-models": "--atol --dim --html --inputs --json --limit --mask --memory-limit --rtol "
-    "--min-checked --option --runtime --seed",
+    "--metric --min-checked --option --runtime --samples --seed",
     "compare": REPORT_FLAGS,
     "diagnose": f"{REPORT_FLAGS} --probe",
 }

@@ -14,11 +14,11 @@ from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
 from onnxdbg._analysis.counterparts.second_model.likeness import UNLIKE, form, sample, unlikeness
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
+from onnxdbg._analysis.drift.conversion import Conversion
 from onnxdbg._analysis.drift.cost import cost_notes
 from onnxdbg._analysis.drift.summary import drift_report
 from onnxdbg._analysis.drift.untouched import check_untouched
 from onnxdbg._analysis.report import FindingRecord, ReportRecord
-from onnxdbg._analysis.drift.conversion import Conversion
 from onnxdbg._analysis.samples.metrics import Metric
 from onnxdbg._analysis.samples.running import has_float16, loaded
 from onnxdbg._analysis.samples.spool import Spool
@@ -94,7 +94,9 @@ def _examine(
             counts = Counter[pipeline.State]({"unchecked": len(graphs[1].ops)})
             notes = [*first.inputs.notes, *notes]
             sides = _SIDES[1], _SIDES[0]
-            return ReportRecord(first.model, sides, failed, notes, counts, [], original, False), None
+            return ReportRecord(
+                first.model, sides, failed, notes, counts, [], original, False
+            ), None
         failed = _failure("candidate", converted)
         baseline, candidate = Flow(original, theirs.runner), Flow(converted, ours.runner)
         _check_mask(padding, baseline)

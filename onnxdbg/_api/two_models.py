@@ -135,7 +135,9 @@ def _sample(
     names |= paired
     given = {name: values[original] for name, original in paired.items()}
     try:
-        fed = {n: ref.get() for n, ref in prepare_inputs(ours, given | extra, within).values.items()}
+        fed = {
+            n: ref.get() for n, ref in prepare_inputs(ours, given | extra, within).values.items()
+        }
     except OnnxDbgError as error:
         raise OnnxDbgError(f"The candidate cannot take the baseline's inputs. {error}") from error
     # One array for both models is also stored once.

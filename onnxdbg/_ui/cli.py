@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from onnxdbg._analysis.samples.metrics import METRIC_NAMES
 from onnxdbg._api import functions
 from onnxdbg._api.report import Report
 from onnxdbg._api.two_models import compare_models
@@ -67,6 +68,13 @@ def make_parser() -> argparse.ArgumentParser:
     models = command("compare-models", "find where a converted model departs from MODEL")
     models.add_argument("candidate", metavar="CANDIDATE", help="the path of the converted model")
     models.add_argument("--mask", metavar="INPUT", help="the input that is 0 at padding")
+    models.add_argument(
+        "--samples",
+        nargs="+",
+        metavar="PATH",
+        help="several inputs: a folder, files, or one file with the samples on its first axis",
+    )
+    models.add_argument("--metric", choices=METRIC_NAMES, help="in place of the relative error")
     models.set_defaults(runtime="onnxruntime", reproduce=None, repair=None)
     _add_report_options(models)
     return parser
@@ -156,7 +164,9 @@ def _report(args: argparse.Namespace) -> int:
     options = arguments.run_options(args) | ({"probe": args.probe} if "probe" in args else {})
     min_checked = as_share("--min-checked", args.min_checked)
     if args.command == "compare-models":
-        report = compare_models(args.model, args.candidate, args.inputs, mask=args.mask, **options)
+        samples = args.samples[0] if len(args.samples or ()) == 1 else args.samples
+        options |= {"samples": samples, "metric": args.metric, "mask": args.mask}
+        report = compare_models(args.model, args.candidate, args.inputs, **options)
     else:
         analyse = functions.compare if args.command == "compare" else functions.diagnose
         report = analyse(args.model, args.inputs, **options)

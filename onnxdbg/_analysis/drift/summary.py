@@ -15,7 +15,6 @@ from onnxdbg._errors import counted, quoted
 from onnxdbg._model.values import Ref
 
 
-
 def drift_report(
     nodes: Comparison,
     both: BothModels,

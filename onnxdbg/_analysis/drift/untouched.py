@@ -6,8 +6,8 @@ from typing import NamedTuple
 from onnxdbg._analysis.compare import Changes
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
-from onnxdbg._analysis.samples.wording import by
 from onnxdbg._analysis.report import FindingRecord
+from onnxdbg._analysis.samples.wording import by
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure
@@ -42,7 +42,9 @@ def check_untouched(both: BothModels, theirs: Runner, ours: Runner) -> Remarks:
     return remarks._replace(outputs=both.output_values(converted, original))
 
 
-def _against_nodes(both: BothModels, ours: Runner, converted: Changes, original: Changes) -> Remarks:
+def _against_nodes(
+    both: BothModels, ours: Runner, converted: Changes, original: Changes
+) -> Remarks:
     flow, stepped = both.candidate, both.output_values()
     drawn = {side.outputs[n] for side in (both.baseline, flow) for n in side.drawn(side.whole)}
     whole = both.output_values(converted, original)

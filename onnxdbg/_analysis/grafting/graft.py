@@ -145,7 +145,9 @@ class _Graft:
 
     def _node(self, op_type: str, inputs: Sequence[str], name: str, **attributes: Any) -> str:
         output = self._new(name)
-        self._graph.node.append(onnx.helper.make_node(op_type, inputs, [output], name, **attributes))
+        self._graph.node.append(
+            onnx.helper.make_node(op_type, inputs, [output], name, **attributes)
+        )
         return output
 
     def _new(self, wanted: str) -> str:

@@ -12,7 +12,8 @@ def value_names(graph: onnx.GraphProto) -> set[str]:
     """At any depth."""
     names = set()
     for one in _graphs(graph):
-        names |= {value.name for value in (*one.input, *one.output, *one.initializer)}
+        names |= {value.name for value in (*one.input, *one.output)}
+        names |= {tensor.name for tensor in one.initializer}
         names |= {sparse.values.name for sparse in one.sparse_initializer}
         names |= {name for node in one.node for name in (*node.input, *node.output)}
     return names - {""}
@@ -21,8 +22,10 @@ def value_names(graph: onnx.GraphProto) -> set[str]:
 def rename_values(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
     for one in _graphs(graph):
         sparse = (tensor.values for tensor in one.sparse_initializer)
-        for value in (*one.input, *one.output, *one.initializer, *one.value_info, *sparse):
+        for value in (*one.input, *one.output, *one.value_info):
             value.name = names.get(value.name, value.name)
+        for tensor in (*one.initializer, *sparse):
+            tensor.name = names.get(tensor.name, tensor.name)
         for node in one.node:
             for field in (node.input, node.output):
                 if not names.keys().isdisjoint(field):
@@ -68,7 +71,7 @@ def _remove_unread(graph: onnx.GraphProto) -> None:
 def _skip_identities(graph: onnx.GraphProto, same: Mapping[str, str]) -> None:
     """An output keeps its name, so the value behind it takes that name if it is free to."""
     outputs = {value.name for value in graph.output}
-    fixed = outputs | {value.name for value in (*graph.input, *graph.initializer)}
+    fixed = outputs | {value.name for value in graph.input} | {t.name for t in graph.initializer}
     merged: dict[str, str] = {}
 
     def final(name: str) -> str:

@@ -3,11 +3,12 @@
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from onnxdbg._analysis.compare import State
 from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report.result import Result
 from onnxdbg._analysis.report.rows import Row
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
@@ -15,6 +16,8 @@ from onnxdbg._errors import counted, one_line
 from onnxdbg._model.graph import Model
 
 FINDINGS_SHOWN = 5
+# After a result, which is what its reader came for.
+PLACES_SHOWN = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,23 @@ class ReportRecord:
     subject: Subject | None = None
     # Whether remedies were searched for, on a run that no fork has altered.
     is_diagnosis: bool = False
+    # How far two models are apart.
+    result: Result | None = None
+
+    def led_by(self, result: Result) -> "ReportRecord":
+        """The result's sentences are also the first notes."""
+        result = replace(result, lines=[one_line(line) for line in result.lines])
+        report = replace(self, result=result, notes=[*result.lines, *self.other_notes])
+        self.execution.resources.store.join(report)
+        return report
+
+    @property
+    def lead(self) -> Sequence[str]:
+        return self.result.lines if self.result else ()
+
+    @property
+    def other_notes(self) -> list[str]:
+        return [note for note in self.notes if note not in self.lead]
 
     @property
     def ok(self) -> bool:
@@ -56,7 +76,7 @@ class ReportRecord:
             "counts": {state: self.counts[state] for state in get_args(State)},
             "findings": [finding.to_dict() for finding in self.findings],
             "notes": list(self.notes),
-        }
+        } | ({"result": self.result.to_dict()} if self.result else {})
 
     @property
     def headline(self) -> str:
@@ -70,12 +90,14 @@ class ReportRecord:
         return f"{' against '.join(self.sides)}: {counted(self.counts.total(), 'node')}, {each}"
 
     def __str__(self) -> str:
-        parts = [f"{self.headline} in {one_line(self.model.name)}\n{self.tally}"]
-        for number, finding in enumerate(self.findings[:FINDINGS_SHOWN], 1):
+        parts = ["\n".join(self.lead)] if self.lead else []
+        parts.append(f"{self.headline} in {one_line(self.model.name)}\n{self.tally}")
+        shown = PLACES_SHOWN if self.result else FINDINGS_SHOWN
+        for number, finding in enumerate(self.findings[:shown], 1):
             parts.append(f"{number}. [{finding.kind}] " + textwrap.indent(str(finding), "   ")[3:])
-        if rest := self.findings[FINDINGS_SHOWN:]:
+        if rest := self.findings[shown:]:
             nodes = ", ".join(str(finding.nodes[0]) for finding in rest[:10] if finding.nodes)
             parts.append(f"And {len(rest)} more, at {nodes}{', ...' if len(rest) > 10 else '.'}")
-        if self.notes:
-            parts.append("\n".join(f"Note: {note}" for note in self.notes))
+        if self.other_notes:
+            parts.append("\n".join(f"Note: {note}" for note in self.other_notes))
         return "\n\n".join(parts)

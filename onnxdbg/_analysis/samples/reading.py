@@ -48,7 +48,9 @@ def _in_path(path: Path, graph: Graph | None) -> Iterator[Any]:
     elif graph is not None and (stacks := _stacks(read_values(path, [], graph), graph)):
         if len(set(map(len, stacks.values()))) > 1:
             raise OnnxDbgError(f"The arrays in {path} hold different numbers of samples.")
-        yield from (dict(zip(stacks, row, strict=True)) for row in zip(*stacks.values(), strict=True))
+        yield from (
+            dict(zip(stacks, row, strict=True)) for row in zip(*stacks.values(), strict=True)
+        )
     else:
         yield path
 

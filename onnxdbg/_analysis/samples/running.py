@@ -54,7 +54,7 @@ def has_float16(model: Model) -> bool:
     return (
         any(tensor.data_type == _FLOAT16 for tensor in graph.initializer)
         or any(value.type.tensor_type.elem_type == _FLOAT16 for value in graph.input)
-        or any(_FLOAT16 == (a.i if a.name == "to" else a.t.data_type) for a in attributes)
+        or any((a.i if a.name == "to" else a.t.data_type) == _FLOAT16 for a in attributes)
     )
 
 
