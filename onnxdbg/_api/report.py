@@ -74,7 +74,7 @@ class Finding(View[FindingRecord]):
 
     @property
     def source(self) -> Source | None:
-        """The line of Python that made its node, where the exporter recorded that."""
+        """The module and line at fault, or else those that the exporter recorded for its node."""
         return self._record.source
 
     @property

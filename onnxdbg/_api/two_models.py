@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from onnx.reference import ReferenceEvaluator
 
+from onnxdbg._analysis.comparing_exports import compare_export
 from onnxdbg._analysis.comparing_models import compare_subjects, paired_names
+from onnxdbg._analysis.counterparts.eager.baseline import PythonBaseline
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
 from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._analysis.samples.metrics import MetricOption, as_metric
@@ -18,6 +20,7 @@ from onnxdbg._analysis.samples.spool import Spool
 from onnxdbg._analysis.samples.yardstick import Sample
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._api.arguments import without_inputs
+from onnxdbg._api.python_baseline import python_sample
 from onnxdbg._api.report import Report
 from onnxdbg._api.runtime import Runtime
 from onnxdbg._engine.collector import fewer_collections
@@ -32,7 +35,7 @@ from onnxdbg._progress import Progress, ProgressOption, reporting
 
 @fewer_collections()
 def compare_models(
-    baseline: ModelSource | ReferenceEvaluator,
+    baseline: ModelSource | ReferenceEvaluator | Callable[..., Any],
     candidate: ModelSource | ReferenceEvaluator,
     inputs: Any = None,
     *,
@@ -50,6 +53,7 @@ def compare_models(
     """Finds where a converted model departs from its original, worst for the outputs first.
 
     baseline, candidate: the original, and its quantised, float16, optimised or re-exported form.
+        The baseline may also be the `torch.nn.Module`, or any function, that was exported.
     inputs: the baseline's, as a mapping or a path. None generates them from `dims` and `seed`.
     samples: several inputs in place of one: a list, a generator, or a folder with a file for each.
     metric: "top1", "kl", or a function of the baseline's and the candidate's outputs that gives a
@@ -62,10 +66,21 @@ def compare_models(
 
     >>> report = compare_models("float.onnx", "int8.onnx", samples=batches, metric="top1")
     >>> report.repair(target=0.01).save("mixed.onnx")
+    >>> compare_models(module, "model.onnx", {"x": x}).findings[0].source
     """
     measure = as_metric(metric)
     if samples is not None and inputs is not None:
         raise OnnxDbgError("Give inputs, which is one sample, or samples, but not both.")
+    if callable(baseline):
+        export = without_inputs(candidate, runtime, "onnxruntime", tolerance, limits, memory_limit)
+        export = replace(export, model=export.model.in_dependency_order())
+        code, spooled = PythonBaseline(baseline), Spool[Sample]()
+        read = partial(python_sample, code, export, partial(_read_mask, mask), dims, seed)
+        with reporting(progress) as report:
+            if samples is not None:
+                _read_samples(samples, export, read, spooled, report)
+            each = spooled if samples is not None else [read(inputs)]
+            return Report(compare_export(code, export, each, measure, report))
     first, second = (
         without_inputs(model, runtime, "onnxruntime", tolerance, limits, memory_limit)
         for model in (baseline, candidate)

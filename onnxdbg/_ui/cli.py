@@ -16,7 +16,7 @@ from onnxdbg._api.two_models import compare_models
 from onnxdbg._api.view import unwrap
 from onnxdbg._errors import OnnxDbgError, as_path, as_share
 from onnxdbg._model.saving import refuse_to_overwrite
-from onnxdbg._ui import arguments
+from onnxdbg._ui import arguments, baseline_argument
 from onnxdbg._ui.console import Console
 
 _COULD_NOT_RUN = 2
@@ -37,7 +37,8 @@ def make_parser() -> argparse.ArgumentParser:
             name, help=text, description=text, epilog=epilog, allow_abbrev=False
         )
         if name != "demo":
-            sub.add_argument("model", metavar="MODEL", help="the path of the model")
+            what = baseline_argument.HELP if name == "compare-models" else "the path of the model"
+            sub.add_argument("model", metavar="MODEL", help=what)
         if not epilog:
             sub.add_argument("--inputs", metavar="FILE", help="such as .npz; generated if left out")
             arguments.add_run_options(sub)
@@ -166,7 +167,8 @@ def _report(args: argparse.Namespace) -> int:
     if args.command == "compare-models":
         samples = args.samples[0] if len(args.samples or ()) == 1 else args.samples
         options |= {"samples": samples, "metric": args.metric, "mask": args.mask}
-        report = compare_models(args.model, args.candidate, args.inputs, **options)
+        baseline = baseline_argument.read_baseline(args.model)
+        report = compare_models(baseline, args.candidate, args.inputs, **options)
     else:
         analyse = functions.compare if args.command == "compare" else functions.diagnose
         report = analyse(args.model, args.inputs, **options)

@@ -95,6 +95,12 @@ function Card({ finding, position }: { finding: Finding; position: number }) {
           {line.trim()}
         </p>
       ))}
+      {finding.source && (
+        <div class="origin">
+          <p class="faint">{finding.source.place}</p>
+          {finding.source.code && <pre>{finding.source.code}</pre>}
+        </div>
+      )}
       {remedy && !finding.message.includes(remedy) && (
         <p class="prose remedy">
           <b>Remedy (tried):</b> {remedy}

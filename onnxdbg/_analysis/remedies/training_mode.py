@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from onnxdbg._analysis.compare import Run
+from onnxdbg._analysis.explain.training import is_in_training
 from onnxdbg._analysis.remedies.fault import Fault, named
 from onnxdbg._analysis.report import FindingRecord, Remedy
 from onnxdbg._engine.step import StepRecord
-from onnxdbg._model import operators
 from onnxdbg._model.editing import Editor, remove_named
 from onnxdbg._model.graph import Op
 
@@ -63,20 +63,9 @@ def _in_training(run: Run) -> dict[Op, StepRecord]:
     steps = [*run.steps, *([run.error.step] if run.error and run.error.step else [])]
     found: dict[Op, StepRecord] = {}
     for step in steps:
-        if step.op.op_type in _EFFECTS and _is_training(step):
+        if is_in_training(step):
             found.setdefault(step.op, step)
     return found
-
-
-def _is_training(step: StepRecord) -> bool:
-    op = step.op
-    if op.is_standard("Dropout"):
-        return all(name in step.inputs for name in op.reads) and operators.is_random(
-            op, step.inputs
-        )
-    # Before opset 14 there is no attribute, and to ask for the statistics is to train.
-    by_outputs = op.graph.opsets.get("", 0) < 14 and any(op.outputs[1:])
-    return not op.domain and (by_outputs or bool(op.attributes.get("training_mode")))
 
 
 def _can_switch_off(step: StepRecord) -> bool:

@@ -40,6 +40,9 @@ class FindingRecord:
     # The names of the nodes that the remedy computes in float32.
     keep_in_float: tuple[str, ...] = ()
     inputs: Mapping[str, Ref] | None = field(default=None, compare=False)
+    # Where Python code that ran is at fault, with the text of that line. It overrides the nodes'.
+    origin: Source | None = None
+    code: str | None = None
 
     @property
     def message(self) -> str:
@@ -53,6 +56,8 @@ class FindingRecord:
     @property
     def source(self) -> Source | None:
         """Of the first node that has a line of source, or else of the first that has a module."""
+        if self.origin is not None:
+            return self.origin
         sources = [source for node in self.nodes if (source := node.source)]
         return next((one for one in sources if one.file), sources[0] if sources else None)
 
@@ -69,8 +74,10 @@ class FindingRecord:
         lines = [self.message]
         if self.remedy_text and self.remedy_text not in self.message:
             lines.append(f"Remedy (tried): {self.remedy_text}")
-        if (source := self.source) and source.file:
+        if (source := self.source) and (source.file or (self.origin and source.module)):
             lines.append(f"Source: {one_line(str(source))}")
+        if self.code:
+            lines.append(f"  {one_line(self.code)}")
         if self.suspect:
             lines.append(f"Suspect: {'the model' if self.suspect == 'model' else self.suspect}")
         return "\n".join(lines)

@@ -89,6 +89,7 @@ def _finding(finding: FindingRecord, index: ReportIndex) -> Finding:
         "optimizer": finding.optimizer,
         "remedy": finding.remedy_text,
         "nodes": [place(node) for node in finding.nodes],
+        "source": {"place": str(at), "code": finding.code} if (at := finding.origin) else None,
         "tensor": _tensor_of(finding, index),
         "reproducible": finding.case is not None,
     }

@@ -218,6 +218,11 @@ class Check(Visit):
     shapes: dict[str, str]
 
 
+class Code(TypedDict):
+    place: str
+    code: str | None
+
+
 class Finding(TypedDict):
     """`tensor` is the value that it is about, if that can be shown."""
 
@@ -227,6 +232,7 @@ class Finding(TypedDict):
     optimizer: str | None
     remedy: str | None
     nodes: list[Place]
+    source: Code | None
     tensor: Source | None
     reproducible: bool
 
@@ -254,11 +260,6 @@ class ValueLine(TypedDict):
 class ValueList(TypedDict):
     lines: list[ValueLine]
     total: int
-
-
-class Code(TypedDict):
-    place: str
-    code: str | None
 
 
 class NodeDetails(TypedDict):

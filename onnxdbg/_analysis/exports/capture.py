@@ -1,0 +1,207 @@
+"""What an exporter froze: a branch, a loop, or a number that Python took from a tensor."""
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from onnxdbg._analysis.counterparts.eager.recording import Line, Operation, Reading
+from onnxdbg._analysis.exports.code import Code, Control, text_at
+from onnxdbg._analysis.exports.piece import Cause, Piece, functions, op_types
+from onnxdbg._errors import counted
+from onnxdbg._model.source import Source
+from onnxdbg._model.values import Array, as_native, is_small
+
+_EXPORT_FLAGS = ("is_in_onnx_export", "is_tracing", "is_exporting", "is_compiling", "is_scripting")
+_TO_PYTHON = ("int(", "float(", "math.", "np.")
+
+
+def branch_on_data(piece: Piece, code: Code) -> Cause | None:
+    found = (one for one in _controls(piece, code) if one.by_data)
+    return next((_frozen(piece, one, "a tensor's values") for one in found), None)
+
+
+def loop_on_size(piece: Piece, code: Code) -> Cause | None:
+    found = (one for one in _controls(piece, code) if one.drivers and one.is_loop)
+    return next((_frozen(piece, one, "a tensor's size") for one in found), None)
+
+
+def branch_on_size(piece: Piece, code: Code) -> Cause | None:
+    found = (one for one in _controls(piece, code) if one.drivers)
+    return next((_frozen(piece, one, "a tensor's size") for one in found), None)
+
+
+def branch_on_setting(piece: Piece, code: Code) -> Cause | None:
+    """With no tensor in the condition, only an operation that one side lacks points at it."""
+    for control in _controls(piece, code):
+        head = ast.unparse(control.head)
+        inside = bool(piece.operations) and control.holds(piece.operations[0])
+        if any(flag in head for flag in _EXPORT_FLAGS):
+            text = "This condition has another value during an export, and the branches differ."
+            return Cause(text, _source(control.line), control.line[:2], [_two_sides(piece)])
+        if inside and "training" in head and piece.place.training and not control.is_loop:
+            text = "The module is in training mode, where this branch runs. The graph lacks it."
+            advice = "Call eval() on the module before you compare."
+            return Cause(text, _source(control.line), "training", [_two_sides(piece)], advice)
+    return None
+
+
+def _controls(piece: Piece, code: Code) -> list[Control]:
+    """Those that can have gone another way at export: around the piece first, innermost first."""
+    start, end = piece.span
+    recording = piece.following.recording
+    recent = [reading for reading in recording.readings if start < reading.time < end]
+    near = piece.operations[:1] or filter(None, [piece.next_operation])
+    places = [*(op.place for op in near), *(reading.place for reading in reversed(recent))]
+    calls = {line.call: line for place in reversed(places) for line in reversed(place.stack)}
+    around, beside = list[Control](), list[Control]()
+    for line in reversed(calls.values()):
+        for control in reversed(list(code.controls(line))):
+            if not _may_be_frozen(piece, control):
+                continue
+            if piece.operations and control.holds(piece.operations[0]):
+                around.append(control)
+            elif any(one in recent for one in control.drivers) or _was_passed(piece, control):
+                beside.append(control)
+    return around + beside
+
+
+def _was_passed(piece: Piece, control: Control) -> bool:
+    """Whether the piece runs only because an earlier branch did not return."""
+    first = piece.operations[0].place.line_in(control.line.call) if piece.operations else None
+    after = first is not None and control.line.number < first.number
+    return after and control.leaves_early and not control.is_loop
+
+
+def _may_be_frozen(piece: Piece, control: Control) -> bool:
+    if control.is_loop:
+        return piece.gap is not None or piece.has_other_shape or not piece.operations
+    if piece.gap or not piece.operations:
+        return True
+    # The exporter's own record may show that it came the same way.
+    first = piece.operations[0].place.source
+    sources = [source for step in piece.computing if (source := step.node.source)]
+    line = piece.operations[0].place.line_in(control.line.call)
+    is_deeper = line is not None and line.module != (first.module or "")
+    same_line = any(
+        one.file and (one.file, one.line) == (first.file, first.line) for one in sources
+    )
+    return not (same_line or (is_deeper and any(one.module == first.module for one in sources)))
+
+
+def _frozen(piece: Piece, control: Control, what: str) -> Cause:
+    if control.is_loop:
+        text = f"Tracing unrolled this loop, whose number of turns depends on {what}."
+        advice = "Write it with tensor operations, or script the function with torch.jit.script."
+    else:
+        text = f"Tracing froze this branch, which depends on {what}."
+        advice = "Write it with torch.where or torch.cond."
+    is_certain = piece.gap is not None or not piece.operations or piece.has_other_shape
+    text = text if is_certain else text.replace("Tracing", "Tracing probably")
+    lines = [_two_sides(piece, control)]
+    return Cause(text, _source(control.line), control.line[:2], lines, advice)
+
+
+def _two_sides(piece: Piece, control: Control | None = None) -> str:
+    if not piece.operations:
+        return f"The graph computes {op_types(piece.computing)}, which the module does not here."
+    ran = functions(piece.operations)
+    if control and control.is_loop:
+        first = piece.operations[0]
+        turns = sum(
+            (op.name, op.place.stack[0][:2]) == (first.name, first.place.stack[0][:2])
+            for op in piece.following.recording.operations
+            if control.holds(op) and control.holds(first) and not op.through_view
+        )
+        ran = f"{first.function} {counted(turns, 'time')}" if turns > 1 else ran
+        return f"On these inputs the module runs {ran}. The graph keeps the turns of the export."
+    if piece.gap:
+        return f"On these inputs the module runs {ran}, which the graph lacks."
+    return f"On these inputs the module runs {ran}, and the graph {op_types(piece.computing)}."
+
+
+def baked_number(piece: Piece, code: Code) -> Cause | None:
+    recording = piece.following.recording
+    ours = [a for a in piece.arrays_read(constant=False) if is_small(a)]
+    for operation in piece.operations:
+        missing = missing_numbers(operation, ours)
+        is_new = not any(tensor.varies for tensor in operation.inputs)
+        looks = [r for line in operation.place.stack[:2] for r in code.readings_for(line)]
+        # A number may also have come through other functions.
+        taken = (r for r in recording.readings if r.kind == "number")
+        looks += [r for r in taken if r.number in missing and not float(r.number or 0).is_integer()]
+        looks = [r for r in looks if r.time < operation.time and r.kind != "truth"]
+        may_be_a_view = piece.has_other_shape or operation is piece.operations[0]
+        if operation.name == "numpy":
+            looks = [r for r in recording.readings if r.place is operation.place]
+        elif not (missing or is_new) or (operation.moves and not may_be_a_view):
+            continue
+        if of_data := [r for r in looks if r.kind in ("number", "array") and r.tensor.varies]:
+            return _baked(piece, operation, of_data[-1], "a tensor's values", missing)
+        if sizes := [r for r in looks if r.kind == "length" or _is_converted(r)]:
+            return _baked(piece, operation, sizes[-1], "a tensor's size", missing)
+        if looks and not any(step.op.is_standard("Shape") for step in piece.steps):
+            return _baked(piece, operation, looks[-1], "a tensor's size", missing)
+    return None
+
+
+def _is_converted(reading: Reading) -> bool:
+    source = reading.place.source
+    return any(word in (text_at(source.file, source.line) or "") for word in _TO_PYTHON)
+
+
+def _baked(
+    piece: Piece, operation: Operation, look: Reading, what: str, missing: list[float]
+) -> Cause:
+    thing = "an array" if look.kind == "array" else "a number"
+    text = f"The export baked in {thing} that Python takes from {what} here."
+    used, source = operation.place.source, look.place.source
+    there = "" if (used.file, used.line) == (source.file, source.line) else f" on line {used.line}"
+    lines = []
+    if missing:
+        shown = ", ".join(f"{number:.6g}" for number in missing[:3])
+        lines.append(f"On these inputs {operation.function}{there} uses {shown}{held(piece)}.")
+    elif operation.name not in ("numpy", "lift_fresh"):
+        lines.append(f"It goes into {operation.function}{there}.")
+    advice = "Keep it in tensors: the exporter does not follow item(), tolist() or numpy."
+    if look.kind in ("length", "size"):
+        advice = "Use x.shape[i] as it is, without len() or int(), and export that axis as dynamic."
+    return Cause(text, source, (source.file, source.line), lines, advice)
+
+
+def held(piece: Piece) -> str:
+    """The end of a sentence on a number of the module's."""
+    given = [step.inputs.values() for step in piece.computing]
+    arrays = [ref.get() for refs in given for ref in refs if ref.constant]
+    numbers = [f"{n:.6g}" for a in arrays if is_small(a) for n in as_native(a).ravel().tolist()]
+    if not numbers or len(numbers) > 4 or piece.gap:
+        return ", which the graph does not have"
+    return f", and the graph holds {', '.join(dict.fromkeys(numbers))}"
+
+
+def missing_numbers(operation: Operation, ours: list[Array]) -> list[float]:
+    """Its Python numbers that the graph's side has in no form, such as the reciprocal."""
+    known = np.array([n for array in ours for n in as_native(array).ravel()], np.float64)
+    theirs = [
+        number
+        for key, setting in operation.settings.items()
+        if key not in ("dim", "dims", "dim0", "dim1", "alpha", "beta", "step")
+        for number in _numbers(setting)
+        if abs(number) < 2**62 and (key in ("other", "value") or number not in (0, 1, -1))
+    ]
+    with np.errstate(all="ignore"):
+        forms = np.concatenate([known, 1 / known, -known, known**2])
+        return [n for n in theirs if not np.isclose(forms, n, rtol=1e-6, atol=0).any()]
+
+
+def _numbers(setting: Any) -> Iterator[float]:
+    if isinstance(setting, list | tuple):
+        for element in setting:
+            yield from _numbers(element)
+    elif type(setting) in (int, float):
+        yield setting
+
+
+def _source(line: Line) -> Source:
+    return Source(line.file, line.number, line.module or None)

@@ -1,0 +1,143 @@
+"""Reads the module's source, to tell which statement a look at a tensor has steered.
+
+Only files that have just run are read, and never one that a model names.
+"""
+
+import ast
+import linecache
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnxdbg._analysis.counterparts.eager.recording import Line, Operation, Reading, Recording
+
+_BRANCHES = ast.If, ast.IfExp, ast.Match
+_LOOPS = ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp
+_ASSIGNMENTS = ast.Assign, ast.AugAssign, ast.AnnAssign
+
+
+def text_at(file: str | None, number: int | None) -> str | None:
+    return linecache.getline(file, number).strip() or None if file and number else None
+
+
+def lines_of(node: ast.AST) -> range:
+    return range(getattr(node, "lineno", 0), (getattr(node, "end_lineno", 0) or 0) + 1)
+
+
+@dataclass(frozen=True)
+class Control:
+    """A branch or a loop in one call of a function. `head` is what decides about it."""
+
+    node: ast.AST
+    head: ast.expr
+    line: Line
+    # The looks at tensors that went into the head.
+    drivers: Sequence[Reading]
+
+    @property
+    def is_loop(self) -> bool:
+        return isinstance(self.node, _LOOPS)
+
+    @cached_property
+    def by_data(self) -> bool:
+        return any(r.kind in ("truth", "number", "array") and r.tensor.varies for r in self.drivers)
+
+    @property
+    def leaves_early(self) -> bool:
+        return any(
+            isinstance(n, ast.Return | ast.Break | ast.Continue) for n in ast.walk(self.node)
+        )
+
+    def holds(self, operation: Operation) -> bool:
+        line = operation.place.line_in(self.line.call)
+        return line is not None and line.number in lines_of(self.node)
+
+
+class Code:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._trees: dict[str, ast.AST] = {}
+
+    def controls(self, line: Line) -> Iterator[Control]:
+        """Those of the function in which the line runs, but for checks that only raise or warn."""
+        for node in self._nodes_around(line):
+            if isinstance(node, ast.If) and not node.orelse and all(map(_only_objects, node.body)):
+                continue
+            if isinstance(node, (*_BRANCHES, *_LOOPS)):
+                head = _head_of(node)
+                at = line._replace(number=head.lineno)
+                yield Control(node, head, at, self._readings(at, head))
+
+    def readings_for(self, line: Line) -> list[Reading]:
+        """The looks at tensors that went into the statement on this line."""
+        around = [n for n in self._nodes_around(line) if line.number in lines_of(n)]
+        simple = [n for n in around if isinstance(n, ast.stmt) and not hasattr(n, "body")]
+        return self._readings(line, simple[-1]) if simple else []
+
+    def _readings(self, line: Line, reader: ast.AST) -> list[Reading]:
+        """On its own lines, and in the assignments of Python values that it uses."""
+        events = self._by_call.get(line.call, [])
+        assignments = [n for n in self._nodes_around(line) if isinstance(n, _ASSIGNMENTS)]
+        found, pending = {reader}, [reader]
+        while pending:
+            node = pending.pop()
+            used = _names(node, ast.Load)
+            for earlier in assignments:
+                before = earlier.lineno < lines_of(node).start
+                if earlier in found or not before or used.isdisjoint(_names(earlier, ast.Store)):
+                    continue
+                ran = [event for number, event in events if number in lines_of(earlier)]
+                if not ran or isinstance(ran[-1], Reading) or not _varies(ran[-1]):
+                    found.add(earlier)
+                    pending.append(earlier)
+        numbers = {number for node in found for number in lines_of(node)}
+        looks = (event for number, event in events if number in numbers)
+        return [look for look in looks if isinstance(look, Reading) and look.kind != "dropout"]
+
+    @cached_property
+    def _by_call(self) -> dict[int, list[tuple[int, Operation | Reading]]]:
+        """What happened during each call of a function, with the line that it was at."""
+        events: list[Operation | Reading] = [*self._recording.operations, *self._recording.readings]
+        by_call: dict[int, list[tuple[int, Operation | Reading]]] = {}
+        for event in sorted(events, key=lambda event: event.time):
+            if not (isinstance(event, Operation) and event.through_view):
+                for line in event.place.stack:
+                    by_call.setdefault(line.call, []).append((line.number, event))
+        return by_call
+
+    def _nodes_around(self, line: Line) -> list[ast.AST]:
+        """All of the innermost function that has the line."""
+        if line.file not in self._trees:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    self._trees[line.file] = ast.parse("".join(linecache.getlines(line.file)))
+            except (SyntaxError, ValueError):  # it has been edited since
+                self._trees[line.file] = ast.Pass()
+        scope, pending = None, [self._trees[line.file]]
+        while pending:
+            node = pending.pop()
+            scope = node if isinstance(node, ast.FunctionDef) else scope
+            pending += [n for n in ast.iter_child_nodes(node) if line.number in lines_of(n)]
+        return list(ast.walk(scope)) if scope else []
+
+
+def _varies(operation: Operation) -> bool:
+    return any(tensor.varies for tensor in (*operation.inputs, *operation.outputs))
+
+
+def _head_of(node: ast.AST) -> ast.expr:
+    node = next(iter(getattr(node, "generators", ())), node)
+    head: ast.expr = next(getattr(node, f) for f in ("test", "iter", "subject") if hasattr(node, f))
+    return head
+
+
+def _only_objects(statement: ast.stmt) -> bool:
+    is_call = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)
+    tells = is_call and any(w in ast.unparse(statement)[:20] for w in ("warn", "print", "log"))
+    return tells or isinstance(statement, ast.Raise | ast.Assert)
+
+
+def _names(node: ast.AST, context: type[ast.expr_context]) -> set[str]:
+    names = (n for n in ast.walk(node) if isinstance(n, ast.Name | ast.Attribute))
+    return {ast.unparse(n) for n in names if isinstance(n.ctx, context)}
