@@ -65,7 +65,7 @@ def test_generated_inputs_run_a_real_model(name, request):
     assert all(np.isfinite(output).all() for output in trace.outputs.values())
 
 
-def test_fused_microsoft_operators_run_through_the_labelled_fallback(minilm, tmp_path):
+def test_every_node_from_the_transformer_optimiser_is_checked(minilm, tmp_path):
     from onnxruntime.transformers.optimizer import optimize_model
 
     path, inputs = minilm
@@ -73,11 +73,12 @@ def test_fused_microsoft_operators_run_through_the_labelled_fallback(minilm, tmp
     fused.save_model_to_file(str(tmp_path / "fused.onnx"))
     trace = onnxdbg.record(tmp_path / "fused.onnx", inputs)
 
-    fallbacks = {step.node.op_type for step in trace if step.runtime == "onnxruntime"}
-    assert {"Attention", "SkipLayerNormalization"} <= fallbacks
+    checked = {step.node.op_type for step in trace if step.runtime == "reference"}
+    assert {"Attention", "SkipLayerNormalization", "EmbedLayerNormalization"} <= checked
     expected = onnxdbg.record(path, inputs).outputs["last_hidden_state"]
     np.testing.assert_allclose(trace.outputs["last_hidden_state"], expected, atol=1e-4)
-    assert not onnxdbg.compare(tmp_path / "fused.onnx", inputs).findings
+    for given in (inputs, None):
+        onnxdbg.diagnose(tmp_path / "fused.onnx", given).raise_if_failed(min_checked=1)
 
 
 def test_a_token_id_beyond_the_vocabulary_is_traced_to_the_input_and_the_source(distilgpt2):

@@ -15,6 +15,7 @@ from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress, silent
+from onnxdbg._runtimes import microsoft
 from onnxdbg._runtimes.base import Outcome
 from onnxdbg._runtimes.failures import Interrupted, OverLimit, RunFailure
 from onnxdbg._runtimes.resources import Resources
@@ -279,6 +280,8 @@ def coming_step(position: Position) -> StepRecord | None:
 
 
 def expansion(op: Op, values: Mapping[str, Ref]) -> Graph | None:
+    if microsoft.has_body(op):
+        return microsoft.body_of(op, values)
     return op.expansion([values[name].get() if name else None for name in op.inputs])
 
 

@@ -9,6 +9,7 @@ from onnxdbg._engine.oversize import SizeGuard, check_results
 from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
+from onnxdbg._runtimes import microsoft
 from onnxdbg._runtimes.base import Outcome, Runner
 from onnxdbg._runtimes.failures import OverLimit, RunFailure, Unsupported
 from onnxdbg._runtimes.older_onnx import function_is_wrong_too
@@ -58,8 +59,17 @@ class Kernels:
             final = self.runner.runtime.runs_models or function_is_wrong_too(op)
             function = None if final else expansion(op, values)
             if function is None:
+                reason = None if final else microsoft.objection(op, values)
+                if isinstance(reason, microsoft.Contradiction):
+                    raise RunFailure(self.name, str(reason)) from None
                 raise
-        return run_function(op, function, values, Kernels(self.runner))
+        try:
+            return run_function(op, function, values, Kernels(self.runner))
+        except RunFailure as failure:
+            if isinstance(failure, OverLimit) or not microsoft.has_body(op):
+                raise
+            # That body is ours and no specification, so it cannot prove a node invalid.
+            raise Unsupported(self.name, failure.reason) from failure.__cause__
 
 
 def run_function(op: Op, function: Graph, values: Mapping[str, Ref], kernels: Kernels) -> Outcome:

@@ -38,7 +38,16 @@ def multiply_adds(step: StepRecord) -> int:
         )
     if kind in ("Attention", "MultiHeadAttention"):
         return (math.prod(shape(0)) + results) * math.prod(shape(1)[-2:-1])
+    if kind == "GroupQueryAttention":
+        return 2 * results * (math.prod(shape(3)[2:3]) + math.prod(shape(0)[1:2]))
     return 0
+
+
+def work_of(step: StepRecord) -> int:
+    """Its multiply-adds. An operator that is unknown here is taken to use each weight once."""
+    if (known := multiply_adds(step)) or step.op.schema or "Gather" in step.op.op_type:
+        return known
+    return sum(getattr(ref.get(), "size", 0) for ref in step.inputs.values() if ref.constant)
 
 
 def terms(step: StepRecord) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from onnxdbg._errors import OnnxDbgError, counted, listed, quoted
 from onnxdbg._model.graph import FUNCTION, Graph, Op
+from onnxdbg._model.operators import is_onnxruntimes
 
 # The operators whose bodies have an iteration in their address.
 LOOPS = ("Loop", "Scan", "SequenceMap")
@@ -38,7 +39,7 @@ class AddressPattern:
             role = _ITERATION.sub("", body)
             if role != body and not op.is_standard(*LOOPS):
                 raise OnnxDbgError(f"There is no {quoted(self.text)}: {op.address} is not a loop.")
-            if role == FUNCTION and op.function is None and op.schema is not None:
+            if role == FUNCTION and op.function is None and (op.schema or is_onnxruntimes(op)):
                 return None
             if role not in op.roles:
                 has = f"the bodies {listed(op.roles)}" if op.roles else "no body"

@@ -24,6 +24,8 @@ from onnxdbg._model.values import (
 
 # An id is still an id after these.
 _KEEPS_IDS = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
+# onnxruntime's own operators that look ids up: the places of the ids, and of the table.
+_TABLES = {"GatherBlockQuantized": (1, 0), "EmbedLayerNormalization": (0, 2)}
 
 
 def generate_inputs(
@@ -113,6 +115,12 @@ class _Maker:
                 axis = op.attributes.get("axis", 0)
                 if -len(shape) <= axis < len(shape) and shape[axis]:
                     sizes.append(shape[axis])
+            elif (
+                (table := _TABLES.get(op.op_type))
+                and op.inputs[2:]
+                and op.inputs[table[0]] == current
+            ):
+                sizes += constant_shape(self._graph, op.inputs[table[1]])[:1]
         return min(sizes, default=None)
 
     def _hides_where_true(self, name: str) -> bool:

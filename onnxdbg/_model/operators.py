@@ -7,6 +7,8 @@ import numpy as np
 from onnxdbg._model.graph import Op
 from onnxdbg._model.values import Ref
 
+MICROSOFT = "com.microsoft"
+
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -65,6 +67,11 @@ _REARRANGE = _names("""
     Transpose Unsqueeze
 """)
 _DROPPING = (EXACT - _REARRANGE) | _names("Erf HardSigmoid QuantizeLinear Sigmoid Softmax Tanh")
+
+
+def is_onnxruntimes(op: Op) -> bool:
+    """One of its own operators stands in the standard domain."""
+    return op.domain == MICROSOFT or op.is_standard("SimplifiedLayerNormalization")
 
 
 def drops_elements(op: Op) -> bool:

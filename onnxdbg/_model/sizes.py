@@ -11,6 +11,7 @@ import onnx
 
 from onnxdbg._errors import OnnxDbgError, quoted, suggestion
 from onnxdbg._model.graph import Graph, Op
+from onnxdbg._model.heads import fixed_by_heads
 from onnxdbg._model.inference import static_types
 from onnxdbg._model.values import declared_shape
 
@@ -39,7 +40,7 @@ def choose_shapes(
     sizes = dict(dims)
     types = cache(partial(static_types, graph.model))
     for name, shape in shapes.items():
-        fixed = _fixed_by_joins(graph, name, len(shape), types)
+        fixed = _fixed_by_joins(graph, name, len(shape), types) | fixed_by_heads(graph, name, types)
         for axis, needed in (fixed | _fixed_by_weights(graph, name, range(len(shape)))).items():
             if isinstance(symbol := shape[axis], str) and symbol:
                 sizes.setdefault(symbol, needed)
@@ -60,6 +61,9 @@ def choose_shapes(
                     sizes.setdefault(size, default)
                 else:
                     shape[axis] = default
+    pasts = [sizes[one] for one in symbols if re.fullmatch(r"past_seq\w*", one)]
+    for total in (one for one in symbols if one.startswith("total_seq") and one not in dims):
+        sizes[total] = max(pasts, default=0) + sizes.get("sequence_length", length)
     for formula in formulas:
         if (result := evaluate_formula(formula, sizes)) is not None:
             sizes[formula] = result

@@ -23,6 +23,7 @@ from onnxdbg._model.values import Ref, Value, identical, is_small
 from onnxdbg._model.weights import read_tensor
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure
+from onnxdbg._runtimes.microsoft import has_body, is_default
 
 # One repeat is always made. A quick model gets more, since a race does not show in every run.
 _MOST_REPEATS, _SECONDS_FOR_REPEATS = 8, 0.03
@@ -188,11 +189,14 @@ def _weight(tensor: onnx.TensorProto, path: Path, original: Graph) -> Ref | None
 
 def _original_of(node: onnx.NodeProto, graph: Graph) -> Op | None:
     op = graph.producers.get(next(iter(node.output), ""))
-    if op is None or op.roles or op.schema is None:
+    if op is None or op.roles or (op.schema is None and not has_body(op)):
         return None
     if (node.domain, node.op_type, tuple(node.output)) != (op.domain, op.op_type, op.outputs):
         return None
     # onnxruntime writes out the attributes that were left to their defaults.
-    defaults = {name: formal.default_value for name, formal in op.schema.attributes.items()}
+    formals = op.schema.attributes if op.schema else {}
+    defaults = {name: formal.default_value for name, formal in formals.items()}
     before, after = (defaults | {a.name: a for a in one.attribute} for one in (op.proto, node))
+    if op.schema is None:
+        after = {a.name: a for a in node.attribute if a.name in before or not is_default(op, a)}
     return op if before == after else None

@@ -211,13 +211,13 @@ def test_float16_is_computed_in_float32_and_rounded_once():
 
 def test_a_node_that_the_reference_lacks_runs_on_onnxruntime_and_says_so():
     model = parse(
-        "m (float[2] x) => (float[2] y) { a = com.microsoft.QuickGelu<alpha = 0.0>(x) y = Neg(a) }",
+        "m (float[2] x) => (float[2] y) { a = com.microsoft.SampleOp(x) y = Neg(a) }",
         com_microsoft=1,
     )
     trace = onnxdbg.record(model, [floats(2, 4)])
 
     assert [step.runtime for step in trace] == ["onnxruntime", "reference"]
-    np.testing.assert_allclose(trace.outputs["y"], [-1, -2], rtol=1e-6)
+    np.testing.assert_allclose(trace.outputs["y"], [-2, -4], rtol=1e-6)
     assert onnxdbg.compare(model).to_dict()["counts"]["unchecked"] == 1
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from onnxdbg._analysis.compare.leeway import leeway
 from onnxdbg._analysis.compare.noise import (
     NOISE_FACTOR,
     has_float16,
@@ -135,11 +136,20 @@ class Criterion:
         if gaps and np.max(absolute) > everywhere:
             allowed = gaps.at_places(np.broadcast_to(absolute, ours.shape))
             gaps = gaps.without(gaps.excess <= allowed - everywhere)
+        if gaps and last is not None and region.is_one_kernel and last is region.maker(name):
+            gaps = _beyond_leeway(gaps, last, name, region)
         if gaps and sums and rtol:
             gaps = gaps.allowing_for_neighbours(rtol)
         if gaps and (region.precision or not (region.is_one_kernel and types <= operators.EXACT)):
             gaps = _beyond_noise(gaps, _noise_effects(region, name, position, gaps), region)
         return gaps.allowing_for_neighbours(rtol) if gaps and sums and rtol else gaps
+
+
+def _beyond_leeway(gaps: Gaps, step: StepRecord, name: str, region: Region) -> Gaps:
+    allowed = leeway(step.op, step.inputs, region.leaves.resources).get(name)
+    if allowed is None or np.broadcast_shapes(allowed.shape, gaps.ours.shape) != gaps.ours.shape:
+        return gaps
+    return gaps.without(gaps.excess <= gaps.at_places(np.broadcast_to(allowed, gaps.ours.shape)))
 
 
 def _beyond_noise(gaps: Gaps, effects: Iterator[Array], region: Region) -> Gaps:

@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from onnxdbg._analysis.compare.leeway import leeway
 from onnxdbg._analysis.compare.region import Region
 from onnxdbg._analysis.numerics.operator_error import accumulator_ulp, own_error
 from onnxdbg._analysis.numerics.tolerance import coarsest, is_computed_in, ulp
@@ -19,6 +20,8 @@ from onnxdbg._model import operators
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Array, Ref, Value, as_native, element_dtype, float_info, frozen
 from onnxdbg._runtimes.base import Outcome
+from onnxdbg._runtimes.microsoft import lowered_type
+from onnxdbg._runtimes.reference import Reference
 
 # A real kernel may be off by this many times the effect of the noise.
 NOISE_FACTOR = 4
@@ -136,6 +139,10 @@ class _Noisy(_Wrapping):
         made = outcome.recorded
         outputs = [made[n].get() if n else None for n in op.outputs] if made else outcome.outputs
         noisy = [self._noisy_output(step, one) if is_rounded(one) else one for one in outputs]
+        # The reference keeps full precision where a real kernel need not.
+        if outcome.runtime == Reference.name and lowered_type(op) and is_rounded(noisy[0]):
+            allowed = leeway(op, values, self.resources).get(op.outputs[0], 0.0)
+            noisy = [_moved(noisy[0], 0, allowed / NOISE_FACTOR, self._fresh.integers(_PERIOD))]
         return replace(outcome, outputs=noisy, recorded=None)
 
     def _noisy_inputs(

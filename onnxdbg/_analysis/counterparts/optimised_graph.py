@@ -28,6 +28,7 @@ from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value, identical, is_small
 from onnxdbg._runtimes.base import Outcome, Runner
 from onnxdbg._runtimes.failures import RunFailure
+from onnxdbg._runtimes.microsoft import quantises
 from onnxdbg._runtimes.saved_graph import SavedGraph
 
 
@@ -120,7 +121,9 @@ class _Unoptimised(Reusing):
 
     def __init__(self, nodes: Comparison, kernels: Kernels, saved: SavedGraph) -> None:
         def agreed(step: StepRecord | None) -> bool:
-            return step is not None and nodes.verdicts[step.node.address].state == "agree"
+            if step is None or (step.op.domain and quantises(step.op)):
+                return False  # it agrees only within its leeway
+            return nodes.verdicts[step.node.address].state == "agree"
 
         def known(step: StepRecord) -> Mapping[str, Ref] | None:
             own = step.runtime == kernels.name and kernels.runner is nodes.kernels.runner

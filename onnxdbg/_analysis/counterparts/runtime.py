@@ -23,6 +23,7 @@ from onnxdbg._model import operators
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress, silent
+from onnxdbg._runtimes import microsoft
 from onnxdbg._runtimes.base import Batches, Outcome, RuntimeRecord
 from onnxdbg._runtimes.failures import OverLimit, RunFailure, Unsupported
 
@@ -115,12 +116,18 @@ class LiveRuntime(Counterpart):
         if self.rescue.failures and (failure := self.rescue.failures.get(step.node.address)):
             raise failure
         if step.runtime != self._ours.name:
-            raise Unchecked(f"{self._ours.name} lacks the operator")
+            raise Unchecked(self._lack(step))
         if known := self._batches and self._batches.answer(step):
             return known
         if self._shares_kernel(step):
             raise Unchecked(_SAME_CODE)
         return self.kernels.run(step.node, step.inputs).refs(step.op, self._subject.resources.store)
+
+    def _lack(self, step: StepRecord) -> str:
+        reason = microsoft.objection(step.op, step.inputs)
+        if reason is None or isinstance(reason, microsoft.DoesNotFit):
+            return f"{self._ours.name} lacks the operator"
+        return f"{self._ours.name} lacks {reason}"
 
     def _control_flow(self, step: StepRecord) -> Mapping[str, Ref]:
         """A node whose body agrees is run whole, which checks the rest of it."""

@@ -9,6 +9,7 @@ from onnxdbg._analysis.counterparts.optimised_graph import OptimisedGraph, Surve
 from onnxdbg._analysis.counterparts.runtime import LiveRuntime
 from onnxdbg._analysis.experiments.amplification import size_and_cause
 from onnxdbg._analysis.experiments.locating import annotation_finding, located
+from onnxdbg._analysis.experiments.lowered import lowered_notes
 from onnxdbg._analysis.experiments.optimiser_fault import fault_beside_float16, optimiser_finding
 from onnxdbg._analysis.experiments.races import Unsteady, unsteady, unsteady_among, unsteady_finding
 from onnxdbg._analysis.experiments.random_nodes import random_note
@@ -17,6 +18,7 @@ from onnxdbg._analysis.report import FindingRecord
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure, Unsupported
 from onnxdbg._runtimes.head_start import HeadStart
+from onnxdbg._runtimes.microsoft import quantises
 from onnxdbg._runtimes.saved_graph import RunUntouched, SavedGraph, Untouched, save_optimised
 
 
@@ -94,6 +96,9 @@ class _Check:
         if self._optimises and nodes.subject.resources.keeps_mapped(nodes.run.model):
             self._note("To stay within memory_limit, the whole model ran without prepacking.")
         outputs, self._saved = first.named(untouched.outputs), untouched.saved
+        self._result.notes += [
+            n for n in lowered_notes(first, outputs) if n not in self._result.notes
+        ]
         if untouched.later and self._is_unsteady(unsteady_among(first, outputs, untouched.later)):
             return
         if first.drawn:
@@ -145,7 +150,7 @@ class _Check:
         if (departure := first.departure(outputs, first.node_by_node)) is None:
             return True
         # One tie that falls otherwise parts two runtimes. Its own nodes are the quicker proof.
-        if any("QuantizeLinear" in step.op.op_type for step in first.stepped.steps):
+        if any(quantises(step.op) for step in first.stepped.steps):
             return False
         cause = cache(partial(size_and_cause, first, outputs, first.node_by_node))
         if self._optimises and self._early.begin(save_optimised, first.feeds):

@@ -24,6 +24,7 @@ from onnxdbg._model.values import (
     number,
     place,
 )
+from onnxdbg._runtimes import microsoft
 from onnxdbg._runtimes.failures import Died, OverLimit, RunFailure, Unsupported
 
 _Traced = list[tuple[str, int | Index, Origin | None]]
@@ -43,7 +44,8 @@ def error_finding(
     node, misfit = step.node, find_misfit(step)
     raised = [failure for failure in failures if not isinstance(failure, Unsupported)] or failures
     alone = failures[0].runtime if len(failures) == 1 and failures[0].runtime else None
-    where = f" in {alone}" if alone else ""
+    contradicts = isinstance(microsoft.objection(step.op, step.inputs), microsoft.Contradiction)
+    where = f" in {alone}" if alone and not contradicts else ""
     traced = _trace(nodes.run, step, misfit) if misfit else []
     reason = misfit.text if misfit else shortened(raised[0].reason)
     lines = [f"{node} fails{where}: {reason.rstrip('.')}.", *_input_table(step, traced)]
@@ -52,6 +54,8 @@ def error_finding(
     if alone and not misfit and step.outputs:
         other = nodes.kernels.name if alone == nodes.other.name else nodes.other.name
         lines.append(f"It runs in {other}, on the same inputs.")
+    elif contradicts and step.outputs:
+        lines.append(f"{step.runtime} runs it without a word.")
     named, explained = [node], len(lines)
     if misfit and misfit.parts and (undeclared := _against_declaration(nodes.run)):
         lines.append(undeclared)
@@ -122,11 +126,12 @@ def _trace(run: Run, step: StepRecord, misfit: Misfit) -> _Traced:
 
 def _input_table(step: StepRecord, traced: _Traced) -> list[str]:
     op = step.op
-    formals = op.schema.inputs if op.schema else []
+    formals = microsoft.input_names(op)
     rows = []
-    for position, name in enumerate(op.inputs[:_INPUTS_LISTED]):
-        if name in step.input_values:
-            role = formals[min(position, len(formals) - 1)].name if formals else "input"
+    for position, name in enumerate(op.inputs):
+        wanted = position < _INPUTS_LISTED or any(name == part[0] for part in traced)
+        if wanted and name in step.input_values:
+            role = formals[min(position, len(formals) - 1)] if formals else "input"
             rows.append((role, name, _remarks(step, name, traced)))
     lines = []
     for role, name, remarks in rows:

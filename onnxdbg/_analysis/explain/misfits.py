@@ -17,6 +17,7 @@ from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model import operators
 from onnxdbg._model.values import Array, is_integer, place
+from onnxdbg._runtimes import microsoft
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,11 @@ class _Operands:
 
 def find_misfit(step: StepRecord) -> Misfit | None:
     op = step.op
-    if op.domain or any(name not in step.input_values for name in op.reads):
+    if any(name not in step.input_values for name in op.reads):
+        return None
+    if isinstance(reason := microsoft.objection(op, step.inputs), microsoft.DoesNotFit):
+        return Misfit(str(reason), reason.parts, reason.sides)
+    if op.domain:
         return None
     operands = _Operands(step)
     rules = [_axis_attribute, *_RULES.get(op.op_type, ())]

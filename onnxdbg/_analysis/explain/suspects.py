@@ -61,7 +61,7 @@ def _witnesses(nodes: Comparison, step: StepRecord, sides: Sequence[Kernels]) ->
     op, subject = step.op, nodes.subject
 
     def run(side: Kernels, values: Mapping[str, Ref]) -> Sequence[Value]:
-        return side.runner.run_node(op, values).outputs
+        return Kernels(side.runner).run(step.node, values).outputs
 
     def ask(runtime: RuntimeRecord) -> Sequence[Value]:
         with closing(Kernels(runtime.open(subject.model, subject.resources))) as kernels:
@@ -71,7 +71,8 @@ def _witnesses(nodes: Comparison, step: StepRecord, sides: Sequence[Kernels]) ->
         for side in sides:
             yield f"{side.name} in float64", side, partial(run, side, wide)
     stock = Kernels(Reference().open(subject.model, subject.resources))
-    if function := expansion(op, step.inputs):
+    # The body of one of onnxruntime's own operators is the reference's kernel.
+    if op.schema and (function := expansion(op, step.inputs)):
         body = partial(run_function, op, function, step.inputs, stock)
         yield "the operator's function body", None, lambda: body().outputs
     if all(side.runner.kernel_id(op) != stock.runner.kernel_id(op) for side in sides):

@@ -18,6 +18,7 @@ _SATURATING = (
     *("Swish", "HardSigmoid", "HardSwish", "LogSoftmax", "GRU", "LSTM", "RNN"),
     *("BlackmanWindow", "HammingWindow", "HannWindow", "LinearClassifier", "SVMClassifier"),
     *("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"),
+    *("BiasGelu", "FastGelu", "QuickGelu"),
 )
 # In float16 too, these have no terms that cancel.
 _ACCURATE_WHEN_SMALL = ("Tanh", "Erf", "Sin", "Sigmoid")
@@ -59,7 +60,8 @@ def own_error(step: StepRecord, output: Array) -> tuple[float, float | Array]:
         relative = unit * output.size  # a kernel may add up its steps
         return relative, relative * _median_size(output)
     of_one = unit if op.op_type in _ACCURATE_WHEN_SMALL else ulp(output.dtype)
-    absolute = 4 * of_one if op.op_type in _SATURATING else 0
+    saturates = op.op_type in _SATURATING or op.attributes.get("activation") in _SATURATING
+    absolute = 4 * of_one if saturates else 0
     if not (
         op.op_type in operators.ELEMENTWISE | operators.EXACT or _TRANSPARENT.search(op.op_type)
     ):

@@ -9,9 +9,11 @@ from onnxdbg._analysis.compare import Comparison
 from onnxdbg._analysis.report.finding import FindingRecord
 from onnxdbg._analysis.report.report import ReportRecord
 from onnxdbg._analysis.report.rows import Row
+from onnxdbg._engine.sums import work_of
 from onnxdbg._errors import counted, one_line
 
 _TYPES_LISTED = 5
+_HEAVY = 0.1
 
 
 def report_of(
@@ -49,6 +51,7 @@ def report_of(
         checked_whole or counts["agree"] > 0,
         nodes.subject if rows is None else None,
         diagnosed and not run.execution.altered,
+        blind_spot=_blind_spot(nodes),
     )
     for reader in (report, *report.findings):
         nodes.subject.resources.store.join(reader)
@@ -67,6 +70,20 @@ def rows_of(nodes: Comparison) -> Iterator[Row]:
                 our_end_to_end=ref,
                 their_end_to_end=partial(nodes.other.end_to_end, step.node, name),
             )
+
+
+def _blind_spot(nodes: Comparison) -> str:
+    """A count of nodes hides that the few without a kernel may do most of the work."""
+    steps = [step for step in nodes.run.steps if not step.entered]
+    lacking = Counter[str]()
+    for step in steps:
+        verdict = nodes.verdicts[step.node.address]
+        if verdict.state == "unchecked" and " lacks " in verdict.reason:
+            lacking[step.op.op_type] += work_of(step)
+    if not lacking.total() or (share := lacking.total() / sum(map(work_of, steps))) < _HEAVY:
+        return ""
+    heaviest = ", ".join(name for name, work in lacking.most_common(_TYPES_LISTED) if work)
+    return one_line(f"The unchecked nodes do about {share:.0%} of the arithmetic: {heaviest}.")
 
 
 def _unchecked(nodes: Comparison) -> Iterator[str]:

@@ -33,6 +33,8 @@ class ReportRecord:
     subject: Subject | None = None
     # Whether remedies were searched for, on a run that no fork has altered.
     is_diagnosis: bool = False
+    # A sentence, if the nodes that no kernel could check are heavy ones.
+    blind_spot: str = ""
 
     @property
     def ok(self) -> bool:
@@ -67,6 +69,7 @@ class ReportRecord:
     @property
     def tally(self) -> str:
         each = ", ".join(f"{self.counts[state]:,} {state}" for state in get_args(State))
+        each += f". {self.blind_spot}" if self.blind_spot else ""
         return f"{' against '.join(self.sides)}: {counted(self.counts.total(), 'node')}, {each}"
 
     def __str__(self) -> str:

@@ -16,6 +16,8 @@ import onnx
 from onnx.reference import ops
 from onnx.reference.op_run import OpRun
 
+from onnxdbg._model.operators import MICROSOFT
+
 ML = "ai.onnx.ml"
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
@@ -71,7 +73,7 @@ def corrected_operator(domain: str, op_type: str, opset: int) -> type[OpRun] | N
     """The class to use in place of upstream's at this opset, if there is one."""
     for correction in CORRECTIONS.get((domain, op_type), ()):
         in_range = opset >= correction.since and opset < (correction.before or opset + 1)
-        if in_range and onnx.defs.has(op_type, opset, domain):
+        if in_range and (domain == MICROSOFT or onnx.defs.has(op_type, opset, domain)):
             return _operator_class(correction.kernel, domain, op_type, opset)
     return None
 
@@ -93,11 +95,12 @@ def _operator_class(
             for output in outputs[: len(self.onnx_node.output)]
         )
 
-    members = {
+    members: dict[str, Any] = {
         "_run": run,
         "op_domain": domain,
-        # Without this, OpRun takes the attributes and defaults of the newest opset.
-        "op_schema": onnx.defs.get_schema(op_type, opset, domain),
         "__doc__": kernel.__doc__,
     }
+    if domain != MICROSOFT:
+        # Without this, OpRun takes the attributes and defaults of the newest opset.
+        members["op_schema"] = onnx.defs.get_schema(op_type, opset, domain)
     return type(op_type, (OpRun,), members)

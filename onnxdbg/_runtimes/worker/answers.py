@@ -38,6 +38,8 @@ class Answerer:
         if "close" in request:
             self._sessions.pop(request["close"], None)
             return {}
+        if "schemas" in request:
+            return {"schemas": self._backend.schemas(request["schemas"])}
         if "jobs" in request:
             return self._batch(request)
         if "chain" in request:

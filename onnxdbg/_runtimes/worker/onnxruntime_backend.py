@@ -100,6 +100,17 @@ def from_ort_value(value: Any) -> Any:
     return wire.Packed(value.element_type(), tuple(value.shape()), data)
 
 
+def schemas(domains: list[str]) -> list[Any]:
+    """The text of each operator's first version, and of its inputs, outputs and attributes."""
+    every = ort.capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    found = []
+    for one in (one for one in every if one.domain in domains and one.since_version == 1):
+        items = [*one.inputs, *one.outputs, *one.attributes.values()]
+        texts = [(item.name, item.description) for item in items]
+        found.append(((one.domain, one.name), (one.doc or "", texts)))
+    return found
+
+
 def is_packed(type_name: str) -> bool:
     return type_name.startswith("tensor(") and type_name[7:-1] not in _NUMPY_TYPES
 

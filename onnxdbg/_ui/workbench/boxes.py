@@ -12,6 +12,7 @@ from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.operators import DATA_MOVEMENT
 from onnxdbg._model.protos import subgraphs
 from onnxdbg._model.values import as_native
+from onnxdbg._runtimes.microsoft import input_names
 from onnxdbg._ui.workbench.grouping import Group, ops_in
 from onnxdbg._ui.workbench.protocol import Box, BoxRow
 
@@ -48,8 +49,8 @@ def _category(op_type: str) -> str:
 
 def parameter_name(op: Op, position: int) -> str:
     """What the operator's documentation calls an input."""
-    formal = op.schema.inputs if op.schema else []
-    return formal[min(position, len(formal) - 1)].name if formal else f"input {position}"
+    formal = input_names(op)
+    return formal[min(position, len(formal) - 1)] if formal else f"input {position}"
 
 
 def node_box(op: Op, shapes: Mapping[str, Sequence[int]], hosts: Mapping[Op, Op]) -> Box:

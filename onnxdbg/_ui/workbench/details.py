@@ -12,6 +12,7 @@ from onnxdbg._engine.frames import frame_name
 from onnxdbg._engine.viewpoint import iterations_in
 from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.values import Ref, describe, describe_type, describe_with_content
+from onnxdbg._runtimes.microsoft.documentation import described, documented_version
 from onnxdbg._ui.workbench.boxes import parameter_name
 from onnxdbg._ui.workbench.figures import place
 from onnxdbg._ui.workbench.lookup import Sighting, worst_row
@@ -46,7 +47,7 @@ def node_details(seen: Sighting, *, saved: bool = False) -> NodeDetails:
         "remark": _remark(seen),
         "nearest": place(nearest) if nearest else None,
         "domain": op.domain,
-        "opset": op.schema.since_version if op.schema else None,
+        "opset": documented_version(op),
         "inputs": inputs + [line(name, "captured") for name in op.captures],
         "outputs": [line(name) for name in op.outputs if name],
         "logged": [line(name) for name in seen.logged],
@@ -83,10 +84,14 @@ def _remark(seen: Sighting) -> str | None:
 
 
 def documentation(domain: str, op: str, opset: int) -> str:
-    schema = onnx.defs.get_schema(op, opset, domain)
-    parts = [f"{op}, version {opset}", inspect.cleandoc(schema.doc or "")]
-    described: list[Any] = [*schema.inputs, *schema.outputs, *schema.attributes.values()]
-    parts += [f"{item.name}: {' '.join(item.description.split())}" for item in described]
+    if onnx.defs.has(op, opset, domain):
+        schema = onnx.defs.get_schema(op, opset, domain)
+        formals: list[Any] = [*schema.inputs, *schema.outputs, *schema.attributes.values()]
+        text, items = schema.doc or "", [(item.name, item.description) for item in formals]
+    else:
+        text, items = described(domain, op)
+    parts = [f"{op}, version {opset}", inspect.cleandoc(text)]
+    parts += [f"{name}: {' '.join(description.split())}" for name, description in items]
     return "\n\n".join(parts)
 
 

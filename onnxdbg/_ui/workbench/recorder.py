@@ -8,6 +8,7 @@ from typing import Any
 from onnxdbg._analysis.report import ReportRecord
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord
+from onnxdbg._runtimes.microsoft.documentation import documented_version
 from onnxdbg._ui.workbench import assets, details, figures, planes
 from onnxdbg._ui.workbench.lookup import Sighting
 from onnxdbg._ui.workbench.outline import graph_key
@@ -51,7 +52,7 @@ class _Recorder:
             self._without_values(op)
         for node in dict.fromkeys(self._executions()):
             self._node(node)
-        operators = {(op.domain, op.op_type, op.schema.since_version) for op in ops if op.schema}
+        operators = {(op.domain, op.op_type, v) for op in ops if (v := documented_version(op))}
         for domain, op_type, opset in sorted(operators):
             self._ask("documentation", domain=domain, op=op_type, opset=opset)
         return self._replies
