@@ -36,6 +36,8 @@ class ReportRecord:
     subject: Subject | None = None
     # Whether remedies were searched for, on a run that no fork has altered.
     is_diagnosis: bool = False
+    # A sentence, if the nodes that no kernel could check are heavy ones.
+    blind_spot: str = ""
     # How far two models are apart.
     result: Result | None = None
 
@@ -75,7 +77,7 @@ class ReportRecord:
             "ok": self.ok,
             "counts": {state: self.counts[state] for state in get_args(State)},
             "findings": [finding.to_dict() for finding in self.findings],
-            "notes": list(self.notes),
+            "notes": [*filter(None, [self.blind_spot]), *self.notes],
         } | ({"result": self.result.to_dict()} if self.result else {})
 
     @property
@@ -87,6 +89,7 @@ class ReportRecord:
     @property
     def tally(self) -> str:
         each = ", ".join(f"{self.counts[state]:,} {state}" for state in get_args(State))
+        each += f". {self.blind_spot}" if self.blind_spot else ""
         return f"{' against '.join(self.sides)}: {counted(self.counts.total(), 'node')}, {each}"
 
     def __str__(self) -> str:

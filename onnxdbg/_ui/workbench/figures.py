@@ -76,7 +76,7 @@ def report_figures(index: ReportIndex) -> Report:
         "ok": report.ok,
         "counts": report.to_dict()["counts"],
         "findings": [_finding(finding, index) for finding in report.findings],
-        "notes": list(report.notes),
+        "notes": [*filter(None, [report.blind_spot]), *report.notes],
         "checked": len(index.by_step),
     }
 
