@@ -196,6 +196,11 @@ export interface Check {
   shapes: Record<string, string>;
 }
 
+export interface Code {
+  place: string;
+  code: string | null;
+}
+
 /** `tensor` is the value that it is about, if that can be shown. */
 export interface Finding {
   kind: string;
@@ -204,6 +209,7 @@ export interface Finding {
   optimizer: string | null;
   remedy: string | null;
   nodes: Array<Place>;
+  source: Code | null;
   tensor: Source | null;
   reproducible: boolean;
 }
@@ -229,11 +235,6 @@ export interface ValueLine {
 export interface ValueList {
   lines: Array<ValueLine>;
   total: number;
-}
-
-export interface Code {
-  place: string;
-  code: string | null;
 }
 
 /** `execution` names the one on show, and `remark` says if it has not run. `nearest` is then an execution that has. `opset` is null for an operator that onnx lacks. */
