@@ -3,11 +3,12 @@
 import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 from onnxdbg._analysis.compare import State
 from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report.result import Result
 from onnxdbg._analysis.report.rows import Row
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
@@ -16,6 +17,8 @@ from onnxdbg._model.graph import Model
 from onnxdbg._runtimes.worker.ort_session import CPU
 
 FINDINGS_SHOWN = 5
+# After a result, which is what its reader came for.
+PLACES_SHOWN = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,25 @@ class ReportRecord:
     is_diagnosis: bool = False
     # By a step's address: the provider of onnxruntime that ran it.
     providers: Mapping[str, str] = field(default_factory=dict)
+    # A sentence, if the nodes that no kernel could check are heavy ones.
+    blind_spot: str = ""
+    # How far two models are apart.
+    result: Result | None = None
+
+    def led_by(self, result: Result) -> "ReportRecord":
+        """The result's sentences are also the first notes."""
+        result = replace(result, lines=[one_line(line) for line in result.lines])
+        report = replace(self, result=result, notes=[*result.lines, *self.other_notes])
+        self.execution.resources.store.join(report)
+        return report
+
+    @property
+    def lead(self) -> Sequence[str]:
+        return self.result.lines if self.result else ()
+
+    @property
+    def other_notes(self) -> list[str]:
+        return [note for note in self.notes if note not in self.lead]
 
     @property
     def ok(self) -> bool:
@@ -59,8 +81,8 @@ class ReportRecord:
             "counts": {state: self.counts[state] for state in get_args(State)},
             "providers": dict(Counter(self.providers.values())),
             "findings": [finding.to_dict() for finding in self.findings],
-            "notes": list(self.notes),
-        }
+            "notes": [*filter(None, [self.blind_spot]), *self.notes],
+        } | ({"result": self.result.to_dict()} if self.result else {})
 
     @property
     def headline(self) -> str:
@@ -72,7 +94,8 @@ class ReportRecord:
     def tally(self) -> str:
         each = ", ".join(f"{self.counts[state]:,} {state}" for state in get_args(State))
         text = f"{' against '.join(self.sides)}: {counted(self.counts.total(), 'node')}, {each}"
-        return f"{text}. {self.placement}" if self.placement else text
+        more = " ".join(filter(None, [self.placement, self.blind_spot]))
+        return f"{text}. {more}" if more else text
 
     @property
     def placement(self) -> str:
@@ -83,12 +106,14 @@ class ReportRecord:
         return f"{', '.join(f'{name} ran {count:,}' for name, count in counts.most_common())}."
 
     def __str__(self) -> str:
-        parts = [f"{self.headline} in {one_line(self.model.name)}\n{self.tally}"]
-        for number, finding in enumerate(self.findings[:FINDINGS_SHOWN], 1):
+        parts = ["\n".join(self.lead)] if self.lead else []
+        parts.append(f"{self.headline} in {one_line(self.model.name)}\n{self.tally}")
+        shown = PLACES_SHOWN if self.result else FINDINGS_SHOWN
+        for number, finding in enumerate(self.findings[:shown], 1):
             parts.append(f"{number}. [{finding.kind}] " + textwrap.indent(str(finding), "   ")[3:])
-        if rest := self.findings[FINDINGS_SHOWN:]:
+        if rest := self.findings[shown:]:
             nodes = ", ".join(str(finding.nodes[0]) for finding in rest[:10] if finding.nodes)
             parts.append(f"And {len(rest)} more, at {nodes}{', ...' if len(rest) > 10 else '.'}")
-        if self.notes:
-            parts.append("\n".join(f"Note: {note}" for note in self.notes))
+        if self.other_notes:
+            parts.append("\n".join(f"Note: {note}" for note in self.other_notes))
         return "\n\n".join(parts)

@@ -76,7 +76,7 @@ def report_figures(index: ReportIndex) -> Report:
         "ok": report.ok,
         "counts": report.to_dict()["counts"],
         "findings": [_finding(finding, index) for finding in report.findings],
-        "notes": list(report.notes),
+        "notes": [*filter(None, [report.blind_spot]), *report.notes],
         "checked": len(index.by_step),
     }
 
@@ -89,6 +89,7 @@ def _finding(finding: FindingRecord, index: ReportIndex) -> Finding:
         "optimizer": finding.optimizer,
         "remedy": finding.remedy_text,
         "nodes": [place(node) for node in finding.nodes],
+        "source": {"place": str(at), "code": finding.code} if (at := finding.origin) else None,
         "tensor": _tensor_of(finding, index),
         "reproducible": finding.case is not None,
     }
