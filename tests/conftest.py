@@ -9,15 +9,18 @@ import sys
 import sysconfig
 import venv
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
+import onnxdbg
 from tests import real_models
 from tests.support import unavailable
 
 # The package that each of these fixtures needs. Their tests are marked with it.
 FIXTURE_NEEDS = dict.fromkeys(("resnet50", "distilgpt2", "torch"), "torch") | {
-    "openvino": "openvino"
+    **dict.fromkeys(("openvino", "openvino_provider"), "openvino"),
+    "webgpu": "onnxruntime_ep_webgpu",
 }
 
 
@@ -36,20 +39,45 @@ def pytest_runtest_setup(item):
             pytest.skip(f"{package} is missing: .ci/extras installs it")
 
 
-@pytest.fixture(scope="session")
-def older_python():
-    """An environment with only numpy and onnxruntime 1.22."""
-    prefix = real_models.EXPORTS / f"onnxruntime-1.22-{sys.implementation.cache_tag}"
+def python_with(name, *packages):
+    """An environment with only numpy and these."""
+    prefix = real_models.EXPORTS / f"{name}-{sys.implementation.cache_tag}"
     if not prefix.exists():
         venv.create(prefix)
     python = shutil.which("python", path=sysconfig.get_path("scripts", "venv", {"base": prefix}))
     command = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps"]
-    done = subprocess.run(
-        [*command, "numpy", "onnxruntime==1.22.*"], capture_output=True, text=True
-    )
+    done = subprocess.run([*command, "numpy", *packages], capture_output=True, text=True)
     if done.returncode:
-        unavailable(f"cannot install onnxruntime 1.22: {done.stderr}")
+        unavailable(f"cannot install {name}: {done.stderr}")
     return python
+
+
+@pytest.fixture(scope="session")
+def older_python():
+    return python_with("onnxruntime-1.22", "onnxruntime==1.22.*")
+
+
+@pytest.fixture(scope="session")
+def openvino_provider():
+    """Makes a runtime on that provider, from its options."""
+    python = python_with("onnxruntime-openvino", "onnxruntime-openvino==1.24.1", "packaging", "flatbuffers")
+
+    def make(**options):
+        providers = [("OpenVINOExecutionProvider", options)]
+        return onnxdbg.runtime("onnxruntime", providers=providers, python=python)
+
+    return make
+
+
+@pytest.fixture
+def webgpu(monkeypatch):
+    """Its real shaders, on the software Vulkan driver that comes with Chromium."""
+    driver = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
+    if not driver.exists():
+        unavailable("Debian's chromium is missing: .ci/run installs it")
+    monkeypatch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(driver))
+    return onnxdbg.runtime("onnxruntime", plugins=["onnxruntime_ep_webgpu"])
 
 
 def real_model_fixture(name):

@@ -25,6 +25,8 @@ export class Figures {
   seconds: number | null = null;
   bytes: number | null = null;
   macs: number | null = null;
+  /** Those of onnxruntime's providers that ran its nodes. */
+  providers: string[] = [];
 
   get faulty(): boolean {
     return this.status === FAULT;
@@ -33,6 +35,9 @@ export class Figures {
   /** Keeps the worst of errors and states, and the sum of costs. */
   add(other: Partial<Figures>): void {
     this.status = Math.max(this.status, other.status ?? 0);
+    for (const provider of other.providers ?? []) {
+      if (!this.providers.includes(provider)) this.providers = [...this.providers, provider];
+    }
     for (const key of ["own", "accumulated", "peak"] as const) {
       const value = other[key];
       if (value != null) this[key] = Math.max(this[key] ?? 0, value);
@@ -105,7 +110,8 @@ export function measure(outline: Outline, frame: string, known: Known): Metrics 
   for (const check of checks) {
     const own = check.frame === frame;
     const status = { agree: AGREES, unchecked: own ? UNCHECKED : 0, differ: FAULT }[check.verdict];
-    at(check)?.add({ status, own: check.own, accumulated: check.accumulated });
+    const providers = check.provider ? [check.provider] : [];
+    at(check)?.add({ status, own: check.own, accumulated: check.accumulated, providers });
     if (own) for (const name in check.shapes) shapes.set(name, check.shapes[name]);
   }
   for (const finding of report?.findings ?? []) {
@@ -140,8 +146,8 @@ const SCALES = {
   memory: { key: "bytes", format: bytes },
 } as const;
 
-export type ColourMode = "operator" | "status" | keyof typeof SCALES;
-export const COLOUR_MODES = ["operator", "status", ...Object.keys(SCALES)] as ColourMode[];
+export type ColourMode = "operator" | "status" | "provider" | keyof typeof SCALES;
+export const COLOUR_MODES = ["operator", "status", "provider", ...Object.keys(SCALES)] as ColourMode[];
 
 export const CATEGORIES: Record<string, string> = {
   layer: "#35598f",
@@ -162,7 +168,23 @@ export interface Colouring {
   ends: [string, string] | null;
 }
 
-export function colouring(mode: ColourMode, shown: Figures[]): Colouring {
+const CPU = "CPUExecutionProvider";
+const PROVIDER_COLOURS = ["#009e73", "#0072b2", "#cc79a7", "#56b4e9"];
+export const SEVERAL_PROVIDERS = { label: "several", colour: "#7d7264" };
+
+/** The CPU has one colour throughout, so that what fell back to it stands out. */
+export function providerSwatch(provider: string, report: Report | null) {
+  const others = Object.keys(report?.providers ?? {}).filter((name) => name !== CPU);
+  const colour = PROVIDER_COLOURS[others.indexOf(provider) % PROVIDER_COLOURS.length] ?? "#e69f00";
+  return { label: provider.replace(/ExecutionProvider$/, ""), colour };
+}
+
+export function colouring(mode: ColourMode, shown: Figures[], report: Report | null): Colouring {
+  if (mode === "provider") {
+    const of = ({ providers: [first, second] }: Figures) =>
+      second ? SEVERAL_PROVIDERS : first ? providerSwatch(first, report) : null;
+    return { colour: (f) => of(f)?.colour ?? null, text: (f) => of(f)?.label ?? null, ends: null };
+  }
   if (mode === "operator") return { colour: () => null, text: () => null, ends: null };
   if (mode === "status") {
     const of = ({ status }: Figures) => STATUSES[status];

@@ -193,6 +193,7 @@ export interface Check {
   verdict: "agree" | "differ" | "unchecked";
   own: number | null;
   accumulated: number | null;
+  provider: string | null;
   shapes: Record<string, string>;
 }
 
@@ -221,6 +222,8 @@ export interface Report {
   findings: Array<Finding>;
   notes: Array<string>;
   checked: number;
+  sides: string;
+  providers: Record<string, number>;
 }
 
 /** `known` says that the value can be opened. */

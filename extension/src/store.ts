@@ -68,7 +68,7 @@ export class Store {
   readonly colouring = computed(() => {
     const closed = [...(this.navigator.scene.value?.boxes.values() ?? [])].filter((b) => !b.open);
     const shown = closed.flatMap(({ id }) => this.metrics.value?.boxes.get(id) ?? []);
-    return colouring(this.colour.value, shown);
+    return colouring(this.colour.value, shown, this.report.value);
   });
 
   /** How many commands the kernel has yet to finish. */

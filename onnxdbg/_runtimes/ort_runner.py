@@ -83,10 +83,11 @@ class OrtRunner(NativeRunner):
             if op.op_type != "EPContext" or isinstance(failure, Died):
                 raise
             maker = op.attributes.get("source") or "another provider"
+            way = "Compile it again here" if maker in self.providers else "Give that provider in providers=[...]"
             raise OnnxDbgError(
                 f"This model was compiled by {quoted(maker)} into an EPContext node, which "
-                f"{self.label} cannot run ({failure.reason.rstrip('.')}). Give that provider in "
-                "providers=[...]. To look inside the node, debug the model it was compiled from."
+                f"{self.label} cannot run: {failure.reason.rstrip('.')}. {way}, or debug the model "
+                "that it was compiled from."
             ) from failure
 
     def passes(self, model: onnx.ModelProto | None, disabled: Sequence[str] = ()) -> list[str]:

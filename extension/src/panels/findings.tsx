@@ -45,6 +45,7 @@ function Findings({ report }: { report: Report | null }) {
               .join(" · ")}
           </span>
         </header>
+        <p class="faint">{report.sides}</p>
         <ol class="findings">
           {report.findings.map((finding, position) => (
             <Card

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -52,12 +52,17 @@ def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> Fi
     stale = blame_annotations(
         whole.stepped, lambda m: not replace(whole, model=m).breaks_when_optimised()
     )
-    cure = _Cure(culprits, [], annotation_remedy(stale)) if stale else _cure(user, part, culprits)
+    asked_for = None if stale else _without_a_config_entry(user, culprits)
+    if stale:
+        cure = _Cure(culprits, [], annotation_remedy(stale))
+    else:
+        cure = asked_for or _cure(user, part, culprits)
     chief = _chief_nodes(nodes, rewrite, symptom)
 
     agent = f"pass {' with '.join(cure.culprits)}" if cure.culprits else "optimiser"
     culprit = f'The {agent} of {whole.runner.label}, at the level "{level}",'
-    lines = [f"{culprit} breaks {', '.join(map(str, chief)) or 'the model'}."]
+    verb = "changes" if asked_for else "breaks"
+    lines = [f"{culprit} {verb} {', '.join(map(str, chief)) or 'the model'}."]
     if len(chief) < len(nodes):
         lines.append(f"  It takes {len(nodes)} nodes to show it, from {nodes[0]} to {nodes[-1]}.")
     if rewrite is not None:
@@ -143,6 +148,21 @@ def _cure(whole: Trial, part: Trial, culprits: Sequence[str]) -> _Cure:
         f"Disabling {' with '.join(culprits)} cures these nodes, but not the whole model (tried)."
     )
     return _Cure(culprits, [told] if culprits else [])
+
+
+def _without_a_config_entry(whole: Trial, culprits: Sequence[str]) -> _Cure | None:
+    """Some entries switch on a pass that trades accuracy for speed."""
+    runner = whole.runner
+    config = runner.runtime.options.get("config", {})
+    for key in config if config and whole.breaks_when_optimised() else ():
+        options = {"config": {other: config[other] for other in config if other != key}}
+        runtime = runner.runtime.with_options(**options) or runner.runtime
+        with closing(runtime.open(runner.model, runner.resources)) as without:
+            if not replace(whole, runner=without).breaks_when_optimised():
+                entry = f"the session config entry {key}={config[key]}"
+                remedy = Remedy(f"Leave out {entry}.", options=options)
+                return _Cure(culprits, [f"It happens only with {entry}."], remedy)
+    return None
 
 
 def _disabling(

@@ -1,5 +1,6 @@
 """Asks further witnesses which of two disagreeing runtimes is wrong. It never guesses."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -21,6 +22,7 @@ from onnxdbg._runtimes.reference import Reference
 from onnxdbg._runtimes.registry import third_opinions
 from onnxdbg._runtimes.worker.ort_session import CPU
 
+_ADMITS = re.compile(r"not (yet )?(supported|implemented)|unsupported|only supports?", re.IGNORECASE)
 # What it is, the side whose code or habits it shares (and so cannot clear), and how to hear it.
 _Witness = tuple[str, Kernels | None, Callable[[], Sequence[Value]]]
 
@@ -44,6 +46,10 @@ def with_suspect(nodes: Comparison, finding: FindingRecord, step: StepRecord) ->
     if all(results.values()):
         rule, shapes = specified_shapes(step)
         note(rule, [side for side, made in results.items() if _has_shapes(made, shapes)], None)
+    elif (failure := nodes.verdicts[step.node.address].failure) and _ADMITS.search(failure.reason):
+        rule, shapes = specified_shapes(step)
+        ran = [side for side, made in results.items() if made and _has_shapes(made, shapes)]
+        note(f"the error admits a lack of support, and {rule}", ran if shapes else [], None)
     for description, partial_to, hear in _witnesses(nodes, step, (ours, theirs)):
         try:
             testimony = dict(zip(step.op.outputs, hear(), strict=False))

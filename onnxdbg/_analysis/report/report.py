@@ -79,7 +79,7 @@ class ReportRecord:
             "format": 1,
             "ok": self.ok,
             "counts": {state: self.counts[state] for state in get_args(State)},
-            "providers": dict(Counter(self.providers.values())),
+            "providers": self.provider_counts,
             "findings": [finding.to_dict() for finding in self.findings],
             "notes": [*filter(None, [self.blind_spot]), *self.notes],
         } | ({"result": self.result.to_dict()} if self.result else {})
@@ -98,12 +98,16 @@ class ReportRecord:
         return f"{text}. {more}" if more else text
 
     @property
+    def provider_counts(self) -> dict[str, int]:
+        return dict(Counter(self.providers.values()).most_common())
+
+    @property
     def placement(self) -> str:
         """How many nodes each provider ran. Empty if there is only the CPU's."""
-        counts = Counter(self.providers.values())
+        counts = self.provider_counts
         if counts.keys() <= {CPU}:
             return ""
-        return f"{', '.join(f'{name} ran {count:,}' for name, count in counts.most_common())}."
+        return f"{', '.join(f'{name} ran {count:,}' for name, count in counts.items())}."
 
     def __str__(self) -> str:
         parts = ["\n".join(self.lead)] if self.lead else []

@@ -102,6 +102,8 @@ def _facts(seen: Sighting) -> list[tuple[str, str]]:
     rows = [row for name in seen.node.op.outputs if (row := seen.comparison(name))]
     if row := worst_row(rows):
         facts.append(("verdict", f"{row.verdict}: {row.reason}" if row.reason else row.verdict))
+        if provider := seen.index and seen.index.report.providers.get(seen.node.address):
+            facts.append(("provider", provider))
         figures = {
             "own error": (row.own.error, "{:.2e}"),
             "accumulated": (row.accumulated.error, "{:.2e}"),

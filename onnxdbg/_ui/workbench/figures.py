@@ -77,6 +77,8 @@ def report_figures(index: ReportIndex) -> Report:
         "counts": report.to_dict()["counts"],
         "findings": [_finding(finding, index) for finding in report.findings],
         "notes": [*filter(None, [report.blind_spot]), *report.notes],
+        "sides": " against ".join(report.sides),
+        "providers": report.provider_counts,
         "checked": len(index.by_step),
     }
 
@@ -108,13 +110,14 @@ def _tensor_of(finding: FindingRecord, index: ReportIndex) -> Source | None:
     return source(row.node, row.name, "finding" if row.sides else "identical")
 
 
-def check_figures(rows: Sequence[Row]) -> Check:
+def check_figures(rows: Sequence[Row], providers: Mapping[str, str]) -> Check:
     verdicts = {row.verdict for row in rows}
     return {
         **visit(rows[0].node),
         "verdict": next(word for word in _WORST_FIRST if word in verdicts),
         "own": _largest([row.own.error for row in rows]),
         "accumulated": _largest([row.accumulated.error for row in rows]),
+        "provider": providers.get(rows[0].node.address),
         "shapes": shapes_of({row.name: row.ours for row in rows}),
     }
 

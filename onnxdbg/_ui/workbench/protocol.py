@@ -215,6 +215,7 @@ class Check(Visit):
     verdict: Literal["agree", "differ", "unchecked"]
     own: float | None
     accumulated: float | None
+    provider: str | None
     shapes: dict[str, str]
 
 
@@ -245,6 +246,8 @@ class Report(TypedDict):
     findings: list[Finding]
     notes: list[str]
     checked: int
+    sides: str
+    providers: dict[str, int]
 
 
 class ValueLine(TypedDict):

@@ -75,8 +75,9 @@ class Queries:
 
     @question
     def checks(self, start: int) -> list[Check]:
-        by_step = list(self.required_index().by_step.values())
-        return _page(map(figures.check_figures, by_step[start : start + _LONGEST_PAGE]))
+        index = self.required_index()
+        steps = list(index.by_step.values())[start : start + _LONGEST_PAGE]
+        return _page(figures.check_figures(rows, index.report.providers) for rows in steps)
 
     @question
     def node(self, graph: str, index: int, frame: str) -> NodeDetails:
