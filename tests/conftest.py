@@ -60,7 +60,9 @@ def older_python():
 @pytest.fixture(scope="session")
 def openvino_provider():
     """Makes a runtime on that provider, from its options."""
-    python = python_with("onnxruntime-openvino", "onnxruntime-openvino==1.24.1", "packaging", "flatbuffers")
+    python = python_with(
+        "onnxruntime-openvino", "onnxruntime-openvino==1.24.1", "packaging", "flatbuffers"
+    )
 
     def make(**options):
         providers = [("OpenVINOExecutionProvider", options)]

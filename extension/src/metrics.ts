@@ -147,7 +147,12 @@ const SCALES = {
 } as const;
 
 export type ColourMode = "operator" | "status" | "provider" | keyof typeof SCALES;
-export const COLOUR_MODES = ["operator", "status", "provider", ...Object.keys(SCALES)] as ColourMode[];
+export const COLOUR_MODES = [
+  "operator",
+  "status",
+  "provider",
+  ...Object.keys(SCALES),
+] as ColourMode[];
 
 export const CATEGORIES: Record<string, string> = {
   layer: "#35598f",

@@ -83,7 +83,11 @@ class OrtRunner(NativeRunner):
             if op.op_type != "EPContext" or isinstance(failure, Died):
                 raise
             maker = op.attributes.get("source") or "another provider"
-            way = "Compile it again here" if maker in self.providers else "Give that provider in providers=[...]"
+            way = (
+                "Compile it again here"
+                if maker in self.providers
+                else "Give that provider in providers=[...]"
+            )
             raise OnnxDbgError(
                 f"This model was compiled by {quoted(maker)} into an EPContext node, which "
                 f"{self.label} cannot run: {failure.reason.rstrip('.')}. {way}, or debug the model "

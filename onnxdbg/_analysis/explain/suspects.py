@@ -22,7 +22,9 @@ from onnxdbg._runtimes.reference import Reference
 from onnxdbg._runtimes.registry import third_opinions
 from onnxdbg._runtimes.worker.ort_session import CPU
 
-_ADMITS = re.compile(r"not (yet )?(supported|implemented)|unsupported|only supports?", re.IGNORECASE)
+_ADMITS = re.compile(
+    r"not (yet )?(supported|implemented)|unsupported|only supports?", re.IGNORECASE
+)
 # What it is, the side whose code or habits it shares (and so cannot clear), and how to hear it.
 _Witness = tuple[str, Kernels | None, Callable[[], Sequence[Value]]]
 
