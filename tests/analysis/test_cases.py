@@ -2,7 +2,6 @@ import json
 import platform
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import numpy as np
 import onnx
@@ -27,8 +26,6 @@ FAULTY = [
     pytest.param(name, marks=MARKS.get(name, ())) for name in LABELS if name not in UPSTREAM + OLDER
 ]
 REPAIRABLE = [case for case in FAULTY if "repair" in LABELS[case.values[0]]]
-# OpenVINO gives the evidence for the first. In the second it follows onnxruntime.
-NEED_A_THIRD, NO_EVIDENCE = ["conv_same_dilated"], ["maxpool_valid_ceil"]
 # What `should_say` comes to, in the product's words.
 SAYS = {
     "batch_loop_unrolled": ["declared float32[B, 2] with B = 3", "reads only row 0"],
@@ -73,8 +70,8 @@ def test_the_first_finding_is_the_root_cause_and_can_be_reproduced(name, tmp_pat
     assert len(set(names(finding)) - set(label["culprits"])) <= 2
     assert finding.optimizer == label.get("optimizer", finding.optimizer)
     assert (finding.optimizer is not None) == (finding.kind == "optimizer")
-    if label["wrong_side"] != "unclear" and (name not in NEED_A_THIRD or find_spec("openvino")):
-        assert finding.suspect == (None if name in NO_EVIDENCE else label["wrong_side"])
+    if label["wrong_side"] != "unclear":
+        assert finding.suspect == label["wrong_side"]
     assert [words for words in SAYS.get(name, ()) if words not in str(finding)] == [], finding
     assert len(str(report).splitlines()) <= 24
 

@@ -2,6 +2,7 @@ import base64
 import io
 import json
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -52,10 +53,25 @@ def save(form, folder, trace):
         save_polygraphy(folder / "dump.json", values)
     elif form == "trace":
         trace.save(folder / "dump.trace")
+    elif form == "trtexec.json":
+        entries = [
+            {"name": name, "dimensions": "4x8", "values": [float(f"{n:.6g}") for n in array.flat]}
+            for name, array in values.items()
+        ]
+        (folder / f"dump.{form}").write_text(json.dumps(entries))
     else:
         for number, (name, array) in enumerate(values.items()):
+            safe = name.replace("/", "_")
             if form == "npy":
-                np.save(folder / name.replace("/", "_"), array.ravel())
+                np.save(folder / safe, array.ravel())
+            elif form == "trtexec debug tensors":
+                np.save(folder / f"{number:04}_{safe}.npy", array)
+            elif form == "trtexec bindings":
+                array.tofile(folder / f"{safe}.output.4.8.fp32.raw")
+            elif form == "onnxruntime":  # which leaves the name out of the file
+                onnx.save_tensor(
+                    onnx.numpy_helper.from_array(array), folder / f"{safe}.tensorproto"
+                )
             else:
                 onnx.save_tensor(onnx.numpy_helper.from_array(array, name), folder / f"{number}.pb")
         return folder
@@ -67,14 +83,22 @@ def wrong():
     return onnxdbg.record(MODEL, INPUTS, runtime=skewing("Tanh", np.tanh))
 
 
-@pytest.mark.parametrize("form", ["npz", "json", "trace", "npy", "pb"])
+TOOLS = ["trtexec.json", "trtexec debug tensors", "trtexec bindings", "onnxruntime"]
+
+
+@pytest.mark.parametrize("form", ["npz", "json", "trace", "npy", "pb", *TOOLS])
 def test_only_the_culprit_is_blamed(form, wrong, tmp_path):
     report = onnxdbg.diagnose(MODEL, INPUTS, against=save(form, tmp_path, wrong))
     table = report.to_pandas().set_index("value")
 
     assert [names(finding) for finding in report.findings] == [["wrong"]]
     assert report.to_dict()["counts"] == {"agree": 4, "differ": 1, "unchecked": 0}
-    assert table.loc["y", "error"] < 1e-6 < 1e-3 < table.loc["y", "accumulated_error"]
+    assert (
+        table.loc["y", "error"]
+        < (1e-5 if form == "trtexec.json" else 1e-6)
+        < 1e-3
+        < table.loc["y", "accumulated_error"]
+    )
 
 
 @pytest.mark.parametrize("form", ["npz", "json"])
@@ -85,6 +109,25 @@ def test_a_dump_of_minilm_that_is_wrong_from_one_node_on(minilm, form, tmp_path)
     trace = onnxdbg.record(path, inputs, runtime=skewing("MatMul", np.matmul, target))
     report = onnxdbg.compare(path, inputs, against=save(form, tmp_path, trace))
     assert [names(finding) for finding in report.findings] == [[target]]
+
+
+def test_trtexec_shortens_long_names_and_widens_bfloat16(tmp_path):
+    long = "/encoder/" + "layer.0/" * 40 + "out"
+    model = parse(f'm (float[4,8] x) => (y) {{ "{long}" = Neg(x)  y = Exp("{long}") }}')
+    values = values_of(onnxdbg.record(model, INPUTS))
+    safe = long.replace("/", "_")
+    np.save(tmp_path / f"0000_{safe[:100]}...{safe[-100:]}.npy", values[long])
+    rounded = values["y"].astype(ml_dtypes.bfloat16).astype(np.float32)
+    np.save(tmp_path / "0001_y_to_float.npy", rounded)
+    report = onnxdbg.compare(model, INPUTS, against=tmp_path)
+
+    assert report.to_dict()["counts"] == {"agree": 2, "differ": 0, "unchecked": 0}
+
+
+def test_trtexecs_untyped_files_are_refused_with_the_flag_to_use(tmp_path):
+    (tmp_path / "0000_y.raw").write_bytes(bytes(128))
+    with pytest.raises(OnnxDbgError, match="--saveAllDebugTensors=numpy"):
+        onnxdbg.compare(MODEL, INPUTS, against=tmp_path)
 
 
 def test_a_partial_dump_gives_the_region_between_two_values(wrong, tmp_path):

@@ -1,0 +1,122 @@
+"""An accelerator's habits, imitated in the reference's kernels."""
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx.reference.op_run import OpRun
+
+import onnxdbg
+from tests.support import names, normal, parse
+
+
+def tf32(array):
+    return np.asarray((array.view(np.uint32) + np.uint32(0x1000)) & np.uint32(0xFFFFE000)).view(
+        np.float32
+    )
+
+
+def tf32_product(a, b):
+    return tf32(a) @ tf32(b)
+
+
+def bfloat16_product(a, b):
+    a, b = (factor.astype(ml_dtypes.bfloat16).astype(np.float32) for factor in (a, b))
+    return a @ b
+
+
+def float16_product(a, b):
+    return (a.astype(np.float16) @ b.astype(np.float16)).astype(np.float32)
+
+
+def float16_sums(a, b):
+    total = np.zeros((len(a), b.shape[1]), np.float16)
+    for column, row in zip(a.T, b, strict=True):
+        total += np.outer(column, row)
+    return total
+
+
+def imitating(**kernels):
+    """Each kernel is a function of a node's name and its inputs."""
+
+    def operator(op_type, kernel):
+        def run(self, *inputs, **attributes):
+            return (kernel(self.onnx_node.name, *inputs),)
+
+        return type(op_type, (OpRun,), {"_run": run})
+
+    return onnxdbg.runtime("reference", new_ops=[operator(*pair) for pair in kernels.items()])
+
+
+def layers(dtype=np.float32, width=64):
+    kind = "float16" if dtype == np.float16 else "float"
+    model = parse(f"""m ({kind}[8,{width}] x) => (y) {{
+        [first] a = MatMul(x, v)  b = Tanh(a)  [second] y = MatMul(b, w) }}""")
+    for seed, name in enumerate("vw", 1):
+        weight = (normal(width, width, seed=seed) / width**0.5).astype(dtype)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    return model, {"x": normal(8, width).astype(dtype)}
+
+
+def as_dump(model, inputs, product):
+    return onnxdbg.record(model, inputs, runtime=imitating(MatMul=lambda _, a, b: product(a, b)))
+
+
+@pytest.mark.parametrize(
+    ("product", "model", "cause"),
+    [
+        (tf32_product, layers(), "TF32"),
+        (bfloat16_product, layers(), "bfloat16 products"),
+        (float16_product, layers(), "float16 arithmetic"),
+        (float16_sums, layers(np.float16, 512), "float16 accumulation"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_cause_is_said_once_with_its_effect(product, model, cause):
+    report = onnxdbg.diagnose(*model, against=as_dump(*model, product))
+    (note,) = report.notes
+
+    assert report.ok, report
+    assert f"uses {cause} in 2 nodes (MatMul)" in note
+    assert "and the outputs by" in note
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda a, b: a @ b * np.float32(1.0005),
+        lambda a, b: a @ b + np.float32(3e-4) * normal(8, 64, seed=9),
+        lambda a, b: tf32_product(a, b) + np.eye(8, 64, dtype=np.float32) / 20,
+    ],
+    ids=["a wrong factor", "noise of TF32's size", "TF32 and a few wrong elements"],
+)
+def test_an_error_of_the_same_size_is_not_excused(product):
+    model = layers()
+    report = onnxdbg.diagnose(*model, against=as_dump(*model, product))
+
+    assert [names(finding) for finding in report.findings] == [["first"], ["second"]]
+    assert "TF32" not in str(report)
+
+
+def test_under_a_given_tolerance_it_is_one_finding():
+    model, tolerance = layers(), onnxdbg.Tolerance(rtol=1e-5)
+    report = onnxdbg.compare(*model, against=as_dump(*model, tf32_product), tolerance=tolerance)
+    (finding,) = report.findings
+
+    assert sorted(names(finding)) == ["first", "second"]
+    assert "use_tf32" in finding.message
+    assert 1e-4 < finding.effect < 2e-3
+
+
+def test_a_real_fault_in_minilm_comes_before_tf32(minilm):
+    path, inputs = minilm
+    inputs = {name: array[:, :32] for name, array in inputs.items()}
+    target = "/encoder/layer.2/attention/output/Add"
+    runtime = imitating(
+        MatMul=lambda name, a, b: tf32_product(a, b),
+        Add=lambda name, a, b: np.asarray(a + b * np.float32(1.01) if name == target else a + b),
+    )
+    report = onnxdbg.diagnose(path, inputs, runtime=runtime)
+
+    assert [names(finding) for finding in report.findings] == [[target]]
+    assert str(report).count("uses TF32 in 48 nodes") == 1
