@@ -17,9 +17,14 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    fenced = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    return [text for marked, text in fenced if marked == language]
+def examples(page):
+    """Each Python block, with the text block that follows it at once, or ""."""
+    pattern = r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+    return re.findall(pattern, page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def without_versions(text):
+    return re.sub(r"onnxruntime \d[\d.]*", "onnxruntime", text.strip())
 
 
 def commands(page):
@@ -64,15 +69,17 @@ def shell(readers_files, tmp_path, monkeypatch):
     InteractiveShell.clear_instance()
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda p: p.name)
 def test_the_examples_run_and_their_assertions_hold(page, shell):
-    for cell in blocks(page, "python"):
-        assert shell.run_cell(cell).success, cell
+    for cell, shown in examples(page):
+        done = shell.run_cell(cell)
+        assert done.success, cell
+        assert not shown or without_versions(str(done.result)) == without_versions(shown)
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md"], ids=["README.md"])
 def test_the_readme_shows_what_its_example_gives(page, shell):
-    (cell,), (shown,) = blocks(page, "python"), blocks(page, "")
+    ((cell, shown),) = examples(page)
     finding = shell.run_cell(cell).result
 
     assert shell.user_ns["session"].stop.reason == "start"

@@ -18,6 +18,8 @@ _REWRITE_RULES = (
 _LACKS_KERNEL = re.compile(
     r"is not a registered function/op|No Op registered for|is deprecated in domain_version"
     r"|No opset import for domain"
+    # Beside a GPU's provider, a node that none takes.
+    r"|Provider type for \S+ node with name .* is not set"
 )
 _OPSET_TOO_NEW = re.compile(
     r"Opset (\d+) is under development.*support for domain (\S+) is till opset (\d+)", re.DOTALL

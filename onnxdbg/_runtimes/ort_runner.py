@@ -191,6 +191,11 @@ class OrtRunner(NativeRunner):
                 f"The provider {quoted(name)} is not available to onnxruntime in {self._python}."
                 f"{suggestion(name, usable)} One that comes as a plugin needs plugins=[...]."
             )
+        if "requires f16 but the device does not support it" in error:
+            raise OnnxDbgError(
+                "This model computes in float16, which the device that WebGPU runs on does not "
+                "support. Use another device, or the float32 form of the model."
+            )
         if kind == "BadSetUp":
             raise OnnxDbgError(f"In {self._python}, {error}")
 

@@ -112,6 +112,17 @@ def test_a_provider_that_does_not_start_says_why(webgpu, monkeypatch):
         onnxdbg.compare(WITH_DET, against=webgpu)
 
 
+def test_a_device_without_float16_is_not_blamed_on_a_node(webgpu):
+    with pytest.raises(OnnxDbgError, match="float16, which the device that WebGPU runs on"):
+        onnxdbg.diagnose(parse("m (float16[4] x) => (y) { y = Neg(x) }"), against=webgpu)
+
+
+def test_a_type_that_no_provider_takes_gets_a_cast(webgpu):
+    model = parse("m (double[4] x) => (double[4] y) { [acos] y = Acos(x) }")
+    (finding,) = onnxdbg.diagnose(model, against=webgpu).findings
+    assert 'Compute Acos "acos" in float32' in finding.remedy
+
+
 def test_a_wrong_provider_option_is_not_blamed_on_a_node(openvino_provider):
     with pytest.raises(OnnxDbgError, match=r"does not start: .*colour"):
         onnxdbg.compare(WITH_DET, against=openvino_provider(colour="red"))
