@@ -52,6 +52,11 @@ def test_one_node_that_is_a_thousandth_off_is_the_one_finding(minilm):
     assert [names(finding) for finding in report.findings] == [[target]]
 
 
+def test_the_html_report_of_minilm_and_its_int8_form_is_under_3_mb(minilm, minilm_int8, tmp_path):
+    onnxdbg.compare_models(minilm[0], *minilm_int8).to_html(tmp_path / "report.html")
+    assert (tmp_path / "report.html").stat().st_size < 3e6
+
+
 def test_without_corrections_kokoros_grouped_deconvolutions_are_named(kokoro):
     report = onnxdbg.compare(*kokoro, runtime=onnxdbg.runtime("reference", corrections=False))
     mismatches = [finding.nodes[0] for finding in report.findings if finding.kind == "mismatch"]

@@ -5,8 +5,10 @@ import re
 import numpy as np
 from playwright.sync_api import expect
 
+import onnxdbg
 from onnxdbg._ui.demo import demo
-from tests.support import parse
+from tests.runtimes.test_providers import WITH_DET
+from tests.support import normal, parse
 from tests.workbench.models import CHAIN_INPUTS, HOSTILE, chain, hostile
 
 SELECTED = re.compile("selected")
@@ -276,3 +278,13 @@ def test_a_layout_that_fails_is_shown_and_the_next_one_works(notebook):
     expect(notebook.page.locator(".onnxdbg [role=alert]")).to_contain_text("could not be laid out")
     notebook.page.locator(".onnxdbg").get_by_role("button", name="Step").click()
     expect(notebook.page.locator('[data-node="/stem/Relu"]')).to_be_visible()
+
+
+def test_the_graph_can_be_coloured_by_provider(saved_report, webgpu):
+    bench = saved_report(onnxdbg.compare(WITH_DET, [normal(3, 4, 4)], against=webgpu))
+    bench.choose("Colour by", "Colour: provider")
+    bench.node("det").click()
+
+    expect(bench.root.locator(".legend")).to_contain_text("WebGpuCPU")
+    expect(bench.open("Node")).to_contain_text("CPUExecutionProvider")
+    bench.screenshot("providers")
