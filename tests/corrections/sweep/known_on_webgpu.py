@@ -1,0 +1,1 @@
+from tests.corrections.sweep.known import explanation
