@@ -3,6 +3,7 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { graphvizVersion } from "@viz-js/viz";
 import { build } from "esbuild";
 import { ROOT, STAMP, STATIC, sourcesHash, stamp } from "./sources.mjs";
 
@@ -51,7 +52,7 @@ function notices() {
     throw new Error(`${name} is bundled without a licence. Add one to licences/.`);
   });
   const kept = readdirSync("licences").map((file) =>
-    section(file.replace(".txt", ""), join("licences", file)),
+    section(file.replace(".txt", ""), join("licences", file)).replace("Graphviz {version}", `Graphviz ${graphvizVersion}`),
   );
   return ["The bundles in this folder include the following software.\n", ...own, ...kept].join(
     "\n\n",

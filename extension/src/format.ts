@@ -7,8 +7,10 @@ export function scientific(value: number): string {
 }
 
 function scaled(value: number, units: string[]): string {
-  const power = Math.min(units.length - 1, Math.max(0, Math.floor(Math.log10(value || 1) / 3)));
-  return `${Number((value / 1000 ** power).toPrecision(3))}${units[power]}`;
+  // Rounded first, so that 999,999 bytes are 1 MB and not 1000 kB.
+  const rounded = Number(value.toPrecision(3));
+  const power = clamp(Math.floor(Math.log10(rounded || 1) / 3), 0, units.length - 1);
+  return `${Number((rounded / 1000 ** power).toPrecision(3))}${units[power]}`;
 }
 
 export function seconds(value: number): string {

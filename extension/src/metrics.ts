@@ -217,5 +217,6 @@ function logScale(values: (number | null | undefined)[]) {
     if (value <= 0) return 0;
     return value >= high ? 1 : Math.max(0, Math.log(value / low) / Math.log(high / low));
   };
-  return { low, high, fraction };
+  const onlyInfinite = high === 0 && values.includes(Number.MAX_VALUE);
+  return { low, high: onlyInfinite ? Number.MAX_VALUE : high, fraction };
 }
