@@ -52,7 +52,10 @@ function notices() {
     throw new Error(`${name} is bundled without a licence. Add one to licences/.`);
   });
   const kept = readdirSync("licences").map((file) =>
-    section(file.replace(".txt", ""), join("licences", file)).replace("Graphviz {version}", `Graphviz ${graphvizVersion}`),
+    section(file.replace(".txt", ""), join("licences", file)).replace(
+      "Graphviz {version}",
+      `Graphviz ${graphvizVersion}`,
+    ),
   );
   return ["The bundles in this folder include the following software.\n", ...own, ...kept].join(
     "\n\n",

@@ -75,7 +75,11 @@ function searchWords(outlines: Outline[], whole: string): Hit[] {
 }
 
 /** Whole matches come first. */
-export function search(store: Pick<Store, "checks" | "steps">, outlines: Outline[], query: string): Hit[] {
+export function search(
+  store: Pick<Store, "checks" | "steps">,
+  outlines: Outline[],
+  query: string,
+): Hit[] {
   const whole = query.trim().toLowerCase();
   const shape = asShape(whole);
   const known = [store.checks.value, store.steps.value];

@@ -70,7 +70,10 @@ test("turning to another iteration keeps the node selected", async () => {
 
 test("the last request wins, even if an earlier one takes longer", async () => {
   const navigator = await folded();
-  await Promise.all([navigator.reveal({ ...iteration(0), index: 1 }), navigator.reveal(spot(FIRST))]);
+  await Promise.all([
+    navigator.reveal({ ...iteration(0), index: 1 }),
+    navigator.reveal(spot(FIRST)),
+  ]);
   assert.equal(navigator.outline.value, MAIN);
   assert.deepEqual(navigator.selected.value, { ...spot(FIRST), frame: "" });
 });
