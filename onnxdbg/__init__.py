@@ -38,7 +38,7 @@ __all__ = [
 
 
 def load_ipython_extension(shell: _typing.Any) -> None:
-    """What `%load_ext onnxdbg` calls. Importing onnxdbg inside IPython does the same."""
+    """Registers `%onnx_debug`, for `%load_ext onnxdbg`. Importing onnxdbg in IPython does too."""
     _ui.register_magic(shell)
 
 

@@ -8,7 +8,10 @@ from pathlib import Path
 
 
 class OnnxDbgError(Exception):
-    """Misuse, or input that cannot be read. A fault of the model is a result, not an exception."""
+    """Raised for an invalid argument, or for a file that cannot be read or written.
+
+    A faulty model does not raise it. That is reported as a finding, or as the error of a run.
+    """
 
     def __str__(self) -> str:
         return printable(super().__str__())

@@ -95,7 +95,7 @@ def without_inputs(
 
 
 def _as_dump(against: Against) -> Dump | None:
-    """None for a runtime, or for what must be meant as one."""
+    """The expected values in `against`. None if it names a runtime, even a misspelt one."""
     if isinstance(against, Mapping):
         return expected_values(against)
     if isinstance(against, Trace):

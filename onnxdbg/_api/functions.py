@@ -1,4 +1,4 @@
-"""The functions that start everything."""
+"""The top-level functions of the public API."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -43,16 +43,42 @@ def debug(
     limits: LimitsOption = None,
     progress: ProgressOption = None,
 ) -> Session:
-    """Opens a session that rests before the model's first node.
+    """Opens a debugging session, stopped before the model's first node.
 
-    model: a path, a ModelProto, bytes, a ReferenceEvaluator with its custom operators, or a
-        Trace or its file, whose recorded steps are then replayed.
-    inputs: a mapping of name to value, or a path. None generates them from `dims` and `seed`.
-    runtime, against: the runtime to step, and the one to compare it with. `against` may also be
-        a Trace, the path of a trace or a dump, or a mapping of value name to expected array.
-    memory_limit: bytes, or text such as "2GB". Values beyond it move to disk.
-    limits: raises "steps", "depth" or "value_size", past which a run stops with an error.
-    progress: True, False, or a function of (stage, done, total). None shows a bar for long work.
+    In a notebook, the session displays as the interactive debugger.
+
+    Args:
+        model: A path, a `ModelProto`, bytes, or a `ReferenceEvaluator` with its custom operators.
+            A `Trace`, or the path of a saved one, replays the steps that were recorded.
+        inputs: A mapping of input name to value, a sequence in the model's order, one array, or
+            the path of a file such as `.npz`. If it is None, inputs are generated.
+        runtime: The runtime that runs each step: "reference", "onnxruntime", "openvino", or the
+            result of `onnxdbg.runtime`.
+        against: The runtime to compare with. Expected values can take its place: a `Trace`, the
+            path of a trace or of a dump of tensors, or a mapping of value name to array.
+        tolerance: Your own `rtol` and `atol`. By default they are chosen for each value.
+        dims: The sizes of dynamic dimensions in generated inputs, such as `{"batch": 2}`.
+        seed: The random seed for generated inputs.
+        memory_limit: How much memory the recorded values may take before they move to disk, in
+            bytes or as text such as "2GB". The default is half of the free memory.
+        limits: New values for the limits "steps", "depth" and "value_size". A run that passes one
+            of them stops with an error.
+        progress: True or False to show or hide the progress bar, or a function to call with
+            `(stage, done, total)`. By default a bar appears when the work takes long.
+
+    Returns:
+        The session.
+
+    Raises:
+        OnnxDbgError: An argument is invalid, or a file cannot be read.
+
+    Example:
+        ```python
+        session = onnxdbg.debug("model.onnx", "inputs.npz")
+        session.break_at(op_type="Softmax")
+        session.resume()
+        print(session["logits"])
+        ```
     """
     if isinstance(model, str | os.PathLike) and is_trace_file(as_path(model)):
         model = load_trace(model)
@@ -73,7 +99,20 @@ def record(
     limits: LimitsOption = None,
     progress: ProgressOption = None,
 ) -> Trace:
-    """Runs the model and keeps every step. A node that fails ends the trace, as its `error`."""
+    """Runs the model and records the inputs and outputs of every node.
+
+    The arguments are those of `debug`.
+
+    Returns:
+        The trace of the run. If a node fails, nothing is raised: the trace ends there, and its
+        `error` says why.
+
+    Example:
+        ```python
+        trace = onnxdbg.record("model.onnx", "inputs.npz")
+        print(trace.value("logits"))
+        ```
+    """
     subject = prepare(model, inputs, runtime, "onnxruntime", None, dims, seed, memory_limit, limits)
     with closing(subject.kernels()) as kernels, reporting(progress) as report:
         execution = subject.execution(kernels)
@@ -95,7 +134,22 @@ def compare(
     limits: LimitsOption = None,
     progress: ProgressOption = None,
 ) -> Report:
-    """Judges each node on identical inputs in both runtimes, and then the untouched model."""
+    """Finds the nodes on which two runtimes disagree.
+
+    Both runtimes get identical inputs for each node, so a node is not blamed for an error that it
+    only passes on. The unmodified model then runs too, which shows faults of graph optimisations.
+    The arguments are those of `debug`.
+
+    Returns:
+        A report of the findings, and of what could not be checked.
+
+    Example:
+        ```python
+        report = onnxdbg.compare("model.onnx", "inputs.npz", against="onnxruntime")
+        for finding in report.findings:
+            print(finding.nodes[0].name, finding.message)
+        ```
+    """
     subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit, limits)
     return _analyse(comparing.compare, subject, progress)
 
@@ -136,10 +190,24 @@ def sweep(
     limits: LimitsOption = None,
     progress: ProgressOption = None,
 ) -> "pandas.DataFrame":
-    """Diagnoses the model on each sample, and gives a row for each.
+    """Runs `diagnose` on each sample of a data set.
 
-    samples: anything iterable that yields inputs, or paths of them. It is read as work goes on.
-    executor: any `concurrent.futures.Executor`, such as Dask's `client.get_executor()`.
+    The arguments that are not listed here are those of `debug`.
+
+    Args:
+        samples: An iterable of inputs, each a mapping or a path. It is read as the work goes on,
+            so it may be a generator over more data than fits in memory.
+        executor: A `concurrent.futures.Executor` that runs the samples in parallel, such as Dask's
+            `client.get_executor()`. By default they run one after another.
+
+    Returns:
+        A table with a row for each sample: its `verdict`, its first finding and its `inputs`.
+
+    Example:
+        ```python
+        table = onnxdbg.sweep("model.onnx", [{"image": image}, {"image": -image}])
+        print(table[["verdict", "node", "worst_error"]])
+        ```
     """
     if isinstance(samples, str | os.PathLike | Mapping) or not isinstance(samples, Iterable):
         raise OnnxDbgError("samples takes many inputs, such as a list of mappings or of paths.")
@@ -151,7 +219,22 @@ def sweep(
 
 
 def load_trace(path: str | os.PathLike[str]) -> Trace:
-    """Opens what `Trace.save` wrote. Values are read when they are first looked at."""
+    """Opens a trace that `Trace.save` wrote.
+
+    Each value is read from the file when it is first used, so leave the file in place.
+
+    Args:
+        path: The trace file.
+
+    Returns:
+        The trace. Pass it to `debug` to step through the recorded run.
+
+    Example:
+        ```python
+        onnxdbg.record("model.onnx", "inputs.npz").save("run.trace")
+        session = onnxdbg.debug(onnxdbg.load_trace("run.trace"))
+        ```
+    """
     return Trace(TraceRecord(*read_trace(path)))
 
 

@@ -1,4 +1,4 @@
-"""Views of a report and its findings."""
+"""The public classes for results: `Report`, `Finding` and `Repair`."""
 
 import os
 import warnings
@@ -32,29 +32,48 @@ if TYPE_CHECKING:
 
 
 class Finding(View[FindingRecord]):
-    """One thing that is wrong."""
+    """One problem that a report found: where it is, what causes it, and what to do about it.
+
+    Example:
+        ```python
+        finding = onnxdbg.diagnose("model.onnx", "inputs.npz").findings[0]
+        print(finding.kind, finding.nodes[0].name, finding.suspect, finding.remedy)
+        ```
+    """
 
     @property
     def kind(self) -> Kind:
+        """The kind of problem.
+
+        | Kind | Meaning |
+        |---|---|
+        | "error" | A node fails, or the model does not load |
+        | "nonfinite" | A node makes NaN or Inf |
+        | "mismatch" | The two sides of the comparison give different results |
+        | "optimizer" | A graph optimisation of onnxruntime changes the result |
+        | "drift" | A converted model, such as a quantised one, departs from its original |
+        | "inconsistent" | The model disagrees with itself, such as a row alone and in a batch |
+        """
         return self._record.kind
 
     @property
     def message(self) -> str:
+        """The explanation, as text for a person to read. Its wording may change."""
         return self._record.message
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        """The first is the execution that the finding is about."""
+        """The nodes involved, with the one at fault first. Empty if no node is at fault."""
         return tuple(map(partial(view_of, Node), self._record.nodes))
 
     @property
     def suspect(self) -> str | None:
-        """Who is wrong: "model", a runtime's name, or None where the evidence does not say."""
+        """Which side is wrong: "model", a runtime's name, or None if the evidence does not say."""
         return self._record.suspect
 
     @property
     def optimizer(self) -> str | None:
-        """The onnxruntime pass or rewrite rule at fault, if one is."""
+        """The name of the onnxruntime graph optimisation at fault, or None."""
         return self._record.optimizer
 
     @property
@@ -64,28 +83,42 @@ class Finding(View[FindingRecord]):
 
     @property
     def remedy(self) -> str | None:
-        """What to change. It is there only if exactly that was tried, and the fault then went."""
+        """A change that removes the problem. None unless onnxdbg tried it and it worked."""
         return self._record.remedy_text
 
     @property
     def effect(self) -> float | None:
-        """The relative error that it causes in the outputs, where that was measured."""
+        """The relative error that the problem causes in the outputs, or None if not measured."""
         return self._record.effect
 
     @property
     def source(self) -> Source | None:
-        """The module and line at fault, or else those that the exporter recorded for its node."""
+        """The Python file, line and module that the problem comes from, or None if unknown."""
         return self._record.source
 
     @property
     def inputs(self) -> Mapping[str, Value]:
-        """The model's inputs on which it shows."""
+        """The model inputs on which the problem shows, by name."""
         return Values(self._record.inputs or {})
 
     def reproduce(self, folder: str | os.PathLike[str]) -> Path:
-        """Writes the smallest model that fails in this way, its inputs, a script and a summary.
+        """Writes a reproducer to attach to a bug report.
 
-        The script is run before this returns. It exits with 1 for as long as the fault shows.
+        It holds the smallest model found that fails in the same way, its inputs, a summary, and
+        the script `reproduce.py`. The script exits with 1 as long as the problem is there.
+        onnxdbg runs it once to make sure of that.
+
+        Args:
+            folder: Where to write the files.
+
+        Returns:
+            The path of the folder.
+
+        Example:
+            ```python
+            report = onnxdbg.diagnose("model.onnx", "inputs.npz")
+            folder = report.findings[0].reproduce("bug")
+            ```
         """
         return self._record.reproduce(as_path(folder))
 
@@ -94,7 +127,20 @@ class Finding(View[FindingRecord]):
 
 
 class Report(View[ReportRecord]):
-    """Findings, root cause first, with what was checked and what was not."""
+    """The result of `compare`, `diagnose` or `compare_models`. Print it to read it.
+
+    Attributes:
+        findings: The problems that were found, with the root cause first. You may remove those
+            that you accept, and `ok` then ignores them.
+        notes: Remarks that are not problems, such as a check that had to be skipped.
+
+    Example:
+        ```python
+        report = onnxdbg.diagnose("model.onnx", "inputs.npz")
+        if not report.ok:
+            print(report)
+        ```
+    """
 
     findings: list[Finding]
     notes: list[str]
@@ -107,20 +153,37 @@ class Report(View[ReportRecord]):
 
     @property
     def _record(self) -> ReportRecord:  # type: ignore[override]
-        """With the lists as they are now, since a caller may drop findings that it knows of."""
+        """The record with the current `findings` and `notes`, which the caller may have edited."""
         return replace(self._made, findings=list(map(unwrap, self.findings)), notes=self.notes)
 
     @property
     def ok(self) -> bool:
-        """True when something was checked and nothing was found."""
+        """True if there are no findings and at least something was checked."""
         return self._record.ok
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data for JSON."""
+        """Converts the report to plain data for JSON, as `--json` prints it.
+
+        Example:
+            ```python
+            report = onnxdbg.diagnose("model.onnx", "inputs.npz")
+            print(report.to_dict()["counts"])
+            ```
+        """
         return self._record.to_dict()
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """A row for each value. All figures but `accumulated_error` are on identical inputs."""
+        """Makes a table with a row for each value that was compared.
+
+        `error`, `cosine` and `sqnr` measure the node's own error: both sides ran it on identical
+        inputs. `accumulated_error` also includes the errors of all the nodes before it.
+
+        Example:
+            ```python
+            table = onnxdbg.compare("model.onnx", "inputs.npz").to_pandas()
+            print(table.nlargest(3, "error")[["node", "error", "verdict"]])
+            ```
+        """
         import pandas
 
         columns = [
@@ -140,7 +203,16 @@ class Report(View[ReportRecord]):
         return pandas.DataFrame(rows, columns=columns)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Writes one page that needs no kernel and no network."""
+        """Saves the report as one interactive HTML page, which needs no Python and no network.
+
+        Args:
+            path: The file to write.
+
+        Example:
+            ```python
+            onnxdbg.diagnose("model.onnx", "inputs.npz").to_html("report.html")
+            ```
+        """
         page = _display.html_page(self._record)
         try:
             as_path(path).write_text(page, encoding="utf-8")
@@ -156,9 +228,20 @@ class Report(View[ReportRecord]):
             return Repair(repair(replace(record, subject=subject), progress))
 
     def raise_if_failed(self, *, min_checked: float = 0.0) -> None:
-        """Fails a test, with the report as its message, unless it is ok.
+        """Fails a test unless the report is `ok`.
 
-        min_checked: also fails it if less than this share of the nodes, from 0 to 1, was checked.
+        Args:
+            min_checked: The share of the nodes, from 0 to 1, that must have been checked.
+
+        Raises:
+            AssertionError: There is a finding, or too little was checked. The message holds the
+                report.
+
+        Example:
+            ```python
+            def test_model():
+                onnxdbg.diagnose("model.onnx", "inputs.npz").raise_if_failed(min_checked=0.95)
+            ```
         """
         __tracebackhide__ = True
         shortfall = self._record.shortfall(as_share("min_checked", min_checked))
@@ -183,21 +266,30 @@ class Report(View[ReportRecord]):
 
 
 class Repair(View[RepairRecord]):
-    """A model, its inputs and onnxruntime's options, with every remedy that worked applied."""
+    """The result of `Report.repair`: the model, its inputs and onnxruntime options, after repair.
+
+    A remedy may change any of the three, so use them together.
+
+    Example:
+        ```python
+        repair = onnxdbg.diagnose("model.onnx", "inputs.npz").repair()
+        print(repair.changes, repair.options, repair.report.ok)
+        ```
+    """
 
     @cached_property
     def model(self) -> onnx.ModelProto:
-        """A copy, with its weights inside. Over 2 GB they stay in the original's files."""
+        """The repaired model. It holds its weights, unless they exceed 2 GB and stay external."""
         return as_one_proto(self._record.subject.model)
 
     @cached_property
     def inputs(self) -> dict[str, Value]:
-        """All of them, changed or not, as onnxruntime takes them."""
+        """All inputs of the repaired model, changed or not, in the form that onnxruntime takes."""
         return dict(Values(self._record.subject.inputs.values))
 
     @property
     def options(self) -> dict[str, Any]:
-        """Arguments for `runtime("onnxruntime", ...)`. Empty if none is needed."""
+        """The options that the repair needs, for `runtime("onnxruntime", ...)`. Often empty."""
         return deepcopy(dict(self._record.options))
 
     @property
@@ -207,11 +299,20 @@ class Repair(View[RepairRecord]):
 
     @cached_property
     def report(self) -> Report:
-        """The diagnosis of the repaired whole. Its findings are what could not be mended."""
+        """The report on the repaired model. Its findings are what could not be repaired."""
         return Report(self._record.report)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model, and external weights to `<path>.data`. Never over the original."""
+        """Saves the repaired model. It refuses to overwrite the original.
+
+        Args:
+            path: The file to write. External weights go to `<path>.data`.
+
+        Example:
+            ```python
+            onnxdbg.diagnose("model.onnx", "inputs.npz").repair().save("fixed.onnx")
+            ```
+        """
         self._record.save(as_path(path))
 
     def __repr__(self) -> str:

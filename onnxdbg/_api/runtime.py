@@ -13,6 +13,7 @@ class Runtime(View[RuntimeRecord]):
 
     @property
     def name(self) -> str:
+        """The runtime's name: "reference", "onnxruntime" or "openvino"."""
         return self._record.name
 
     def __repr__(self) -> str:
@@ -20,16 +21,32 @@ class Runtime(View[RuntimeRecord]):
 
 
 def runtime(name: str, /, **options: Any) -> Runtime:
-    """A runtime with options, to pass as `runtime=` or `against=`.
+    """Sets up a runtime with options, to pass as `runtime=` or `against=`.
 
-    runtime("reference", new_ops=[MyOp], corrections=True)
-    runtime("onnxruntime", providers=None, optimization="all", disabled_optimizers=(),
-            config={}, threads=None, plugins=(), python=None, custom_op_libraries=(), timeout=300)
-    runtime("openvino", precision="float32", timeout=300)
+    | Name | Options and their defaults |
+    |---|---|
+    | "reference" | `new_ops=()`, `corrections=True` |
+    | "onnxruntime" | `providers=None`, `plugins=()`, `optimization="all"`, `threads=None` |
+    | | `disabled_optimizers=()`, `config={}`, `custom_op_libraries=()` |
+    | | `python=None`, `timeout=300` |
+    | "openvino" | `precision="float32"`, `timeout=300` |
+
+    Args:
+        name: The runtime's name.
+        **options: Options from the table. `new_ops` takes custom `OpRun` classes, and
+            `corrections=False` turns off onnxdbg's fixes to onnx's reference operators. `plugins`
+            takes plugin execution providers, such as "onnxruntime_ep_webgpu". `python` is the
+            interpreter of another environment, whose onnxruntime is then used. `timeout` is in
+            seconds.
+
+    Returns:
+        The runtime.
 
     Example:
-        gpu = onnxdbg.runtime("onnxruntime", plugins=["onnxruntime_ep_webgpu"])
-        onnxdbg.diagnose("model.onnx", inputs, against=gpu)
+        ```python
+        basic = onnxdbg.runtime("onnxruntime", optimization="basic", threads=1)
+        report = onnxdbg.diagnose("model.onnx", "inputs.npz", against=basic)
+        ```
     """
     return Runtime(make_runtime(name, **options))
 
@@ -40,7 +57,7 @@ def as_runtime(given: Any) -> RuntimeRecord:
 
 
 def refuse_session(given: Any) -> None:
-    """An open session cannot run single nodes, so the error shows how to pass its options."""
+    """Raises if given an `InferenceSession`, and shows how to pass its options instead."""
     if not any(kind.__name__ == "InferenceSession" for kind in type(given).__mro__):
         return
     options = given.get_session_options()

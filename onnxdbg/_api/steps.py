@@ -1,4 +1,4 @@
-"""Views of a run: its nodes, steps and error, and the whole trace."""
+"""The public classes for a recorded run: `Node`, `Step`, `NodeError` and `Trace`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -19,31 +19,39 @@ if TYPE_CHECKING:
 
 
 class Node(View[NodeRecord]):
-    """A node of the model, in one particular iteration or call."""
+    """A node of the model. In a loop or a function, each iteration or call has its own `Node`."""
 
     @property
     def name(self) -> str:
+        """The node's name in the model, which may be empty."""
         return self._record.name
 
     @property
     def op_type(self) -> str:
+        """The operator type, such as "Conv"."""
         return self._record.op_type
 
     @property
     def domain(self) -> str:
+        """The operator's domain, such as "com.microsoft". It is empty for standard operators."""
         return self._record.op.domain
 
     @property
     def address(self) -> str:
-        """`#4/body[7]/#2` is node 2 of the body of node 4, in iteration 7."""
+        """The node's position, which identifies it even if it has no name.
+
+        `#4` is node 4 of the main graph, and `#4/body[7]/#2` is node 2 of its body in iteration 7.
+        """
         return self._record.address
 
     @property
     def attributes(self) -> Mapping[str, Any]:
+        """The node's attributes by name, as Python values."""
         return self._record.attributes
 
     @property
     def source(self) -> Source | None:
+        """The Python `file`, `line` and `module` that the exporter recorded, or None."""
         return self._record.source
 
     def __str__(self) -> str:
@@ -58,30 +66,36 @@ def node_view(node: NodeRecord | None) -> Node | None:
 
 
 class Step(View[StepRecord]):
-    """One execution of a node. A node with a body comes after the steps of that body."""
+    """One execution of a node, with the values that it read and produced."""
 
     @property
     def node(self) -> Node:
+        """The node that ran."""
         return view_of(Node, self._record.node)
 
     @property
     def inputs(self) -> Mapping[str, Value]:
+        """The values that the node read, by name."""
         return self._record.input_values
 
     @property
     def outputs(self) -> Mapping[str, Value]:
+        """The values that the node produced, by name."""
         return self._record.output_values
 
     @property
     def runtime(self) -> str:
+        """The name of the runtime that ran the node."""
         return self._record.runtime
 
     @property
     def seconds(self) -> float:
+        """How long the node took to run."""
         return self._record.seconds
 
     @property
     def log(self) -> tuple[LogMessage, ...]:
+        """What a custom operator passed to `self._log`. Each string has its arrays in `tensors`."""
         return self._record.log
 
     def __repr__(self) -> str:
@@ -89,7 +103,12 @@ class Step(View[StepRecord]):
 
 
 class NodeError(View[ErrorRecord], Exception):
-    """Why a run cannot go on. `__cause__` is what the operator raised, where it raised."""
+    """The error that ended a run. If the operator raised an exception, that is the `__cause__`.
+
+    Attributes:
+        node: The node that failed, or None if no node is at fault.
+        log: What the operator logged before it failed.
+    """
 
     def __init__(self, error: ErrorRecord) -> None:
         super().__init__(error)
@@ -100,34 +119,71 @@ class NodeError(View[ErrorRecord], Exception):
 
 
 class Trace(View[TraceRecord], Sequence[Step]):
-    """The steps of a run, in the order in which they ended."""
+    """A recorded run: a sequence of `Step`, in the order in which they finished.
+
+    A loop, a branch or a function call therefore comes after the steps of its body.
+
+    Example:
+        ```python
+        trace = onnxdbg.record("model.onnx", "inputs.npz")
+        slowest = max(trace, key=lambda step: step.seconds)
+        print(slowest.node, trace.outputs["scores"])
+        ```
+    """
 
     @property
     def outputs(self) -> Mapping[str, Value]:
-        """The model's outputs, in its order. After an error, only those that were reached."""
+        """The model's outputs by name, in order. After an error, only those that were computed."""
         return Values(self._record.execution.outputs)
 
     @property
     def error(self) -> NodeError | None:
-        """Why the run stopped short, if it did."""
+        """The error that ended the run early, or None."""
         error = self._record.execution.error
         return None if error is None else view_of(NodeError, error)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What was done to the inputs: generated, or converted."""
+        """Remarks on the inputs, such as that they were generated or converted to another type."""
         return self._record.notes
 
     def value(self, name: str) -> Value:
-        """A value of the main graph, or else the last one of that name inside a body."""
+        """Looks up a value that was recorded.
+
+        Args:
+            name: The value's name. If the main graph has no such value, the last one of that name
+                in a loop, a branch or a function is returned.
+
+        Example:
+            ```python
+            trace = onnxdbg.record("model.onnx", "inputs.npz")
+            assert trace.value("logits").shape == (1, 10)
+            ```
+        """
         return self._record.find(name).get()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model and every value to one file, for `onnxdbg.load_trace`."""
+        """Saves the model and every recorded value in one file, which `onnxdbg.load_trace` opens.
+
+        Args:
+            path: The file to write.
+
+        Example:
+            ```python
+            onnxdbg.record("model.onnx", "inputs.npz").save("run.trace")
+            ```
+        """
         save_trace(self._record.execution, self.notes, as_path(path))
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """A row for each step."""
+        """Makes a table with a row for each step: its node, its time, and the size of its outputs.
+
+        Example:
+            ```python
+            table = onnxdbg.record("model.onnx", "inputs.npz").to_pandas()
+            print(table.groupby("op_type")["seconds"].sum())
+            ```
+        """
         import pandas
 
         columns = ["address", "node", "op_type", "runtime", "seconds", "outputs", "types", "bytes"]

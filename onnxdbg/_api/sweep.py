@@ -50,7 +50,7 @@ class _Parcel:
 
 
 def check_sample(key: str, parcel: _Parcel | None, number: int, sample: Any) -> _Row | None:
-    """Runs on a worker. None asks for the model, which this worker has not been sent yet."""
+    """Diagnoses one sample on a worker. Returns None if the worker must first be sent the model."""
     if key not in _loaded:
         if parcel is None:
             return None
@@ -139,7 +139,7 @@ def sweep(
 
 
 def _absolute(sample: Any) -> Any:
-    """A worker has another working directory."""
+    """Makes a sample's path absolute, since a worker may have another working directory."""
     with suppress(OnnxDbgError):  # it is no path, or one that its own row will refuse
         return as_path(sample).absolute()
     return sample

@@ -1,4 +1,7 @@
-"""A view shows the public part of a record. The layers below work on records alone."""
+"""The base of the public classes.
+
+Internal layers work on records. A view wraps one record and exposes only its public part.
+"""
 
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
@@ -11,7 +14,7 @@ _views: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class View(Generic[Record]):
-    """Two views of one record are equal."""
+    """A public wrapper around an internal record. Two views of the same record are equal."""
 
     def __init__(self, record: Record) -> None:
         self._record = record
@@ -24,7 +27,7 @@ class View(Generic[Record]):
 
 
 def view_of(kind: type[Shown], record: Any, *context: Any) -> Shown:
-    """The view that the caller already holds, if any, so that `is` works too."""
+    """Returns the record's existing view if there is one, so that `is` works as well as `==`."""
     view: Shown = _views.setdefault(id(record), kind(record, *context))
     return view
 

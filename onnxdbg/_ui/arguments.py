@@ -13,7 +13,7 @@ from onnxdbg._ui.runtime_options import name_and_value, runtimes_with_options
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(RUNTIMES)
     add = parser.add_argument
-    add("--runtime", default="reference", help=f"the runtime to step: {names}")
+    add("--runtime", default="reference", help=f"the runtime that runs the model: {names}")
     add(
         "--option",
         type=name_and_value,
@@ -22,25 +22,37 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         help="an option of the runtime, such as threads=1, disabled_optimizers=A,B or config.KEY=1",
     )
     add(
-        "--dim", type=_dimension, action="append", metavar="N=2", help="a size for generated inputs"
+        "--dim",
+        type=_dimension,
+        action="append",
+        metavar="N=2",
+        help="the size of a dynamic dimension in generated inputs, such as batch=2",
     )
-    add("--seed", type=int, default=0, help="the seed for generated inputs")
-    add("--memory-limit", metavar="SIZE", help="such as 2GB; values beyond it move to disk")
+    add("--seed", type=int, default=0, help="the random seed for generated inputs")
+    add(
+        "--memory-limit",
+        metavar="SIZE",
+        help="move recorded values to disk beyond this size, such as 2GB",
+    )
     add(
         "--limit",
         type=lambda text: text.partition("=")[::2],
         action="append",
         metavar="NAME=N",
-        help="raise the limit on steps, depth or value_size",
+        help="change the limit on steps, depth or value_size, such as steps=10M",
     )
 
 
 def add_comparison_options(parser: argparse.ArgumentParser, *, against: bool = True) -> None:
     add = parser.add_argument
     if against:
-        add("--against", default="onnxruntime", help="a runtime, a trace or a dump to compare with")
-    add("--rtol", type=float, help="the relative tolerance, in place of the automatic one")
-    add("--atol", type=float, help="the absolute tolerance, in place of the automatic one")
+        add(
+            "--against",
+            default="onnxruntime",
+            help="what to compare with: a runtime (default: onnxruntime), a trace or a tensor dump",
+        )
+    add("--rtol", type=float, help="the relative tolerance (default: chosen for each value)")
+    add("--atol", type=float, help="the absolute tolerance (default: chosen for each value)")
 
 
 def add_stop_options(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +64,10 @@ def add_stop_options(parser: argparse.ArgumentParser) -> None:
         help="run to a breakpoint: a node, a value, an operator type, a glob or an address",
     )
     parser.add_argument(
-        "--watch", action="append", metavar="COND", help=f"run until {', '.join(CONDITIONS)}"
+        "--watch",
+        action="append",
+        metavar="COND",
+        help=f"run until a node's output meets a condition: {', '.join(CONDITIONS)}",
     )
 
 

@@ -27,10 +27,12 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="onnxdbg",
         description="Debug ONNX models.",
-        epilog="Exit status: 0 no finding, 1 findings, 2 could not run.",
+        epilog="Exit status: 0 if nothing was found, 1 for findings, 2 if it could not run.",
     )
     parser.add_argument("--version", action="version", version=f"onnxdbg {version('onnxdbg')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    inputs = "the inputs, such as a .npz file (default: generate them)"
 
     def command(name: str, text: str, epilog: str = "") -> argparse.ArgumentParser:
         sub = commands.add_parser(
@@ -40,7 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
             what = baseline_argument.HELP if name == "compare-models" else "the path of the model"
             sub.add_argument("model", metavar="MODEL", help=what)
         if not epilog:
-            sub.add_argument("--inputs", metavar="FILE", help="such as .npz; generated if left out")
+            sub.add_argument("--inputs", metavar="FILE", help=inputs)
             arguments.add_run_options(sub)
             if name != "record":
                 arguments.add_comparison_options(sub, against=name != "compare-models")
@@ -52,30 +54,38 @@ def make_parser() -> argparse.ArgumentParser:
     arguments.add_stop_options(command("debug", "step through a model in a console"))
     recorder = command("record", "run a model and save every value as a trace")
     recorder.add_argument(
-        "-o", "--output", metavar="FILE", required=True, help="the trace to write"
+        "-o", "--output", metavar="FILE", required=True, help="the trace file to write"
     )
     for sub in (
-        command("compare", "judge every node against a second runtime"),
+        command("compare", "find the nodes on which two runtimes disagree"),
         command("diagnose", "name the root cause of an error, a NaN or a disagreement"),
     ):
         _add_report_options(sub)
-        sub.add_argument("--reproduce", metavar="FOLDER", help="write out the first finding")
         sub.add_argument(
-            "--repair", metavar="FILE", help="write the model with every remedy applied"
+            "--reproduce", metavar="FOLDER", help="write a minimal reproducer of the first finding"
+        )
+        sub.add_argument(
+            "--repair", metavar="FILE", help="apply the remedies that work, and save the model"
         )
     commands.choices["diagnose"].add_argument(
-        "--probe", action="store_true", help="also try other sizes, and each row of a batch alone"
+        "--probe",
+        action="store_true",
+        help="also try other sizes of the dynamic dimensions, and each row of a batch alone",
     )
     models = command("compare-models", "find where a converted model departs from MODEL")
     models.add_argument("candidate", metavar="CANDIDATE", help="the path of the converted model")
-    models.add_argument("--mask", metavar="INPUT", help="the input that is 0 at padding")
+    models.add_argument(
+        "--mask", metavar="INPUT", help="the attention mask: an input that is 0 at padding"
+    )
     models.add_argument(
         "--samples",
         nargs="+",
         metavar="PATH",
         help="several inputs: a folder, files, or one file with the samples on its first axis",
     )
-    models.add_argument("--metric", choices=METRIC_NAMES, help="in place of the relative error")
+    models.add_argument(
+        "--metric", choices=METRIC_NAMES, help="how to compare outputs (default: relative error)"
+    )
     models.set_defaults(runtime="onnxruntime", reproduce=None, repair=None)
     _add_report_options(models)
     return parser
@@ -83,7 +93,9 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _add_report_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    parser.add_argument("--html", metavar="FILE", help="also write the report as one page")
+    parser.add_argument(
+        "--html", metavar="FILE", help="also save the report as an interactive HTML page"
+    )
     parser.add_argument(
         "--min-checked",
         type=float,

@@ -20,9 +20,19 @@ _SAFE_SQUARES = (1e-25, 1e7)
 
 @dataclass(frozen=True, kw_only=True)
 class Tolerance:
-    """Float elements differ when `|a - b| > rtol * |b| + atol`.
+    """Your own bounds for comparing floats: two elements differ if `|a - b| > rtol * |b| + atol`.
 
-    What is left out is chosen for each value, from its type, its operator and its scale.
+    A bound that you leave out is chosen for each value, from its type, its operator and its scale.
+
+    Attributes:
+        rtol: The relative tolerance.
+        atol: The absolute tolerance.
+
+    Example:
+        ```python
+        tolerance = onnxdbg.Tolerance(rtol=1e-3, atol=1e-5)
+        report = onnxdbg.compare("model.onnx", "inputs.npz", tolerance=tolerance)
+        ```
     """
 
     rtol: float | None = None
