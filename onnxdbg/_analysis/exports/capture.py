@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxdbg._analysis.counterparts.eager.recording import Line, Operation, Reading
-from onnxdbg._analysis.exports.code import Code, Control, text_at
+from onnxdbg._analysis.exports.code import Code, Control, lines_of, text_at
 from onnxdbg._analysis.exports.piece import Cause, Piece, functions, op_types
 from onnxdbg._errors import counted
 from onnxdbg._model.source import Source
@@ -62,16 +62,17 @@ def _controls(piece: Piece, code: Code) -> list[Control]:
                 continue
             if piece.operations and control.holds(piece.operations[0]):
                 around.append(control)
-            elif any(one in recent for one in control.drivers) or _was_passed(piece, control):
+            elif any(one in recent for one in control.drivers) or _was_passed(piece, control, code):
                 beside.append(control)
     return around + beside
 
 
-def _was_passed(piece: Piece, control: Control) -> bool:
-    """Whether the piece runs only because an earlier branch did not return."""
+def _was_passed(piece: Piece, control: Control, code: Code) -> bool:
+    """Whether an earlier branch set a value that the piece uses, or might have returned."""
     first = piece.operations[0].place.line_in(control.line.call) if piece.operations else None
-    after = first is not None and control.line.number < first.number
-    return after and control.leaves_early and not control.is_loop
+    if first is None or first.number <= control.line.number or control.is_loop:
+        return False
+    return control.leaves_early or not code.lines_feeding(first).isdisjoint(lines_of(control.node))
 
 
 def _may_be_frozen(piece: Piece, control: Control) -> bool:

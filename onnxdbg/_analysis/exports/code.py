@@ -14,6 +14,7 @@ from onnxdbg._analysis.counterparts.eager.recording import Line, Operation, Read
 
 _BRANCHES = ast.If, ast.IfExp, ast.Match
 _LOOPS = ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp
+_ON_NUMBERS = ("math.", "np.", "int", "float", "min", "max", "abs", "round", "sum", "sorted")
 _ASSIGNMENTS = ast.Assign, ast.AugAssign, ast.AnnAssign
 
 
@@ -67,16 +68,23 @@ class Code:
             if isinstance(node, (*_BRANCHES, *_LOOPS)):
                 head = _head_of(node)
                 at = line._replace(number=head.lineno)
-                yield Control(node, head, at, self._readings(at, head))
+                yield Control(node, head, at, self._readings(at, self._feeding(at, head)))
 
     def readings_for(self, line: Line) -> list[Reading]:
         """The looks at tensors that went into the statement on this line."""
+        return self._readings(line, self.lines_feeding(line))
+
+    def lines_feeding(self, line: Line) -> set[int]:
         around = [n for n in self._nodes_around(line) if line.number in lines_of(n)]
         simple = [n for n in around if isinstance(n, ast.stmt) and not hasattr(n, "body")]
-        return self._readings(line, simple[-1]) if simple else []
+        return self._feeding(line, simple[-1]) if simple else set()
 
-    def _readings(self, line: Line, reader: ast.AST) -> list[Reading]:
-        """On its own lines, and in the assignments of Python values that it uses."""
+    def _readings(self, line: Line, numbers: set[int]) -> list[Reading]:
+        looks = (event for number, event in self._by_call.get(line.call, []) if number in numbers)
+        return [look for look in looks if isinstance(look, Reading) and look.kind != "dropout"]
+
+    def _feeding(self, line: Line, reader: ast.AST) -> set[int]:
+        """Its own lines, and those of the assignments of Python values that it uses."""
         events = self._by_call.get(line.call, [])
         assignments = [n for n in self._nodes_around(line) if isinstance(n, _ASSIGNMENTS)]
         found, pending = {reader}, [reader]
@@ -88,12 +96,11 @@ class Code:
                 if earlier in found or not before or used.isdisjoint(_names(earlier, ast.Store)):
                     continue
                 ran = [event for number, event in events if number in lines_of(earlier)]
-                if not ran or isinstance(ran[-1], Reading) or not _varies(ran[-1]):
+                is_python = not ran or isinstance(ran[-1], Reading) or not _varies(ran[-1])
+                if is_python and (ran or not _has_call(earlier)):
                     found.add(earlier)
                     pending.append(earlier)
-        numbers = {number for node in found for number in lines_of(node)}
-        looks = (event for number, event in events if number in numbers)
-        return [look for look in looks if isinstance(look, Reading) and look.kind != "dropout"]
+        return {number for node in found for number in lines_of(node)}
 
     @cached_property
     def _by_call(self) -> dict[int, list[tuple[int, Operation | Reading]]]:
@@ -124,6 +131,12 @@ class Code:
 
 def _varies(operation: Operation) -> bool:
     return any(tensor.varies for tensor in (*operation.inputs, *operation.outputs))
+
+
+def _has_call(node: ast.AST) -> bool:
+    """Of a layer or a method. One that left no trace lies in a branch that was not taken."""
+    calls = (n.func for n in ast.walk(node) if isinstance(n, ast.Call))
+    return any(not ast.unparse(function).startswith(_ON_NUMBERS) for function in calls)
 
 
 def _head_of(node: ast.AST) -> ast.expr:

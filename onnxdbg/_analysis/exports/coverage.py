@@ -1,6 +1,6 @@
 """How much of a module was aligned with the graph."""
 
-from onnxdbg._analysis.counterparts.eager.following import Following
+from onnxdbg._analysis.counterparts.eager.following import Following, with_originals
 from onnxdbg._analysis.counterparts.eager.recording import Operation, layer_of, made_from
 from onnxdbg._analysis.exports.weights import root_of
 from onnxdbg._errors import counted, listed
@@ -24,13 +24,10 @@ def coverage(following: Following) -> str:
     layers, aligned = weighted_layers(following), set[str]()
     known, run = following.known, following.run
     for (address, _), partner in following.pairs.items():
-        tensor = partner.tensor
-        while tensor.maker and tensor.maker.moves and tensor.maker.inputs[0].size == tensor.size:
-            tensor = tensor.maker.inputs[0]
-        operations = made_from([tensor], known.__contains__)
+        operations = made_from(with_originals(partner.tensor)[-1:], known.__contains__)
         inside = [found for op in operations if op.outputs if (found := _layers_of(op, following))]
         if len(inside) > 1:
-            steps = following.unpaired_behind(run.by_address[address]) if inside else []
+            steps = following.unpaired_behind(run.by_address[address])
             working = [s for s in steps if s.op.op_type not in operators.EXACT]
             weighted = [s for s in working if any(ref.constant for ref in s.inputs.values())]
             inside = inside if len(weighted) <= 1 else inside[-1:]

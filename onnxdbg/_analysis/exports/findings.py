@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from onnxdbg._analysis.compare import Comparison
-from onnxdbg._analysis.counterparts.eager.following import Following
-from onnxdbg._analysis.counterparts.eager.recording import Operation, made_from
+from onnxdbg._analysis.counterparts.eager.following import Following, with_originals
+from onnxdbg._analysis.counterparts.eager.recording import Operation, Tensor, made_from
 from onnxdbg._analysis.exports import capture, translation, weights
 from onnxdbg._analysis.exports.code import Code, text_at
 from onnxdbg._analysis.exports.coverage import weighted_layers
@@ -17,8 +17,6 @@ from onnxdbg._errors import counted, listed, quoted
 from onnxdbg._model.source import Source
 
 _LISTED = 3
-# A module's weights are stale as a whole if those of this share of its layers are.
-_MOST_OF_IT = 0.8
 
 
 class Fault(NamedTuple):
@@ -32,20 +30,29 @@ def faults_in(nodes: Comparison, following: Following) -> list[Fault]:
 
 
 def _pieces(nodes: Comparison, following: Following) -> Iterator[Piece]:
-    agreeing = [partner.tensor for partner in following.pairs.values() if partner.agrees]
-    cut = {partner.tensor for partner in following.pairs.values() if not partner.agrees}
-    cleared = set(made_from(agreeing, cut.__contains__))
-    for step in following.run.steps:
-        verdict = nodes.verdicts.get(address := step.node.address)
-        for name in list(verdict.differences)[:1] if verdict else ():
-            assert verdict is not None
-            partner = following.pairs[address, name]
-            # It may have passed the rough test by which values are paired.
-            own = set(made_from([partner.tensor], following.known.__contains__))
-            rest = cleared - own if partner.agrees else cleared
-            yield Piece(following, step, name, partner, verdict.suspects, rest)
+    differing = {
+        (address, name): verdict
+        for address, verdict in nodes.verdicts.items()
+        for name in verdict.differences
+    }
+    # A later view of a tensor that was put in agrees, and clears nothing.
+    wrong: set[Tensor] = set()
+    right: list[Tensor] = []
+    for key, partner in following.pairs.items():
+        if key in differing:
+            wrong.update(with_originals(partner.tensor))
+        elif wrong.isdisjoint(with_originals(partner.tensor)):
+            right.append(partner.tensor)
+    cleared = set(made_from(right, wrong.__contains__)) - {tensor.maker for tensor in wrong}
+    known, judged = set(following.recording.inputs.values()), set[str]()
+    for (address, name), partner in following.pairs.items():
+        if (verdict := differing.get((address, name))) and address not in judged:
+            judged.add(address)
+            step = following.run.by_address[address]
+            yield Piece(following, step, name, partner, verdict.suspects, set(known), cleared)
+        known.update(with_originals(partner.tensor))
     if (error := following.run.error) and error.step and nodes.run.error:
-        yield Piece(following, error.step, "", None, [error.step], cleared)
+        yield Piece(following, error.step, "", None, [error.step], known, cleared)
 
 
 def _cause(piece: Piece, code: Code) -> Cause:
@@ -63,6 +70,7 @@ def _cause(piece: Piece, code: Code) -> Cause:
         or capture.branch_on_size(piece, code)
         or capture.branch_on_setting(piece, code)
         or translation.other_number(piece)
+        or translation.other_constant(piece)
         or translation.other_computation(piece)
     )
 
@@ -81,17 +89,19 @@ def findings_of(faults: Sequence[Fault], nodes: Comparison) -> list[FindingRecor
 def _with_its_block(
     cause: Cause, stale: Mapping[str, str], layers: Mapping[str, Operation]
 ) -> Cause:
-    """Names the largest module of which nearly all layers have other weights, if there is one."""
+    """Names the largest module of which most layers have other weights, if there is one."""
     parts = next(iter(cause.stale)).split(".")
-    for depth in range(len(parts)):
+    for depth in range(len(parts) + 1):
         block = ".".join(parts[:depth])
-        inside = [layer for layer in layers if f"{layer}.".startswith(block and f"{block}.")]
+        inside = [layer for layer in layers if _lies_in(layer, block)]
         changed = [layer for layer in inside if layer in stale]
-        if len(changed) > 1 and len(changed) >= _MOST_OF_IT * len(inside):
+        is_all = bool(block) and len(changed) == len(inside) > 1
+        if is_all or (len(changed) > 2 and 2 * len(changed) >= len(inside)):
             # The smallest module that has them all.
             paths = zip(*(layer.split(".") for layer in changed), strict=False)
             shared = [len(set(names)) == 1 for names in paths]
             block = ".".join(changed[0].split(".")[: [*shared, False].index(False)])
+            inside = [layer for layer in inside if _lies_in(layer, block)]
             place = layers[changed[0]].place
             line = next((one for one in place.stack if one.module == block), None)
             source = Source(line.file, line.number, block) if line else place.source
@@ -105,6 +115,10 @@ def _with_its_block(
                 details=[stale[layer] for layer in changed[:_LISTED]],
             )
     return cause
+
+
+def _lies_in(layer: str, block: str) -> bool:
+    return not block or f"{layer}.".startswith(f"{block}.")
 
 
 def _finding(group: Sequence[Fault], nodes: Comparison) -> FindingRecord:

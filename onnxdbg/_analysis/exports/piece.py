@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -44,6 +44,8 @@ class Piece:
     name: str
     partner: Partner | None
     suspects: Sequence[StepRecord]
+    # The tensors that were paired before it.
+    known: set[Tensor]
     cleared: set[Operation]
 
     @cached_property
@@ -85,29 +87,23 @@ class Piece:
     @cached_property
     def every_operation(self) -> list[Operation]:
         """Those that lead from paired tensors to the target."""
-        known = self.following.known | set(with_originals(self.gap[0]) if self.gap else ())
         if self.target is None:
             return self._after_the_given()
-        agreeing = (p.tensor for p in self.following.pairs.values() if p.agrees)
-        if any(self.target in with_originals(tensor) for tensor in agreeing):
-            return []
-        own = with_originals(self.target)
-        if any(tensor in self.given or tensor.maker is None for tensor in own):
-            own = own[:1]
-        if self.target in self.given:
-            return []
-        return made_from([self.target], lambda tensor: tensor in known and tensor not in own)
+        if not self.known.isdisjoint(with_originals(self.target)) and not self.gap:
+            reshapes = self.has_other_shape and self.target not in self.known
+            return made_from([self.target], self.known.__contains__) if reshapes else []
+        start = with_originals(self.gap[0]) if self.gap else ()
+        return made_from([self.target], lambda tensor: tensor in self.known or tensor in start)
 
     @cached_property
     def operations(self) -> list[Operation]:
         """Those that may be at fault: first the ones that compute on the data, each in order."""
-        known = self.following.known
         open_ = [op for op in self.every_operation if op not in self.cleared]
         open_ = [op for op in open_ if not all(one.is_weight for one in op.outputs)]
         effective = [op for op in open_ if _has_effect(op)] or open_
 
         def is_side_issue(op: Operation) -> tuple[bool, bool]:
-            of_data = any(one.varies or one in known for one in op.inputs)
+            of_data = any(one.varies or one in self.known for one in op.inputs)
             return op.moves, not of_data
 
         return sorted(effective, key=is_side_issue)
@@ -137,8 +133,16 @@ class Piece:
             same = (op for op in self.operations if op.place.source.line is not None)
             told = (op for op in same if (op.place.source.file, op.place.source.line) in recorded)
             return next(told, self.operations[0]).place
-        near = self.next_operation or (self.target.maker if self.target else None)
-        return near.place if near else Place()
+        # The graph does something more: in the function that has what comes before and after.
+        before, after = self.target.maker if self.target else None, self.next_operation
+        near = after or before
+        if near is None:
+            return Place()
+        stack = near.place.stack
+        if before and after:
+            stack = [line for line in stack if before.place.line_in(line.call)] or stack
+        is_inside = not stack or stack[0].module == near.place.module
+        return replace(near.place, stack=stack) if is_inside else Place(stack, stack[0].module)
 
     @property
     def has_other_shape(self) -> bool:
@@ -165,7 +169,7 @@ class Piece:
 
     def _after_the_given(self) -> list[Operation]:
         """What the module does next with the latest tensor that the failing node reads."""
-        readers, known = self.following.recording.readers, self.following.known
+        readers, known = self.following.recording.readers, self.known
         for tensor in sorted(self.given, key=lambda tensor: -tensor.time):
             after = [op for one in with_originals(tensor) for op in readers.get(one, ())]
             after = [op for op in after if op in self._leading_to_outputs]
@@ -184,7 +188,7 @@ def _has_effect(operation: Operation) -> bool:
 
 def where(place: Place) -> str:
     """Reads as the subject of a sentence, in lower case."""
-    return f'{place.kind} "{one_line(place.module)}"' if place.module else "the module"
+    return f'{place.kind} "{one_line(place.module)}"'.lstrip() if place.module else "the module"
 
 
 def functions(operations: Sequence[Operation]) -> str:

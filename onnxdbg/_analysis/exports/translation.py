@@ -22,7 +22,6 @@ _POOLS = _WINDOWS | {"kernel_size": "kernel_shape", "ceil_mode": "ceil_mode"}
 _ATTRIBUTES: Mapping[str, tuple[str, Mapping[str, str]]] = {
     "AveragePool": ("avg_pool", _POOLS | {"count_include_pad": "count_include_pad"}),
     "BatchNormalization": ("batch_norm", {"eps": "epsilon"}),
-    "Concat": ("cat", {"dim": "axis"}),
     "Conv": ("convolution", _WINDOWS | {"groups": "group"}),
     "ConvTranspose": ("convolution", _WINDOWS | {"groups": "group"}),
     "Elu": ("elu", {"alpha": "alpha"}),
@@ -111,7 +110,7 @@ def _is_same(name: str, ours: Any, theirs: Any, rank: int) -> bool:
 def other_number(piece: Piece) -> Cause | None:
     """A number that is one of the module's attributes, or the only one that the graph has here."""
     ours = [array for array in piece.arrays_read(constant=False) if is_small(array)]
-    for operation in piece.operations:
+    for operation in (op for op in piece.operations if not op.moves or op.function == "getitem"):
         place = operation.place
         for number in missing_numbers(operation, ours):
             name = next((key for key, value in place.attributes.items() if value == number), None)
@@ -121,6 +120,20 @@ def other_number(piece: Piece) -> Cause | None:
                 text = f"{what} of {where(place)} has another value in the graph."
                 lines = [f"{operation.function} uses {number:.6g}{held(piece)}."]
                 return Cause(text, place.source, _spot(place), lines)
+    return None
+
+
+def other_constant(piece: Piece) -> Cause | None:
+    """A tensor that the module makes without its inputs, and that the exporter has stored."""
+    constants = list(piece.arrays_read(constant=True))
+    for operation in piece.operations:
+        if operation.name != "lift_fresh" and not operation.random:
+            continue
+        made = operation.outputs[0].array
+        rivals = [one.reshape(made.shape) for one in constants if one.size == made.size]
+        if rivals and not any(np.allclose(one, made.astype(one.dtype)) for one in rivals):
+            text = "The export stored this tensor as a constant, and it has other values now."
+            return Cause(text, operation.place.source, _spot(operation.place))
     return None
 
 
@@ -150,11 +163,19 @@ def other_computation(piece: Piece) -> Cause:
             advice = "Assign the result instead, as in x = x.clamp(min=0)."
             return Cause(text, source, key, lines, advice)
         return Cause(text, source, key)
-    text = f"The graph's {ours} is a wrong translation of {theirs} in {where(place)}."
-    recorded = [one for step in piece.computing if (one := step.node.source)]
-    if not any(one.module == source.module or one.line == source.line for one in recorded):
+    lines = list(_other_lines(piece, source))
+    if any(_was_made_from(step, op) for step in piece.computing for op in piece.operations):
+        text = f"The exporter translated {theirs} in {where(place)} wrongly, as {ours}."
+    else:
         text = f"The graph computes {ours} where {where(place)} computes {theirs}."
-    return Cause(text, source, key, list(_other_lines(piece, source)))
+        lines.insert(0, "The translation is wrong, or the module has changed since the export.")
+    return Cause(text, source, key, lines)
+
+
+def _was_made_from(step: StepRecord, operation: Operation) -> bool:
+    """By the default exporter's record, and only of a kernel that has no setting to change."""
+    entries = (entry.value for entry in step.op.proto.metadata_props if entry.key == "namespace")
+    return not operation.settings and any(f"aten.{operation.name}." in one for one in entries)
 
 
 def _writes_through_a_view(operation: Operation) -> bool:

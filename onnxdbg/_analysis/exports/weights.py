@@ -1,6 +1,7 @@
 """Whether the graph has the module's weights, however it has transposed, joined or folded them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -45,8 +46,9 @@ def other_weights(piece: Piece) -> Cause | None:
     if not stale:
         return None
     place = culprits[0].place
-    owner = where(place) if place.module == next(iter(stale)) else "the module"
-    text = f"The weights of {owner} are not those in the graph."
+    layer = next(iter(stale))
+    place = place if place.module == layer else replace(place, module=layer, kind="")
+    text = f"The weights of {where(place)} are not those in the graph."
     return Cause(text, place.source, tuple(stale), [*stale.values()], ADVICE, stale)
 
 
@@ -71,7 +73,8 @@ def _forms(operations: Sequence[Operation]) -> dict[Tensor, list[Tensor]]:
             for tensor in operation.outputs:
                 roots[tensor] = made_of
                 for root in made_of if len(with_originals(tensor)) == 1 else ():
-                    forms[root].append(tensor)
+                    if len(set(made_of)) == 1 or tensor.size >= root.size:
+                        forms[root].append(tensor)
     return forms
 
 

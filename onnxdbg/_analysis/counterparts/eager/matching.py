@@ -1,28 +1,29 @@
 """Finds the tensor of a recording that has the numbers of a value of the graph."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from onnxdbg._analysis.compare import Criterion, Region, Run
 from onnxdbg._analysis.counterparts.dump import in_the_models_form
 from onnxdbg._analysis.counterparts.eager.recording import Recording, Tensor
-from onnxdbg._analysis.counterparts.second_model.likeness import sample
 from onnxdbg._analysis.numerics.tolerance import Precision, Tolerance, bounds, coarsest
 from onnxdbg._model import operators
 from onnxdbg._model.values import Array, Ref, Value, element_dtype, frozen, is_float
 
-# So many of a sample's elements are enough to rule out nearly every tensor.
-_GLANCE = 128
-# Tensors are compared in full if their samples are within this many times the rounding allowed.
+# So many elements are enough to rule out nearly every tensor.
+_GLANCE = 256
+# Tensors are compared in full if their glances are within this many times the rounding allowed.
 _NEAR = 10
 _MOST_COMPARED = 8
+_HUGE = 1e30
 _ROUGHLY = Criterion(Tolerance(), roughly=True)
 
 
 @dataclass(frozen=True)
 class _Shelf:
-    """The tensors of one size, with the start of each one's sample."""
+    """The tensors of one size, with a glance at each."""
 
     tensors: list[Tensor]
     glances: Array
@@ -82,12 +83,24 @@ class Matcher:
     def _gaps(self, ours: Array) -> tuple[_Shelf, Array]:
         if ours.size not in self._shelves:
             tensors = self._by_size[ours.size]
-            glances = np.array([sample(tensor.array)[:_GLANCE] for tensor in tensors])
+            glances = np.array([_glance(tensor.array) for tensor in tensors])
             self._shelves[ours.size] = _Shelf(tensors, glances)
-        shelf, seen = self._shelves[ours.size], sample(ours)
+        shelf, seen = self._shelves[ours.size], _glance(ours)
         size = max(np.square(seen).mean(), np.finfo(float).tiny)
         with np.errstate(over="ignore"):
-            return shelf, np.sqrt(np.square(shelf.glances - seen[:_GLANCE]).mean(1) / size)
+            return shelf, np.sqrt(np.square(shelf.glances - seen).mean(1) / size)
+
+
+def _glance(array: Array) -> Array:
+    """Some elements, on a scale on which a mask's huge numbers do not drown the others."""
+    picked = array.flat[_places(array.size)]
+    numbers = np.abs(picked) if picked.dtype.kind == "c" else picked
+    return np.arcsinh(np.clip(np.nan_to_num(numbers.astype(np.float64)), -_HUGE, _HUGE))
+
+
+@lru_cache(256)
+def _places(size: int) -> Array:
+    return np.arange(size) if size <= _GLANCE else np.random.default_rng(0).choice(size, _GLANCE)
 
 
 def is_uniform(array: Array) -> bool:

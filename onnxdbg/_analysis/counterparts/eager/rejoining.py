@@ -10,7 +10,13 @@ from contextlib import suppress
 import numpy as np
 
 from onnxdbg._analysis.compare import Changes
-from onnxdbg._analysis.counterparts.eager.following import Following, Key, Partner, is_size
+from onnxdbg._analysis.counterparts.eager.following import (
+    Following,
+    Key,
+    Partner,
+    is_size,
+    with_originals,
+)
 from onnxdbg._analysis.counterparts.eager.matching import in_form_of
 from onnxdbg._analysis.counterparts.eager.recording import Tensor, made_from
 from onnxdbg._analysis.counterparts.second_model.likeness import UNLIKE
@@ -71,7 +77,8 @@ class _Search:
         self.work = 0
         self._following, self._progress = following, progress
         self._steps = following.unpaired_behind(last)
-        self._operations = made_from(ends, following.known.__contains__)
+        own = {tensor for end in ends for tensor in with_originals(end)}
+        self._operations = made_from(ends, (following.known - own).__contains__)
         # How many computing operations lie between a paired tensor and each that may be tried.
         self._depth: dict[Tensor, int] = {}
         for operation in self._operations:
@@ -117,6 +124,8 @@ class _Search:
         module = maker and module_path(maker.op.proto)
         placed = [t for t in fitting if module and t.maker and t.maker.place.module == module]
         reshaped = [t for t in pool if t.shape != ours.shape and len(t.shape) == ours.ndim]
+        if maker is None:  # another length would pass any node that sums over it
+            reshaped = [tensor for tensor in reshaped if tensor.size == ours.size]
         reshaped.sort(key=lambda t: np.count_nonzero(np.subtract(t.shape, ours.shape)) > 1)
         many = _MANY if ours.size < _ELEMENTS_OF_A_STEP else _FEW
         chosen = [*alike[:_FEW], *placed[:_FEW], *fitting[:many], *self._by_weights(ref)]
