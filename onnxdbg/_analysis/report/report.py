@@ -2,8 +2,8 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 from onnxdbg._analysis.compare import State
@@ -14,6 +14,7 @@ from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
 from onnxdbg._errors import counted, one_line
 from onnxdbg._model.graph import Model
+from onnxdbg._runtimes.worker.ort_session import CPU
 
 FINDINGS_SHOWN = 5
 # After a result, which is what its reader came for.
@@ -36,6 +37,8 @@ class ReportRecord:
     subject: Subject | None = None
     # Whether remedies were searched for, on a run that no fork has altered.
     is_diagnosis: bool = False
+    # By a step's address: the provider of onnxruntime that ran it.
+    providers: Mapping[str, str] = field(default_factory=dict)
     # A sentence, if the nodes that no kernel could check are heavy ones.
     blind_spot: str = ""
     # How far two models are apart.
@@ -76,6 +79,7 @@ class ReportRecord:
             "format": 1,
             "ok": self.ok,
             "counts": {state: self.counts[state] for state in get_args(State)},
+            "providers": self.provider_counts,
             "findings": [finding.to_dict() for finding in self.findings],
             "notes": [*filter(None, [self.blind_spot]), *self.notes],
         } | ({"result": self.result.to_dict()} if self.result else {})
@@ -89,8 +93,21 @@ class ReportRecord:
     @property
     def tally(self) -> str:
         each = ", ".join(f"{self.counts[state]:,} {state}" for state in get_args(State))
-        each += f". {self.blind_spot}" if self.blind_spot else ""
-        return f"{' against '.join(self.sides)}: {counted(self.counts.total(), 'node')}, {each}"
+        text = f"{' against '.join(self.sides)}: {counted(self.counts.total(), 'node')}, {each}"
+        more = " ".join(filter(None, [self.placement, self.blind_spot]))
+        return f"{text}. {more}" if more else text
+
+    @property
+    def provider_counts(self) -> dict[str, int]:
+        return dict(Counter(self.providers.values()).most_common())
+
+    @property
+    def placement(self) -> str:
+        """How many nodes each provider ran. Empty if there is only the CPU's."""
+        counts = self.provider_counts
+        if counts.keys() <= {CPU}:
+            return ""
+        return f"{', '.join(f'{name} ran {count:,}' for name, count in counts.items())}."
 
     def __str__(self) -> str:
         parts = ["\n".join(self.lead)] if self.lead else []
