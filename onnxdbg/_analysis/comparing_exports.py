@@ -19,6 +19,7 @@ from onnxdbg._analysis.counterparts.eager.rejoining import align
 from onnxdbg._analysis.diagnosis import diagnose
 from onnxdbg._analysis.exports.coverage import coverage
 from onnxdbg._analysis.exports.ends import Ends
+from onnxdbg._analysis.exports.trees import is_forest
 from onnxdbg._analysis.report import ReportRecord, report_of, rows_of
 from onnxdbg._analysis.samples.metrics import Metric, Outputs
 from onnxdbg._analysis.samples.running import loaded
@@ -120,7 +121,9 @@ def _examine(
         else:
             is_quantised = False
             align(following, progress)
-        other, criterion = EagerValues(baseline.name, following), Criterion(subject.tolerance)
+        other = EagerValues(baseline.name, following)
+        # Noise would flip a split that an input lies on, and so excuse the very fault.
+        criterion = Criterion(subject.tolerance, roughly=any(map(is_forest, run.steps)))
         verdicts = pipeline.compare(run, other, criterion, progress)
         nodes = Comparison(subject, run, kernels, other, criterion, verdicts, progress, "graph")
         ends = Ends(nodes, following, sample.padding, stepped, shipped)

@@ -71,6 +71,8 @@ def compare_models(
     measure = as_metric(metric)
     if samples is not None and inputs is not None:
         raise OnnxDbgError("Give inputs, which is one sample, or samples, but not both.")
+    if hasattr(baseline, "predict") and not callable(baseline):
+        raise OnnxDbgError("For an estimator, give the method to compare, such as model.predict.")
     if callable(baseline):
         export = without_inputs(candidate, runtime, "onnxruntime", tolerance, limits, memory_limit)
         export = replace(export, model=export.model.in_dependency_order())

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -144,7 +145,20 @@ def baked_number(piece: Piece, code: Code) -> Cause | None:
             return _baked(piece, operation, sizes[-1], "a tensor's size", missing)
         if looks and not any(step.op.is_standard("Shape") for step in piece.steps):
             return _baked(piece, operation, looks[-1], "a tensor's size", missing)
-    return None
+    return _baked_bound(piece, code)
+
+
+def _baked_bound(piece: Piece, code: Code) -> Cause | None:
+    """A slice that takes everything leaves no operation, so only the graph has one."""
+    after = piece.next_operation
+    if piece.operations or after is None or not piece.has_other_shape:
+        return None
+    looks = [r for line in after.place.stack[:2] for r in code.readings_for(line)]
+    sizes = [r for r in looks if r.time < after.time and (r.kind == "length" or _is_converted(r))]
+    if not (sizes and piece.last.op.is_standard("Slice")):
+        return None
+    lines = [f"{piece.last.node} keeps the length that it had at export."]
+    return replace(_baked(piece, after, sizes[-1], "a tensor's size", []), details=lines)
 
 
 def _is_converted(reading: Reading) -> bool:

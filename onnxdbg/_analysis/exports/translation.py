@@ -75,6 +75,8 @@ def _is_training(operation: Operation) -> bool:
 def other_attribute(piece: Piece) -> Cause | None:
     for step in () if piece.gap else piece.suspects:
         word, names = _ATTRIBUTES.get(step.op.op_type, ("", {}))
+        if any(op.function == "pad" for op in piece.operations):  # it takes the layer's place
+            names = {theirs: ours for theirs, ours in names.items() if ours != "pads"}
         for operation in (op for op in piece.operations if word and word in op.name):
             if lines := list(_differing(step, operation, names)):
                 place = operation.place
@@ -154,7 +156,8 @@ def other_computation(piece: Piece) -> Cause:
         return Cause(text, source, (ours, *key))
     if place.in_autograd_function:
         text = f"The symbolic of the autograd.Function in {where(place)} is not its forward."
-        lines = [f"forward computes {theirs}, and the graph has {ours}."]
+        instead = "which the graph lacks" if piece.gap else f"and the graph has {ours}"
+        lines = [f"forward computes {theirs}, {instead}."]
         return Cause(text, source, key, lines)
     if piece.gap:
         text = f"The graph lacks the {theirs} that {where(place)} computes."

@@ -15,6 +15,8 @@ from onnxdbg._model.values import Array, as_native, is_float
 
 _ULPS_OF_FOLDING = 32
 _GLANCE = 64
+# ONNX has the gates of an LSTM and of a GRU in another order than PyTorch.
+_GATE_ORDERS = [0, 3, 1, 2], [1, 0, 2]
 ADVICE = "Export again, or load the checkpoint that the file was exported from."
 
 
@@ -40,6 +42,8 @@ def other_weights(piece: Piece) -> Cause | None:
         text = folded.get(weight)
         if weight not in folded and found[weight] is None:
             text = _stale_form(piece, weight, forms, spare)
+        elif weight not in folded and _is_turned_over(piece, weight):
+            text = f"{quoted(weight.name)} is transposed in the graph."
         if text:
             stale.setdefault(layer_of(weight), text)
             culprits += [op for op in operations if weight in map(root_of, op.inputs)][-1:]
@@ -93,6 +97,19 @@ def _holds(constant: Array, weight: Array) -> bool:
     return is_part and bool(np.isin(small[:_GLANCE], large).all() and np.isin(small, large).all())
 
 
+def _is_turned_over(piece: Piece, weight: Tensor) -> bool:
+    """A square matrix of a linear layer fits either way, and only one is right."""
+    readers = piece.following.recording.readers.get(weight, ())
+    if len(weight.shape) != 2 or any(op.function != "linear" for op in readers):
+        return False
+    for step in (one for one in piece.suspects if one.op.is_standard("Gemm", "MatMul")):
+        ours = np.asarray(step.inputs[step.op.inputs[1]].get())
+        ours = ours if step.op.attributes.get("transB") else ours.T
+        if np.array_equal(ours, weight.array.T) and not np.array_equal(ours, weight.array):
+            return True
+    return False
+
+
 def _stale_form(
     piece: Piece, weight: Tensor, forms: Sequence[Tensor], spare: Sequence[Array]
 ) -> str | None:
@@ -118,7 +135,13 @@ def _stale_form(
 def _distance(ours: Array, theirs: Array) -> float:
     """Of two with the same size."""
     ours, theirs = (as_native(one).astype(np.float32, copy=False) for one in (ours, theirs))
-    return min(relative_error(ours.ravel(), form.ravel()) for form in (theirs, theirs.T))
+    forms = [theirs, theirs.T]
+    forms += [
+        theirs.reshape(len(order), -1)[order]
+        for order in _GATE_ORDERS
+        if theirs.ndim and not len(theirs) % len(order)
+    ]
+    return min(relative_error(ours.ravel(), form.ravel()) for form in forms)
 
 
 def _folded(norm: Operation, constants: Sequence[Array]) -> dict[Tensor, str | None]:

@@ -28,6 +28,7 @@ _TRANSPARENT = re.compile(
     "MatMul|Gemm|Conv|Einsum|Reduce|Pool|Norm|Softmax|CumSum|Attention|Scatter|uantize"
 )
 _ULPS_OF_OPAQUE = 256
+_GELU_TAIL = 6
 
 
 def accumulator_ulp(dtype: np.dtype[Any]) -> float:
@@ -61,7 +62,10 @@ def own_error(step: StepRecord, output: Array) -> tuple[float, float | Array]:
         return relative, relative * _median_size(output)
     of_one = unit if op.op_type in _ACCURATE_WHEN_SMALL else ulp(output.dtype)
     saturates = op.op_type in _SATURATING or op.attributes.get("activation") in _SATURATING
-    absolute = 4 * of_one if saturates else 0
+    absolute: float | Array = 4 * of_one if saturates else 0
+    if op.is_standard("Gelu"):
+        # It is x times such a function, until that has reached 0.
+        absolute = absolute * np.fmax(np.fmin(-as_native(data), _GELU_TAIL), 1).astype(float)
     if not (
         op.op_type in operators.ELEMENTWISE | operators.EXACT or _TRANSPARENT.search(op.op_type)
     ):

@@ -19,6 +19,8 @@ class PythonBaseline:
     """A method of a module, such as `model.encode`, counts as that module."""
 
     def __init__(self, given: Any) -> None:
+        if isinstance(given, type):
+            raise OnnxDbgError(f"The baseline {given.__name__} is a class. Give an instance of it.")
         # Whoever has a module has imported PyTorch.
         torch = sys.modules.get("torch")
         given = getattr(given, "_orig_mod", given)  # the module inside torch.compile's
@@ -44,7 +46,8 @@ class PythonBaseline:
             return record(self.module, self._call, inputs)
         # It may write to its arguments.
         result = self._call({name: _copied(value) for name, value in inputs.items()})
-        return Recording({path: as_tensor(leaf) for path, leaf in flattened(result).items()})
+        outputs = {path: as_tensor(leaf) for path, leaf in flattened(result).items()}
+        return Recording(outputs, given=inputs, again=self.record)
 
     def _call(self, inputs: Mapping[str, Any]) -> Any:
         args, kwargs = self._arguments(inputs)

@@ -25,6 +25,7 @@ _READINGS: dict[str, Any] = {
     **dict.fromkeys(("dropout", "dropout1d", "dropout2d", "dropout3d"), "dropout"),
     "__len__": "length",
 }
+_CONSTRUCTORS = ("tensor", "as_tensor", "new_tensor")
 _COPIES = ("clone", "_unsafe_view", "_to_copy")
 # They hand a tensor on as it is.
 _ALIASES = ("detach", "alias")
@@ -155,6 +156,12 @@ class _Recorder:
         number = float(result) if isinstance(result, int | float) else None
         self.readings.append(Reading(self._tick(), _READINGS[function], place, seen, number))
 
+    def elements_read(self, elements: Sequence[Any], result: torch.Tensor) -> None:
+        """`torch.tensor([a, b])` reads each tensor as a number, just before it makes its own."""
+        time, place = self.memory.read(result).time - 1, self._places.here()
+        for tensor in _tensors_in(elements):
+            self.readings.append(Reading(time, "number", place, self.memory.read(tensor)))
+
     def _after_writes(self, old: Tensor | None, writes: list[Operation]) -> Operation:
         results = [tensor for write in writes for tensor in write.outputs or write.inputs]
         last, inputs = writes[-1], [old, *results] if old else results
@@ -201,6 +208,9 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
             if name in _READINGS and args and isinstance(args[0], torch.Tensor):
                 recorder.busy = True
                 recorder.reading(name, args[0], result)
+            elif name in _CONSTRUCTORS and args and isinstance(args[-1], list | tuple):
+                recorder.busy = True
+                recorder.elements_read(args[-1], result)
         finally:
             recorder.function, recorder.busy = "", False
         return result

@@ -115,6 +115,9 @@ class Recording:
     # The parameters, buffers and tensor attributes by name, whether they were read or not.
     weights: Mapping[str, Tensor] = field(default_factory=dict)
     parameters: Container[str] = ()
+    # Of a function: what it was given, and a way to call it with something else.
+    given: Mapping[str, Any] = field(default_factory=dict)
+    again: Callable[[Mapping[str, Any]], Recording] | None = None
 
     @cached_property
     def readers(self) -> dict[Tensor, list[Operation]]:
