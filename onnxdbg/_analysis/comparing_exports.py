@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from onnxdbg._analysis.compare import Comparison, Criterion, Run, pipeline
+from onnxdbg._analysis.compare import Comparison, Run, pipeline
 from onnxdbg._analysis.counterparts.eager.baseline import PythonBaseline
 from onnxdbg._analysis.counterparts.eager.counterpart import EagerValues
 from onnxdbg._analysis.counterparts.eager.following import Following
@@ -18,8 +18,7 @@ from onnxdbg._analysis.counterparts.eager.recording import Recording
 from onnxdbg._analysis.counterparts.eager.rejoining import align
 from onnxdbg._analysis.diagnosis import diagnose
 from onnxdbg._analysis.exports.coverage import coverage
-from onnxdbg._analysis.exports.ends import Ends
-from onnxdbg._analysis.exports.trees import is_forest
+from onnxdbg._analysis.exports.ends import Ends, criterion_for
 from onnxdbg._analysis.report import ReportRecord, report_of, rows_of
 from onnxdbg._analysis.samples.metrics import Metric, Outputs
 from onnxdbg._analysis.samples.running import loaded
@@ -122,8 +121,7 @@ def _examine(
             is_quantised = False
             align(following, progress)
         other = EagerValues(baseline.name, following)
-        # Noise would flip a split that an input lies on, and so excuse the very fault.
-        criterion = Criterion(subject.tolerance, roughly=any(map(is_forest, run.steps)))
+        criterion = criterion_for(following, subject.tolerance, [stepped, best])
         verdicts = pipeline.compare(run, other, criterion, progress)
         nodes = Comparison(subject, run, kernels, other, criterion, verdicts, progress, "graph")
         ends = Ends(nodes, following, sample.padding, stepped, shipped)

@@ -87,9 +87,11 @@ def test_no_finding(kind, dynamo, tmp_path):
 
 def test_the_tail_of_gelu_is_rounding(tmp_path):
     """PyTorch's kernel is off by up to 10 ulps of 1 there."""
-    report = export(tmp_path, nn.GELU(), torch.linspace(-6, -2, 100_000)).compared()
+    module = nn.Sequential(nn.GELU(), nn.LeakyReLU())
+    made = export(tmp_path, module, torch.linspace(-6, -2, 100_000))
+    module[1].negative_slope = 0.5
 
-    assert "1 agree, 0 differ" in str(report)
+    assert [finding.source.module for finding in made.compared().findings] == ["1"]
 
 
 def test_attention_as_one_node(tmp_path):

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from onnxdbg._analysis.compare import Comparison, Region
+from onnxdbg._analysis.compare import Comparison, Criterion, Region
 from onnxdbg._analysis.counterparts.eager.following import Following
 from onnxdbg._analysis.counterparts.eager.matching import in_form_of
 from onnxdbg._analysis.counterparts.eager.outputs import as_table
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
 from onnxdbg._analysis.exports.findings import faults_in, findings_of
+from onnxdbg._analysis.exports.trees import is_forest
 from onnxdbg._analysis.numerics.distances import relative_error
+from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._analysis.report import FindingRecord
 from onnxdbg._analysis.samples.metrics import Metric, Outputs
 from onnxdbg._analysis.samples.wording import by
@@ -20,6 +22,25 @@ from onnxdbg._runtimes.failures import RunFailure
 
 # Finds what the runtime, and not the export, gets wrong.
 Diagnose = Callable[[], Sequence[FindingRecord]]
+
+
+def criterion_for(
+    following: Following, tolerance: Tolerance, results: Sequence[Outputs]
+) -> Criterion:
+    """For the pieces. Their noise is measured only if that can decide about a finding."""
+    strict, leaves = Criterion(tolerance), following.run.leaves
+
+    def agrees(name: str, outputs: Outputs) -> bool:
+        if name not in outputs:
+            return False
+        ours = as_table(outputs[name])
+        region = Region((), {name: Ref(ours)}, leaves, following.matcher.precision)
+        return not strict.departure(region, name, ours, in_form_of(ours, following.ends[name]))
+
+    # Noise would flip a split that an input lies on, and so excuse the very fault.
+    has_splits = any(map(is_forest, following.run.steps))
+    settled = has_splits or all(agrees(n, outputs) for n in following.ends for outputs in results)
+    return replace(strict, roughly=settled)
 
 
 @dataclass(frozen=True)
