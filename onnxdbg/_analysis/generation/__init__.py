@@ -1,0 +1,1 @@
+"""Runs a language model turn by turn, screens the turns cheaply, and looks closely at one."""

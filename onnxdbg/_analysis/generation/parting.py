@@ -1,0 +1,210 @@
+"""The finding for a turn that parts from one pass over the whole text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxdbg._analysis.generation.choices import gap, told
+from onnxdbg._analysis.generation.close_look import Parting
+from onnxdbg._analysis.generation.decoder import Cache
+from onnxdbg._analysis.generation.decoding import as_refs
+from onnxdbg._analysis.generation.prompt import Prompt, length_of
+from onnxdbg._analysis.generation.screen import Screen
+from onnxdbg._analysis.numerics.distances import percent, relative_error
+from onnxdbg._analysis.numerics.gaps import Difference
+from onnxdbg._analysis.report import Case, FindingRecord, Row
+from onnxdbg._analysis.subject import Subject
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._errors import counted, quoted
+from onnxdbg._model import operators
+from onnxdbg._model.extract import with_only_fed_inputs
+from onnxdbg._model.loading import self_contained
+from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.values import Array, Ref, Value, frozen, is_integer
+from onnxdbg._runtimes.ort import OnnxRuntime
+
+_SIDES = "the turn", "one pass"
+_WHOLE = "one pass over the whole text"
+_NODES_NAMED = 3
+
+
+class Origin(NamedTuple):
+    """A position or a mask that differs, though it depends on no token."""
+
+    step: StepRecord
+    name: str
+    ours: Array
+    expected: Array
+    difference: Difference
+
+
+def origin_of(parting: Parting, screen: Screen) -> Origin | None:
+    """Follows what differs backwards. Integers end at arithmetic, as an offset may come later."""
+    one_pass, run = parting.one_pass, parting.run
+
+    def differing(step: StepRecord) -> Iterator[Origin]:
+        for ref in step.inputs.values():
+            maker = run.producers.get(ref)
+            if maker is None or one_pass.carries_tokens(maker):
+                continue
+            name = next(name for name, made in maker.outputs.items() if made is ref)
+            expected = one_pass.share(maker, name)
+            if expected is not None and (found := gap(screen.criterion, ref.get(), expected)):
+                yield Origin(maker, name, np.asarray(ref.get()), expected, found)
+
+    steps = [run.by_address[step.node.address] for step in reversed(parting.verdict.suspects)]
+    origin = next((o for step in steps if one_pass.carries_tokens(step) for o in differing(step)), None)
+    while origin is not None:
+        moves = origin.step.op.op_type in operators.DATA_MOVEMENT | {"Cast"}
+        if is_integer(origin.ours.dtype) and not moves:
+            break
+        if (earlier := next(differing(origin.step), None)) is None:
+            break
+        origin = earlier
+    return origin
+
+
+def parting_finding(
+    parting: Parting, origin: Origin | None, screen: Screen, subject: Subject
+) -> FindingRecord:
+    turn, verdict = parting.turn, parting.verdict
+    last = verdict.suspects[-1].node
+    (name, difference), *_ = verdict.differences.items()
+    row = Row.between(_SIDES, last, name, verdict.ours[name], verdict.theirs[name])
+    lines = [f"  On identical inputs, {quoted(name)} {difference.told(*_SIDES)}."]
+    nodes, inputs = [last], screen.inputs_of(turn)
+    if turn:
+        lines.insert(0, f"With the cache, turn {turn} parts from {_WHOLE} at {last}.")
+    else:
+        lines.insert(0, f"The prompt's results change when more text follows, from {last} on.")
+        lines.append("  So a token sees later ones, as when the causal mask is missing or wrong.")
+    if origin is not None:
+        nodes.insert(0, origin.step.node)
+        if turn:
+            lines = [_origin_told(origin, turn), f"  The tokens' values part from {last} on."]
+        else:
+            lines.insert(1, f"  {_origin_told(origin, turn)}")
+        sides = Ref(origin.ours), Ref(frozen(origin.expected))
+        row = Row.between(_SIDES, origin.step.node, origin.name, *sides)
+    elif turn:
+        more, makers = _about_the_cache(parting, screen.prompt, inputs)
+        lines, nodes = lines + more, nodes + makers
+    lines += _padding(screen.prompt, last) + _effect(screen, turn)
+    return FindingRecord(
+        "inconsistent",
+        lines,
+        tuple(dict.fromkeys(nodes))[:_NODES_NAMED],
+        "model",
+        value=row.name,
+        row=row,
+        case=partial(_case, parting, subject),
+        effect=screen.choices[turn].error,
+        inputs=as_refs(inputs),
+        turn=turn,
+    )
+
+
+def _origin_told(origin: Origin, turn: int) -> str:
+    node, difference = origin.step.node, origin.difference
+    start = f"With the cache, in turn {turn}," if turn else "On the prompt alone,"
+    if origin.ours.size == 1 or (is_integer(origin.ours.dtype) and np.ptp(origin.ours) == 0):
+        what = "position " if is_integer(origin.ours.dtype) and origin.ours.itemsize > 1 else ""
+        return f"{start} {node} gives {what}{difference.ours} where {_WHOLE} gives {difference.theirs}."
+    return (
+        f"{start} {node} gives another mask or other positions than {_WHOLE}: "
+        f"{quoted(origin.name)} {difference.told(*_SIDES)}."
+    )
+
+
+def _about_the_cache(
+    parting: Parting, prompt: Prompt, inputs: Mapping[str, Value]
+) -> tuple[list[str], list[NodeRecord]]:
+    """For a region that reads the cache itself."""
+    *inner, last = parting.verdict.suspects
+    refs = {ref for step in (*inner, last) for ref in step.inputs.values()}
+    read = [one for one in prompt.decoder.caches if _is_read(one, parting, refs, last)]
+    lines, makers = wrong_length(prompt, parting.turn, inputs, read)
+    if lines or not read:
+        return lines, makers
+    on_the_way = [step.node for step in inner if parting.one_pass.carries_tokens(step)]
+    computing = [node for node in on_the_way if node.op_type not in operators.DATA_MOVEMENT]
+    if between := (computing or on_the_way)[:2]:
+        through = " and ".join(map(str, between))
+        return [f"  It reads the cache {quoted(read[0].past)} through {through}."], between
+    name = next(iter(parting.verdict.differences))
+    ours, theirs = (np.asarray(side[name].get()) for side in (parting.verdict.ours, parting.verdict.theirs))
+    cache, cached = read[0], length_of(read[0], inputs[read[0].past]) or 0
+    if length_of(cache, ours) != cached + 1:
+        return [f"  It reads the cache {quoted(cache.past)}."], []
+    new = [np.take(one, cached, cache.axis) for one in (ours, theirs)]
+    if relative_error(*new) * 100 > relative_error(ours, theirs):
+        return [f"  It joins the cache {quoted(cache.past)} and the new token otherwise."], []
+    makers = _makers(prompt, cache)
+    return [
+        f"  The new token's part agrees, and the part from {quoted(cache.past)} does not. That is "
+        f"what the turn before gave as {quoted(cache.present)}{_from(makers)}."
+    ], makers
+
+
+def _is_read(cache: Cache, parting: Parting, refs: set[Ref], last: StepRecord) -> bool:
+    return parting.run.inputs[cache.past] in refs and not last.entered
+
+
+def wrong_length(
+    prompt: Prompt, turn: int, inputs: Mapping[str, Value], caches: Sequence[Cache]
+) -> tuple[list[str], list[NodeRecord]]:
+    """A line on the first cache that does not hold the tokens read so far, and what made it."""
+    before = prompt.held + prompt.span(turn)[0]
+    for cache in caches:
+        length = length_of(cache, inputs[cache.past])
+        if length not in (None, before) and not cache.is_made_once:
+            makers = _makers(prompt, cache)
+            return [
+                f"  The cache {quoted(cache.past)} holds {counted(length or 0, 'token')}, though "
+                f"{before} came before. The turn before gave it as {quoted(cache.present)}"
+                f"{_from(makers)}."
+            ], makers
+    return [], []
+
+
+def _makers(prompt: Prompt, cache: Cache) -> list[NodeRecord]:
+    """The node that gives a cache, and the one behind it if that is only an Identity."""
+    producers = prompt.decoder.graph.producers
+    ops = [op for op in [producers.get(cache.present)] if op]
+    if ops and ops[0].is_standard("Identity"):
+        ops += filter(None, map(producers.get, ops[0].inputs))
+    return list(map(NodeRecord, ops))
+
+
+def _from(makers: Sequence[NodeRecord]) -> str:
+    return f", from {' after '.join(map(str, makers))}" if makers else ""
+
+
+def _padding(prompt: Prompt, node: NodeRecord) -> list[str]:
+    masks = (np.asarray(prompt.first[name])[:, : prompt.length] for name in prompt.masks)
+    if node.op_type == "GroupQueryAttention" and not all(mask.all() for mask in masks):
+        return ["  GroupQueryAttention counts a mask's ones, so it cannot skip padding on the left."]
+    return []
+
+
+def _effect(screen: Screen, turn: int) -> list[str]:
+    choices = screen.choices
+    lines = [f"  The logits of that turn differ by {percent(choices[turn].error)}."]
+    if not choices[turn].differs:
+        lines = [f"  That shows in the logits of turn {screen.suspects[0]}."]
+    for later, choice in enumerate(choices):
+        if choice.departs:
+            return [*lines, f"  In turn {later}, {told(choice, 'one pass', 'the cache')}."]
+    return lines
+
+
+def _case(parting: Parting, subject: Subject) -> Case:
+    """The turn, which is expected to give what one pass gives."""
+    run, wrong = parting.run, parting.output
+    piece = with_only_fed_inputs(self_contained(run.model), run.inputs)
+    expected = [wrong.expected if n == wrong.name else ref.get() for n, ref in run.outputs.items()]
+    sides = [*filter(None, (subject.against, subject.runtime)), OnnxRuntime()]
+    runtime = next(side for side in sides if side.runs_models)
+    return Case("mismatch", piece, runtime, subject.tolerance, expected, "none", wrong.difference)
