@@ -12,18 +12,18 @@ TWO_RUNTIMES = f"model inputs=None * runtime='reference' against='onnxruntime' t
 SIGNATURES = {
     "debug": TWO_RUNTIMES,
     "compare": TWO_RUNTIMES,
-    "diagnose": f"{TWO_RUNTIMES} probe=False",
+    "diagnose": f"{TWO_RUNTIMES} probe=False generate=0",
     "record": f"model inputs=None * runtime='reference' {RUN}",
     "sweep": "model samples * executor=None runtime='reference' against='onnxruntime' "
     "tolerance=None limits=None progress=None",
-    "compare_models": "baseline candidate inputs=None * samples=None metric=None "
+    "compare_models": "baseline candidate inputs=None * samples=None metric=None generate=0 "
     f"runtime='onnxruntime' tolerance=None mask=None {RUN}",
     "load_trace": "path",
     "Trace.save": "self path",
     "runtime": "name / **options",
     "Tolerance": "* rtol=None atol=None",
     "Session.step": "self expand=False",
-    "Session.diagnose": "self * probe=False",
+    "Session.diagnose": "self * probe=False generate=0",
     "Report.raise_if_failed": "self * min_checked=0.0",
     "Session.goto": "self address",
     "Session.fork": "self values",
@@ -44,7 +44,8 @@ MEMBERS = {
     "Step": "inputs log node outputs runtime seconds",
     "Trace": "count error index notes outputs save to_pandas value",
     "Report": "findings notes ok raise_if_failed repair to_dict to_html to_pandas",
-    "Finding": "effect inputs kind message nodes optimizer remedy reproduce source suspect value",
+    "Finding": "effect inputs kind message nodes optimizer remedy reproduce source suspect value "
+    "turn",
     "Repair": "changes inputs model options report save",
     "Runtime": "name",
     "Tolerance": "atol rtol",
@@ -58,9 +59,9 @@ COMMANDS = {
     "debug": f"{RUN_FLAGS} {STOP_FLAGS} --inputs",
     "record": "--dim --inputs --limit --memory-limit --option --output --runtime --seed -o",
     "compare-models": "--atol --dim --html --inputs --json --limit --mask --memory-limit --rtol "
-    "--metric --min-checked --option --runtime --samples --seed",
+    "--generate --metric --min-checked --option --runtime --samples --seed",
     "compare": REPORT_FLAGS,
-    "diagnose": f"{REPORT_FLAGS} --probe",
+    "diagnose": f"{REPORT_FLAGS} --probe --generate",
 }
 
 

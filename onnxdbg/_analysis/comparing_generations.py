@@ -129,12 +129,16 @@ class _Examiner(NamedTuple):
         """Of the candidate alone: in that turn, or in a generation of its own."""
         runtime, turns = self.candidate.runtime, len(self.steps.choices) + 1
         alone = replace(self.candidate, turns=turns)
-        alone = replace(alone, runtime=Reference(), against=runtime) if runtime.runs_models else alone
+        alone = (
+            replace(alone, runtime=Reference(), against=runtime) if runtime.runs_models else alone
+        )
         if turn is None:
             report = diagnose(alone, None, self.progress)
             turn = report.generation.examined if report.generation else 0
             return _Look(report, turn, f"the candidate's own diagnosis, in turn {turn}")
-        report = diagnose(fed(alone, self.ours.inputs_of(turn, self.steps.chosen)), None, self.progress)
+        report = diagnose(
+            fed(alone, self.ours.inputs_of(turn, self.steps.chosen)), None, self.progress
+        )
         findings = [in_turn(finding, turn) for finding in report.findings]
         report = replace(report, findings=findings, subject=alone)
         return _Look(report, turn, f"the candidate's diagnosis in turn {turn}")
@@ -150,7 +154,10 @@ class _Examiner(NamedTuple):
         own, given = (side.inputs_of(turn, self.steps.chosen) for side in sides)
         pairs = {name: (np.asarray(own[name]), np.asarray(given[name])) for name in names[0]}
         first_layer = (relative_error(*pairs[name]) for name in names[0][:2])
-        if any(a.shape != b.shape for a, b in pairs.values()) or max(first_layer) > _OTHER_CONVENTION:
+        if (
+            any(a.shape != b.shape for a, b in pairs.values())
+            or max(first_layer) > _OTHER_CONVENTION
+        ):
             return None
         shared = {name: frozen(b.astype(a.dtype, copy=False)) for name, (a, b) in pairs.items()}
         how = f"turn {turn}" + (", with the baseline's cache in both models" if turn else "")
@@ -177,6 +184,10 @@ class _Examiner(NamedTuple):
             subjects = self.baseline, self.candidate
             report = compare_subjects(*subjects, names, samples, self.metric, self.progress)
         else:
-            report = compare_export(self.baseline, self.candidate, samples, self.metric, self.progress)
-        findings = [replace(one, turn=turn, inputs=one.inputs or as_refs(feeds)) for one in report.findings]
+            report = compare_export(
+                self.baseline, self.candidate, samples, self.metric, self.progress
+            )
+        findings = [
+            replace(one, turn=turn, inputs=one.inputs or as_refs(feeds)) for one in report.findings
+        ]
         return _Look(replace(report, findings=findings), turn, how)

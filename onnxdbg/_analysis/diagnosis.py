@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from onnxdbg._analysis.comparing import compared
 from onnxdbg._analysis.explain.mismatches import node_findings
@@ -9,6 +10,7 @@ from onnxdbg._analysis.explain.nonfinite import NonFinite
 from onnxdbg._analysis.explain.nonfinite_text import nonfinite_findings, nonfinite_notes
 from onnxdbg._analysis.explain.refusals import refusals
 from onnxdbg._analysis.explain.suspects import with_suspect
+from onnxdbg._analysis.generation.diagnosing import diagnose_turns, require_generation
 from onnxdbg._analysis.probing.probes import probed
 from onnxdbg._analysis.remedies.search import with_remedies
 from onnxdbg._analysis.remedies.training_mode import training_notes
@@ -24,12 +26,18 @@ def diagnose(
     progress: Progress,
     *,
     probe: bool = False,
+    generate: int = 0,
     remedies: bool = True,
 ) -> ReportRecord:
     def findings_in(changed: Subject) -> Sequence[FindingRecord]:
         return diagnose(changed, None, progress, remedies=False).findings
 
     subject = replace(subject, probes=True) if probe else subject  # so that a repair probes too
+    if turns := generate or subject.turns:
+        require_generation(subject)
+        once = partial(diagnose, recorded=None, progress=progress, remedies=remedies)
+        first = once(replace(subject, turns=0), recorded=recorded)
+        return diagnose_turns(first, turns, once, progress, stays=recorded is not None)
     with compared(subject, recorded, progress, repeats=True) as (nodes, whole):
         nonfinite, steps = NonFinite(nodes.run, nodes.progress), nodes.run.by_address
         findings = []

@@ -30,6 +30,8 @@ class Subject:
     dump: Dump | None = None
     # Whether a diagnosis also tries other sizes, and each row of a batch alone.
     probes: bool = False
+    # How many turns of greedy decoding a diagnosis runs. The inputs are then those of turn 0.
+    turns: int = 0
 
     def using(self, **resources: Any) -> Subject:
         return replace(self, resources=replace(self.resources, **resources))

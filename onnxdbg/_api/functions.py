@@ -8,11 +8,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onnxdbg._analysis import comparing, diagnosis
+from onnxdbg._analysis.generation.prompt import as_turns
 from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._analysis.report import ReportRecord
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._api import sweep as sweeping
 from onnxdbg._api.arguments import Against, AnyModel, prepare, without_inputs
+from onnxdbg._api.generation import with_prompt
 from onnxdbg._api.report import Report
 from onnxdbg._api.runtime import Runtime, as_runtime
 from onnxdbg._api.session import Session
@@ -114,13 +116,23 @@ def diagnose(
     limits: LimitsOption = None,
     progress: ProgressOption = None,
     probe: bool = False,
+    generate: int = 0,
 ) -> Report:
     """Does what `compare` does, looks for NaN and Inf too, and names the side that is wrong.
 
     probe: also tries other sizes of each open dimension and each row of a batch alone, and holds
         the outputs against their declared shapes.
+    generate: runs so many turns of greedy decoding, and holds the KV cache against one pass over
+        the whole text. Only the token ids need be given.
+
+    >>> report = diagnose("decoder.onnx", {"input_ids": [[504, 3575, 282]]}, generate=16)
+    >>> session = debug("decoder.onnx", report.findings[0].inputs)
     """
-    analysis = partial(diagnosis.diagnose, probe=as_switch("probe", probe))
+    turns = as_turns(generate)
+    analysis = partial(diagnosis.diagnose, probe=as_switch("probe", probe), generate=turns)
+    if turns and not isinstance(model, Trace):
+        bare = without_inputs(model, runtime, against, tolerance, limits, memory_limit)
+        return _analyse(analysis, with_prompt(bare, inputs, dims, seed), progress)
     subject = prepare(model, inputs, runtime, against, tolerance, dims, seed, memory_limit, limits)
     return _analyse(analysis, subject, progress)
 

@@ -46,7 +46,9 @@ def compare_prompted(
     extra = {n: given[n] for n in given if n in ours.graph.inputs and n not in theirs.graph.inputs}
     first = first_turn(theirs, {n: given[n] for n in given if n not in extra}, limits)
     values = Values(first.values)
-    shared = {name: values[its] for name, its in paired_inputs(ours, theirs).items() if its in given}
+    shared = {
+        name: values[its] for name, its in paired_inputs(ours, theirs).items() if its in given
+    }
     try:
         second = first_turn(ours, shared | extra, limits)
     except OnnxDbgError as error:

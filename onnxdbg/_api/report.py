@@ -78,6 +78,11 @@ class Finding(View[FindingRecord]):
         return self._record.source
 
     @property
+    def turn(self) -> int | None:
+        """The turn of a generation in which it shows, whose inputs are `inputs`."""
+        return self._record.turn
+
+    @property
     def inputs(self) -> Mapping[str, Value]:
         """The model's inputs on which it shows."""
         return Values(self._record.inputs or {})

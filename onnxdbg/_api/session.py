@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, Self
 
 from onnxdbg import _display
+from onnxdbg._analysis.generation.prompt import as_turns
 from onnxdbg._api.report import Report
 from onnxdbg._api.steps import Node, NodeError, Step, Trace, node_view
 from onnxdbg._api.view import View, view_of
@@ -186,9 +187,10 @@ class Session(View[Driver]):
         """Compares the whole run with the second runtime. The session stays where it is."""
         return Report(self._record.compare())
 
-    def diagnose(self, *, probe: bool = False) -> Report:
+    def diagnose(self, *, probe: bool = False, generate: int = 0) -> Report:
         """Names the root cause of what is wrong with the run. The session stays where it is."""
-        return Report(self._record.diagnose(probe=as_switch("probe", probe)))
+        probes, turns = as_switch("probe", probe), as_turns(generate)
+        return Report(self._record.diagnose(probe=probes, generate=turns))
 
     def close(self) -> None:
         """Ends the worker processes. What was recorded can still be read, if it is in memory.

@@ -13,6 +13,7 @@ from onnxdbg._analysis.comparing_exports import compare_export
 from onnxdbg._analysis.comparing_models import compare_subjects, paired_names
 from onnxdbg._analysis.counterparts.eager.baseline import PythonBaseline
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
+from onnxdbg._analysis.generation.prompt import as_turns
 from onnxdbg._analysis.numerics.tolerance import Tolerance
 from onnxdbg._analysis.samples.metrics import MetricOption, as_metric
 from onnxdbg._analysis.samples.reading import each_sample
@@ -20,6 +21,7 @@ from onnxdbg._analysis.samples.spool import Spool
 from onnxdbg._analysis.samples.yardstick import Sample
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._api.arguments import without_inputs
+from onnxdbg._api.generation import compare_prompted
 from onnxdbg._api.python_baseline import python_sample
 from onnxdbg._api.report import Report
 from onnxdbg._api.runtime import Runtime
@@ -41,6 +43,7 @@ def compare_models(
     *,
     samples: Any = None,
     metric: MetricOption = None,
+    generate: int = 0,
     runtime: str | Runtime = "onnxruntime",
     tolerance: Tolerance | None = None,
     mask: Any = None,
@@ -58,6 +61,8 @@ def compare_models(
     samples: several inputs in place of one: a list, a generator, or a folder with a file for each.
     metric: "top1", "kl", or a function of the baseline's and the candidate's outputs that gives a
         loss. By default the outputs' relative error.
+    generate: runs so many turns of greedy decoding. Both models read the baseline's tokens, each
+        with its own KV cache. Only the token ids need be given.
     runtime: the one that runs both models.
     tolerance: how far the outputs may differ. By default, what the lower precision explains.
     mask: an array, or the name of an input, that is 0 at the padding to keep out of the figures.
@@ -71,12 +76,17 @@ def compare_models(
     measure = as_metric(metric)
     if samples is not None and inputs is not None:
         raise OnnxDbgError("Give inputs, which is one sample, or samples, but not both.")
+    if (turns := as_turns(generate)) and not (samples is None and mask is None):
+        raise OnnxDbgError("generate takes one prompt as inputs, and neither samples nor mask.")
+    prompted = partial(compare_prompted, inputs=inputs, dims=dims, seed=seed, turns=turns)
     if callable(baseline):
         export = without_inputs(candidate, runtime, "onnxruntime", tolerance, limits, memory_limit)
         export = replace(export, model=export.model.in_dependency_order())
         code, spooled = PythonBaseline(baseline), Spool[Sample]()
         read = partial(python_sample, code, export, partial(_read_mask, mask), dims, seed)
         with reporting(progress) as report:
+            if turns:
+                return Report(prompted(code, export, metric=measure, progress=report))
             if samples is not None:
                 _read_samples(samples, export, read, spooled, report)
             each = spooled if samples is not None else [read(inputs)]
@@ -92,6 +102,8 @@ def compare_models(
     prepare = partial(_sample, first, second, names, mask, dims, seed)
     spool = Spool[Sample]()
     with reporting(progress) as report:
+        if turns:
+            return Report(prompted(first, second, metric=measure, progress=report))
         if samples is None:
             spool.append(prepare(inputs))
         else:

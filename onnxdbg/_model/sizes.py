@@ -11,7 +11,7 @@ import onnx
 
 from onnxdbg._errors import OnnxDbgError, quoted, suggestion
 from onnxdbg._model.graph import Graph, Op
-from onnxdbg._model.heads import fixed_by_heads
+from onnxdbg._model.heads import Types, fixed_by_heads
 from onnxdbg._model.inference import static_types
 from onnxdbg._model.values import declared_shape
 
@@ -40,7 +40,8 @@ def choose_shapes(
     sizes = dict(dims)
     types = cache(partial(static_types, graph.model))
     for name, shape in shapes.items():
-        fixed = _fixed_by_joins(graph, name, len(shape), types) | fixed_by_heads(graph, name, types)
+        fixed = fixed_in_a_cache(graph, name, len(shape), types)
+        fixed = {axis: size for axis, size in fixed.items() if axis >= -len(shape)}
         for axis, needed in (fixed | _fixed_by_weights(graph, name, range(len(shape)))).items():
             if isinstance(symbol := shape[axis], str) and symbol:
                 sizes.setdefault(symbol, needed)
@@ -111,6 +112,11 @@ def evaluate_formula(formula: str, sizes: Mapping[str, int]) -> int | None:
     except (SyntaxError, ValueError, KeyError, ZeroDivisionError, RecursionError, MemoryError):
         return None
     return result if result >= 0 else None
+
+
+def fixed_in_a_cache(graph: Graph, name: str, rank: int, types: Types) -> dict[int, int]:
+    """By axis: the sizes that the new keys and values have, and so a cache of them too."""
+    return _fixed_by_joins(graph, name, rank, types) | fixed_by_heads(graph, name, types)
 
 
 def _fixed_by_joins(

@@ -193,8 +193,8 @@ class Driver:
     def compare(self) -> ReportRecord:
         return self._analyse("Comparing", compare)
 
-    def diagnose(self, *, probe: bool = False) -> ReportRecord:
-        return self._analyse("Diagnosing", partial(diagnose, probe=probe))
+    def diagnose(self, *, probe: bool = False, generate: int = 0) -> ReportRecord:
+        return self._analyse("Diagnosing", partial(diagnose, probe=probe, generate=generate))
 
     def repair(self, report: ReportRecord, finding: FindingRecord) -> RepairRecord:
         with self._analysing("Trying the fix") as progress:

@@ -78,6 +78,9 @@ def make_parser() -> argparse.ArgumentParser:
     models.add_argument("--metric", choices=METRIC_NAMES, help="in place of the relative error")
     models.set_defaults(runtime="onnxruntime", reproduce=None, repair=None)
     _add_report_options(models)
+    for sub in (commands.choices["diagnose"], models):
+        text = "run N turns of greedy decoding; of the inputs, only the token ids are needed"
+        sub.add_argument("--generate", type=int, default=0, metavar="N", help=text)
     return parser
 
 
@@ -162,7 +165,9 @@ def _repair(report: Report, args: argparse.Namespace) -> None:
 
 
 def _report(args: argparse.Namespace) -> int:
-    options = arguments.run_options(args) | ({"probe": args.probe} if "probe" in args else {})
+    options = arguments.run_options(args) | {
+        n: getattr(args, n) for n in ("probe", "generate") if n in args
+    }
     min_checked = as_share("--min-checked", args.min_checked)
     if args.command == "compare-models":
         samples = args.samples[0] if len(args.samples or ()) == 1 else args.samples

@@ -8,6 +8,7 @@ from onnxdbg._analysis.compare import Criterion, Region
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
 from onnxdbg._analysis.numerics.distances import relative_error
 from onnxdbg._analysis.numerics.gaps import Difference
+from onnxdbg._analysis.numerics.tolerance import coarsest
 from onnxdbg._analysis.report import Choice
 from onnxdbg._analysis.samples.metrics import as_metric
 from onnxdbg._engine.execution import Leaves
@@ -28,6 +29,9 @@ def choice_between(criterion: Criterion, expected: Array, found: Array) -> Choic
             f"The two sides have vocabularies of {expected.shape[-1]:,} and {found.shape[-1]:,} "
             "tokens, so their choices cannot be compared."
         )
+    coarser = coarsest(expected.dtype, found.dtype)
+    differs = gap(criterion, found.astype(coarser), expected.astype(coarser)) is not None
+    expected, found = expected.astype(np.float64), found.astype(np.float64)
     theirs, ours = expected.argmax(-1), found.argmax(-1)
     row = int(np.argmax(theirs != ours))
     return Choice(
@@ -35,7 +39,7 @@ def choice_between(criterion: Criterion, expected: Array, found: Array) -> Choic
         (_margin(expected[row], ours[row]), _margin(found[row], theirs[row])),
         as_metric("kl").loss({"": expected}, {"": found}, Padding(None)),
         relative_error(found, expected),
-        gap(criterion, found, expected) is not None,
+        differs,
         row,
     )
 

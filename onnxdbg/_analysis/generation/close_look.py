@@ -117,7 +117,9 @@ class CloseLook:
         for cache in self._decoder.caches if turn else ():
             clean = self._beginning(cache, whole.outputs[cache.present].get(), window)
             if clean is None:
-                shorter = shorter or self._run(self._screen.pass_through(turn - 1), "Running a pass")
+                shorter = shorter or self._run(
+                    self._screen.pass_through(turn - 1), "Running a pass"
+                )
                 clean = shorter.outputs[cache.present].get()
             if getattr(clean, "shape", ()) == getattr(feeds[cache.past], "shape", None):
                 feeds[cache.past] = clean
@@ -129,7 +131,9 @@ class CloseLook:
             return present
         if length_of(cache, present) != self._prompt.held + window.length:
             return None
-        return frozen(np.take(np.asarray(present), range(self._prompt.held + window.start), cache.axis))
+        return frozen(
+            np.take(np.asarray(present), range(self._prompt.held + window.start), cache.axis)
+        )
 
     def _pass(self, through: int) -> Run:
         if self._latest is None or self._latest[0] != through:

@@ -38,7 +38,7 @@ def fed(subject: Subject, feeds: Mapping[str, Value]) -> Subject:
 
 
 @contextmanager
-def untouched(subject: Subject, *, prefer_against: bool = True) -> Iterator[Call]:
+def untouched(subject: Subject, prefer_against: bool = True) -> Iterator[Call]:
     """The model as its user runs it, loaded once. What no runtime loads runs node by node."""
     graph = subject.model.graph
     sides = (subject.against if prefer_against else None, subject.runtime)
@@ -80,7 +80,7 @@ class Decoding:
         self._latest = self._turn, self._feeds(chosen)
         outputs = self.call(self._latest[1])
         self._turn, self._cache = self._turn + 1, self.prompt.handed_on(outputs, self._cache)
-        logits = all_logits(self.prompt, outputs)[:, -1].astype(np.float32)
+        logits = all_logits(self.prompt, outputs)[:, -1].copy()
         if not (logits < np.inf).all() or holds(np.isnan, as_refs(self._cache).values()):
             raise NotFinite("", "the logits or the cache hold NaN or Inf")
         return logits
@@ -92,7 +92,7 @@ class Decoding:
         again = Decoding(self.prompt, self.call)
         for _ in range(turn):
             again.logits(chosen)
-        return again._feeds(chosen)  # noqa: SLF001
+        return again._feeds(chosen)
 
     def _feeds(self, chosen: Array) -> Feeds:
         return self.prompt.feeds(chosen, *self.prompt.span(self._turn), self._cache)

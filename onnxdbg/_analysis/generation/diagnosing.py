@@ -59,7 +59,9 @@ def diagnose_turns(
         return first.with_generation(Generation(_SIDES, ()))
     prompt = prompt_of(subject)
     with untouched(subject) as call:
-        screen = Screen(prompt, call, Criterion(subject.tolerance), prompt.most_turns(turns), progress)
+        screen = Screen(
+            prompt, call, Criterion(subject.tolerance), prompt.most_turns(turns), progress
+        )
         search = _Search(subject, screen, first, diagnose, progress)
         search.run()
     findings = sorted([*findings, *search.findings], key=lambda one: one.turn or 0)

@@ -30,14 +30,18 @@ def offset_remedy(
         return None
     if not np.array_equal(origin.ours + offset, origin.expected):
         return None
-    text = f"Add the length of the cache {quoted(growing[0].past)} to what {origin.step.node} gives."
+    text = (
+        f"Add the length of the cache {quoted(growing[0].past)} to what {origin.step.node} gives."
+    )
     remedy = Remedy(text, partial(_add_length, origin, growing[0]))
     changed = remedy.applied_to(subject)
     with untouched(changed) as call:
         again = Screen(prompt_of(changed), call, screen.criterion, screen.last + 1, progress)
     if again.failure or again.failure_of_pass or op.outputs.count(origin.name) != 1:
         return None
-    before, after = (max(one.choices[t].error for t in one.suspects or [one.last]) for one in (screen, again))
+    before, after = (
+        max(one.choices[t].error for t in one.suspects or [one.last]) for one in (screen, again)
+    )
     return remedy if not again.suspects or after * _CLEARLY_NEARER < before else None
 
 

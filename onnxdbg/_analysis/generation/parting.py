@@ -55,7 +55,9 @@ def origin_of(parting: Parting, screen: Screen) -> Origin | None:
                 yield Origin(maker, name, np.asarray(ref.get()), expected, found)
 
     steps = [run.by_address[step.node.address] for step in reversed(parting.verdict.suspects)]
-    origin = next((o for step in steps if one_pass.carries_tokens(step) for o in differing(step)), None)
+    origin = next(
+        (o for step in steps if one_pass.carries_tokens(step) for o in differing(step)), None
+    )
     while origin is not None:
         moves = origin.step.op.op_type in operators.DATA_MOVEMENT | {"Cast"}
         if is_integer(origin.ours.dtype) and not moves:
@@ -134,7 +136,9 @@ def _about_the_cache(
         through = " and ".join(map(str, between))
         return [f"  It reads the cache {quoted(read[0].past)} through {through}."], between
     name = next(iter(parting.verdict.differences))
-    ours, theirs = (np.asarray(side[name].get()) for side in (parting.verdict.ours, parting.verdict.theirs))
+    ours, theirs = (
+        np.asarray(side[name].get()) for side in (parting.verdict.ours, parting.verdict.theirs)
+    )
     cache, cached = read[0], length_of(read[0], inputs[read[0].past]) or 0
     if length_of(cache, ours) != cached + 1:
         return [f"  It reads the cache {quoted(cache.past)}."], []
@@ -185,7 +189,9 @@ def _from(makers: Sequence[NodeRecord]) -> str:
 def _padding(prompt: Prompt, node: NodeRecord) -> list[str]:
     masks = (np.asarray(prompt.first[name])[:, : prompt.length] for name in prompt.masks)
     if node.op_type == "GroupQueryAttention" and not all(mask.all() for mask in masks):
-        return ["  GroupQueryAttention counts a mask's ones, so it cannot skip padding on the left."]
+        return [
+            "  GroupQueryAttention counts a mask's ones, so it cannot skip padding on the left."
+        ]
     return []
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from onnxdbg._analysis.compare import Criterion
 from onnxdbg._analysis.generation.choices import choice_between
 from onnxdbg._analysis.generation.decoding import (
@@ -72,7 +70,7 @@ class Screen:
             return all_logits(self.prompt, self._decoding.call(self.pass_through(turn)))
 
         def choice(turn: int, expected: Array) -> tuple[int, Choice]:
-            return turn, choice_between(self.criterion, expected.astype(np.float32), logits[turn])
+            return turn, choice_between(self.criterion, expected, logits[turn])
 
         whole = read(self.last)
         self.last_only = whole.shape[1] < self.prompt.span(self.last)[1]

@@ -43,6 +43,8 @@ class FindingRecord:
     # Where Python code that ran is at fault, with the text of that line. It overrides the nodes'.
     origin: Source | None = None
     code: str | None = None
+    # Of a generation. Turn 0 reads the prompt.
+    turn: int | None = None
 
     @property
     def message(self) -> str:
@@ -89,6 +91,7 @@ class FindingRecord:
             "suspect": self.suspect,
             "optimizer": self.optimizer,
             "value": self.value,
+            "turn": self.turn,
             "remedy": self.remedy_text,
             "keep_in_float": list(self.keep_in_float),
             # JSON has no number for outputs that are lost to NaN or have another shape.

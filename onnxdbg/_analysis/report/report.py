@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from onnxdbg._analysis.compare import State
 from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report.generation import Generation
 from onnxdbg._analysis.report.result import Result
 from onnxdbg._analysis.report.rows import Row
 from onnxdbg._analysis.subject import Subject
@@ -43,6 +44,13 @@ class ReportRecord:
     blind_spot: str = ""
     # How far two models are apart.
     result: Result | None = None
+    generation: Generation | None = None
+
+    def with_generation(self, generation: Generation) -> "ReportRecord":
+        report = replace(self, generation=generation)
+        for reader in (report, *report.findings):
+            self.execution.resources.store.join(reader)
+        return report
 
     def led_by(self, result: Result) -> "ReportRecord":
         """The result's sentences are also the first notes."""
@@ -75,6 +83,7 @@ class ReportRecord:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        parts = {"result": self.result, "generation": self.generation}
         return {
             "format": 1,
             "ok": self.ok,
@@ -82,7 +91,7 @@ class ReportRecord:
             "providers": self.provider_counts,
             "findings": [finding.to_dict() for finding in self.findings],
             "notes": [*filter(None, [self.blind_spot]), *self.notes],
-        } | ({"result": self.result.to_dict()} if self.result else {})
+        } | {key: part.to_dict() for key, part in parts.items() if part}
 
     @property
     def headline(self) -> str:
