@@ -32,6 +32,8 @@ class Subject:
     probes: bool = False
     # How many turns of greedy decoding a diagnosis runs. The inputs are then those of turn 0.
     turns: int = 0
+    # Whether earlier turns have made the inputs, so that other inputs are no remedy.
+    is_fed: bool = False
 
     def using(self, **resources: Any) -> Subject:
         return replace(self, resources=replace(self.resources, **resources))

@@ -1,6 +1,9 @@
 """One Llama of two layers with random weights, in standard operators and in onnxruntime's own."""
 
+import logging
+
 import numpy as np
+import onnxruntime
 from onnx import numpy_helper
 
 from tests.support import parse
@@ -151,5 +154,23 @@ def in_four_bits(model):
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     quantiser = MatMulNBitsQuantizer(model, block_size=16, is_symmetric=True, accuracy_level=4)
+    logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.WARNING)
     quantiser.process()
     return quantiser.model.model
+
+
+def generate_plainly(model, turns, prompt=PROMPT["input_ids"]):
+    """Greedy decoding in onnxruntime, without onnxdbg. Gives each turn's logits."""
+    source = model.SerializeToString() if hasattr(model, "graph") else model
+    session = onnxruntime.InferenceSession(source)
+    pasts = [one for one in session.get_inputs() if one.name.startswith("past")]
+    presents = [one.name for one in session.get_outputs()[1:]]
+    cache = {one.name: np.zeros((1, HEADS, 0, SIZE), np.float32) for one in pasts}
+    ids, logits = prompt, []
+    for turn in range(turns):
+        mask = np.ones((1, prompt.shape[1] + turn), np.int64)
+        feeds = {"input_ids": ids, "attention_mask": mask, **cache}
+        latest, *kept = session.run(["logits", *presents], feeds)
+        ids, cache = latest[:, -1:].argmax(-1), dict(zip(cache, kept, strict=True))
+        logits.append(latest[0, -1])
+    return np.array(logits)

@@ -14,6 +14,7 @@ from onnxdbg._analysis.generation.decoding import as_refs
 from onnxdbg._analysis.generation.one_pass import InOnePass, Window, takes_one_scale
 from onnxdbg._analysis.generation.prompt import Feeds, length_of
 from onnxdbg._analysis.generation.screen import Screen
+from onnxdbg._analysis.generation.storage import rounding_store
 from onnxdbg._analysis.numerics.gaps import Difference
 from onnxdbg._engine.execution import Execution, Leaves
 from onnxdbg._engine.step import StepRecord
@@ -52,6 +53,8 @@ class CloseLook:
         self._latest: tuple[int, Run] | None = None
         # A dynamic quantiser of a turn that was looked at.
         self.rescaler: StepRecord | None = None
+        # A node that stores the cache in lower precision, which is all that a region differs by.
+        self.store: StepRecord | None = None
 
     def first_parting(self) -> Parting | None:
         """Raises what stops a run. The worst turn tells whether there is more than rounding."""
@@ -90,8 +93,12 @@ class CloseLook:
         maker = run.producers[run.outputs[output.name]]
         reaching = behind([maker], lambda _, ref: run.producers.get(ref))
         on_the_way = (verdicts[step.node.address] for step in run.steps if step in reaching)
-        verdict = next((one for one in on_the_way if one.differences), None)
-        return Parting(turn, run, one_pass, verdict, output) if verdict else None
+        for verdict in (one for one in on_the_way if one.differences):
+            stores = (rounding_store(run, verdict, cache) for cache in decoder.caches)
+            if not (screen.criterion.is_automatic and (store := next(filter(None, stores), None))):
+                return Parting(turn, run, one_pass, verdict, output)
+            self.store = self.store or store
+        return None
 
     def _wrong_output(self, run: Run, one_pass: InOnePass, turn: int) -> WrongOutput | None:
         growing = [one.present for one in self._decoder.caches if not one.is_made_once]

@@ -60,6 +60,7 @@ class Decoder:
         self.logits = self._logits()
         rest.remove(self.ids)
         self.caches = [self._cache(*pair) for pair in self._pairs(rest).items()]
+        self._share_sizes()
         # The same in every turn, such as an encoder's output.
         self.others = [name for name in rest if all(name != one.past for one in self.caches)]
 
@@ -134,6 +135,19 @@ class Decoder:
                 'the two alike, such as "past_key_values.0.key" and "present.0.key".'
             )
         return pairs
+
+    def _share_sizes(self) -> None:
+        """A symbol that the nodes fix in one cache has that size in the others."""
+        known = {
+            symbol: size
+            for one in self.caches
+            for symbol, size in zip(self.shape(one.past), one.sizes, strict=True)
+            if isinstance(symbol, str) and symbol and isinstance(size, int)
+        }
+        self.caches = [
+            one._replace(sizes=[known.get(s, s) if isinstance(s, str) else s for s in one.sizes])
+            for one in self.caches
+        ]
 
     def _are_alike(self, past: str, present: str) -> bool:
         kinds = {self.declared(name).tensor_type.elem_type for name in (past, present)}

@@ -33,8 +33,8 @@ def as_refs(feeds: Mapping[str, Value]) -> dict[str, Ref]:
 
 
 def fed(subject: Subject, feeds: Mapping[str, Value]) -> Subject:
-    """One run on these inputs."""
-    return replace(subject, inputs=Inputs(as_refs(feeds)), turns=0, probes=False)
+    """One run on inputs that a generation has made."""
+    return replace(subject, inputs=Inputs(as_refs(feeds)), turns=0, probes=False, is_fed=True)
 
 
 @contextmanager

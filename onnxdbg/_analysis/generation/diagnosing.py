@@ -29,12 +29,10 @@ _STANDS_OUT = 10
 
 
 def in_turn(finding: FindingRecord, turn: int) -> FindingRecord:
-    """Other inputs are no remedy for a turn whose inputs the model has made itself."""
     if not turn:
         return replace(finding, turn=0)
     first, *rest = finding.lines
-    finding = replace(finding, lines=[f"In turn {turn}: {first}", *rest], turn=turn)
-    return replace(finding, remedy=None) if finding.remedy and finding.remedy.inputs else finding
+    return replace(finding, lines=[f"In turn {turn}: {first}", *rest], turn=turn)
 
 
 def require_generation(subject: Subject) -> None:
@@ -200,15 +198,19 @@ class _Search:
         errors = sorted((screen.choices[turn].error, turn) for turn in screen.suspects)
         (error, worst), usual = errors[-1], errors[len(errors) // 2][0]
         coarse = any(quantises(step.op) for step in steps) or has_float16(self._first.model)
-        if not coarse or error > _STANDS_OUT * usual:
+        if not (coarse or look.store) or error > _STANDS_OUT * usual:
             if worst not in self._diagnosed and self._look_for_onset(worst):
                 return
             if self._add(self._pass_findings()):
                 return
         remark = (
             f"With the cache, the logits differ from one pass over the whole text by up to "
-            f"{error:.2g}, in turn {worst}. On identical inputs, no node of that turn parts from it."
+            f"{error:.2g}, in turn {worst}. On identical inputs, no node of that turn parts from it"
         )
+        if look.store is None:
+            remark += "."
+        else:
+            remark += f" by more than the rounding of the cache, as at {look.store.node}."
         if look.rescaler is not None:
             remark += f" {look.rescaler.node} and its like take one scale from all their tokens."
         departures = ((turn, one) for turn, one in enumerate(screen.choices) if one.departs)

@@ -28,6 +28,7 @@ from onnxdbg._runtimes.ort import OnnxRuntime
 _SIDES = "the turn", "one pass"
 _WHOLE = "one pass over the whole text"
 _NODES_NAMED = 3
+_SEQLENS = 5
 
 
 class Origin(NamedTuple):
@@ -113,7 +114,8 @@ def _origin_told(origin: Origin, turn: int) -> str:
     start = f"With the cache, in turn {turn}," if turn else "On the prompt alone,"
     if origin.ours.size == 1 or (is_integer(origin.ours.dtype) and np.ptp(origin.ours) == 0):
         what = "position " if is_integer(origin.ours.dtype) and origin.ours.itemsize > 1 else ""
-        return f"{start} {node} gives {what}{difference.ours} where {_WHOLE} gives {difference.theirs}."
+        ours, theirs = difference.ours, difference.theirs
+        return f"{start} {node} gives {what}{ours} where {_WHOLE} gives {theirs}."
     return (
         f"{start} {node} gives another mask or other positions than {_WHOLE}: "
         f"{quoted(origin.name)} {difference.told(*_SIDES)}."
@@ -130,6 +132,11 @@ def _about_the_cache(
     lines, makers = wrong_length(prompt, parting.turn, inputs, read)
     if lines or not read:
         return lines, makers
+    step = parting.run.by_address[last.node.address]
+    if told_wrongly := _wrong_count(parting, prompt, step):
+        return told_wrongly
+    if crossed := _crossed(parting, prompt, step):
+        return crossed, []
     on_the_way = [step.node for step in inner if parting.one_pass.carries_tokens(step)]
     computing = [node for node in on_the_way if node.op_type not in operators.DATA_MOVEMENT]
     if between := (computing or on_the_way)[:2]:
@@ -144,12 +151,45 @@ def _about_the_cache(
         return [f"  It reads the cache {quoted(cache.past)}."], []
     new = [np.take(one, cached, cache.axis) for one in (ours, theirs)]
     if relative_error(*new) * 100 > relative_error(ours, theirs):
-        return [f"  It joins the cache {quoted(cache.past)} and the new token otherwise."], []
+        return [f"  It joins the cache {quoted(cache.past)} and the new token in another way."], []
     makers = _makers(prompt, cache)
     return [
         f"  The new token's part agrees, and the part from {quoted(cache.past)} does not. That is "
         f"what the turn before gave as {quoted(cache.present)}{_from(makers)}."
     ], makers
+
+
+def _wrong_count(
+    parting: Parting, prompt: Prompt, step: StepRecord
+) -> tuple[list[str], list[NodeRecord]] | None:
+    """GroupQueryAttention takes the new token's position and the cache's end from one input."""
+    if step.op.op_type != "GroupQueryAttention":
+        return None
+    name, read = step.op.inputs[_SEQLENS], prompt.held + prompt.span(parting.turn)[1]
+    if (count := int(np.max(np.asarray(step.input_values[name]))) + 1) == read:
+        return None
+    maker = parting.run.producers.get(step.inputs[name])
+    while maker and maker.op.is_standard("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"):
+        maker = parting.run.producers.get(maker.inputs[maker.op.inputs[0]])
+    makers = [maker.node] if maker else []
+    told = f"Its seqlens_k {quoted(name)}{_from(makers)}{',' * len(makers)} is {count - 1}"
+    return [f"  {told}. With {counted(read, 'token')} so far, it should be {read - 1}."], makers
+
+
+def _crossed(parting: Parting, prompt: Prompt, step: StepRecord) -> list[str]:
+    """For a node that continues caches, and does not read just those, in the same order."""
+    caches, run = prompt.decoder.caches, parting.run
+    pasts = {run.inputs[one.past]: one.past for one in caches}
+    presents = {run.outputs[one.present]: one for one in caches}
+    read = [pasts[step.inputs[n]] for n in step.op.inputs if n and step.inputs[n] in pasts]
+    given = [presents[ref] for ref in step.outputs.values() if ref in presents]
+    if len(read) != len(given) or read == [one.past for one in given]:
+        return []
+    return [
+        f"  It makes {quoted(one.present)} from {quoted(past)}, not from {quoted(one.past)}."
+        for past, one in zip(read, given, strict=True)
+        if past != one.past
+    ]
 
 
 def _is_read(cache: Cache, parting: Parting, refs: set[Ref], last: StepRecord) -> bool:

@@ -34,6 +34,7 @@ SEARCHES: Sequence[Search] = (
 )
 # These find a deeper cause than a remedy which the finding may have come with, and so always run.
 _FIRST: Sequence[Search] = (invalid.make_valid, layouts.transpose, training_mode.switch_off)
+_OF_INPUTS: Sequence[Search] = (layouts.transpose, input_sizes.as_declared, input_sizes.by_rule)
 
 
 def with_remedies(
@@ -49,6 +50,8 @@ def with_remedies(
 
 def _with_remedy(fault: Fault) -> FindingRecord:
     for search in (*_FIRST, *SEARCHES):
+        if search in _OF_INPUTS and fault.nodes.subject.is_fed:
+            continue
         is_due = search in _FIRST or fault.finding.remedy is None
         if is_due and (better := search(fault)) is not None:
             fault = replace(fault, finding=better)

@@ -1,0 +1,83 @@
+"""compare_models(generate=N), held against two plain decoding loops."""
+
+import numpy as np
+import pytest
+
+import onnxdbg
+from tests.generation.decoders import (
+    PROMPT,
+    fused,
+    generate_plainly,
+    in_four_bits,
+    standard,
+    windowed,
+)
+from tests.support import names, needs_newer, run_plainly
+
+pytestmark = needs_newer("onnxruntime", "1.22", "takes no empty cache in every kernel")
+
+
+def log_softmax(logits):
+    return logits - np.logaddexp.reduce(logits.astype(np.float64), -1, keepdims=True)
+
+
+def test_two_forms_of_one_decoder_agree():
+    report = onnxdbg.compare_models(fused(), standard(), PROMPT, generate=8)
+
+    assert report.ok, report
+    assert report.to_dict()["generation"]["departs_at"] is None
+
+
+def test_a_window_is_that_node_alone_in_the_first_turn_that_it_cuts():
+    report = onnxdbg.compare_models(fused(), windowed(6), PROMPT, generate=8)
+    gaps = np.abs(generate_plainly(fused(), 8) - generate_plainly(windowed(6), 8)).max(-1)
+
+    (finding,) = report.findings
+    assert (names(finding), finding.turn) == (["attention1"], np.argmax(gaps > 1e-4))
+    with onnxdbg.debug(windowed(6), finding.inputs) as session:
+        session.goto("attention1")
+        assert session["past_key_1"].shape[2] == 3 + finding.turn
+
+
+def test_the_turn_its_tokens_margins_and_divergence_are_those_of_plain_loops():
+    models = fused(), in_four_bits(fused())
+    prompt = np.array([[1, 7, 30]])
+    report = onnxdbg.compare_models(*models, prompt, generate=8)
+    a, b = (generate_plainly(model, 8, prompt) for model in models)
+    generation = report.to_dict()["generation"]
+
+    turn = generation["departs_at"]
+    theirs, ours = a[turn].argmax(), b[turn].argmax()
+    assert turn == np.argmax(a.argmax(-1) != b.argmax(-1))
+    assert generation["tokens"]["baseline"] == a.argmax(-1).tolist()
+    assert generation["tokens"]["candidate"][turn] == ours != theirs
+    assert generation["margins"]["baseline"][turn] == pytest.approx(a[turn, theirs] - a[turn, ours])
+    kl = (np.exp(log_softmax(a)) * (log_softmax(a) - log_softmax(b))).sum(-1)
+    assert generation["kl"][: turn + 1] == pytest.approx(kl[: turn + 1], rel=1e-3)
+    assert str(report).startswith(f"In turn {turn}, the baseline chooses token {theirs},")
+    assert report.findings[0].nodes[0].op_type == "MatMulNBits"
+
+
+def test_a_candidate_that_fails_in_a_later_turn_is_diagnosed_there():
+    broken = fused(("Shape(attention_mask)", "Shape(input_ids)"))
+    (finding,) = onnxdbg.compare_models(fused(), broken, PROMPT, generate=4).findings
+    assert (finding.kind, finding.turn, names(finding)) == ("error", 1, ["attention0"])
+
+
+def test_a_function_without_a_cache_shows_a_fault_of_the_candidates_cache():
+    healthy, empty = standard(), np.zeros((1, 2, 0, 16), np.float32)
+    cache = {f"past_{half}_{n}": empty for n in range(2) for half in ("key", "value")}
+
+    def baseline(input_ids, attention_mask):
+        inputs = {"input_ids": input_ids, "attention_mask": attention_mask, **cache}
+        return run_plainly(healthy, inputs)["logits"]
+
+    broken = standard(("Add(counted, cached)", "Identity(counted)"))
+    assert onnxdbg.compare_models(baseline, healthy, PROMPT, generate=4).ok
+    (finding,) = onnxdbg.compare_models(baseline, broken, PROMPT, generate=4).findings
+    assert (finding.turn, names(finding)[0]) == (1, "count")
+
+
+def test_samples_are_refused():
+    with pytest.raises(onnxdbg.OnnxDbgError, match="one prompt"):
+        onnxdbg.compare_models(fused(), fused(), samples=[PROMPT], generate=2)
