@@ -27,7 +27,7 @@ from onnxdbg._analysis.generation.lockstep import Lockstep
 from onnxdbg._analysis.generation.prompt import Feeds
 from onnxdbg._analysis.generation.python_decoding import PythonDecoding
 from onnxdbg._analysis.numerics.distances import relative_error
-from onnxdbg._analysis.report import ReportRecord
+from onnxdbg._analysis.report import Generation, ReportRecord
 from onnxdbg._analysis.samples.metrics import Metric
 from onnxdbg._analysis.samples.running import has_float16
 from onnxdbg._analysis.samples.spool import Spool
@@ -89,7 +89,15 @@ def compare_generations(
         report = replace(report, notes=notes).led_by(result)
     else:
         report = replace(report, notes=[*map(one_line, lines), *notes])
-    return report.with_generation(steps.generation(look.turn))
+    sides = "baseline", "candidate"
+    return report.with_generation(Generation(sides, steps.choices, _alone(candidate), look.turn))
+
+
+def _alone(candidate: Subject) -> Subject:
+    """As `diagnose` runs one model: on the reference, against its runtime."""
+    if not candidate.runtime.runs_models:
+        return candidate
+    return replace(candidate, runtime=Reference(), against=candidate.runtime)
 
 
 class _Examiner(NamedTuple):
@@ -127,11 +135,7 @@ class _Examiner(NamedTuple):
 
     def _diagnosis(self, turn: int | None) -> _Look:
         """Of the candidate alone: in that turn, or in a generation of its own."""
-        runtime, turns = self.candidate.runtime, len(self.steps.choices) + 1
-        alone = replace(self.candidate, turns=turns)
-        alone = (
-            replace(alone, runtime=Reference(), against=runtime) if runtime.runs_models else alone
-        )
+        alone = replace(_alone(self.candidate), turns=len(self.steps.choices) + 1)
         if turn is None:
             report = diagnose(alone, None, self.progress)
             turn = report.generation.examined if report.generation else 0

@@ -16,6 +16,7 @@ CONCLUSIONS = {
     "crash": ['Reshape "split_heads" fails', "(2, 5, 5)"],
     "nan_in_a_loop": ['Paused by a watch, after Sqrt "root"', "[nonfinite]"],
     "onnxruntime_disagrees": ["DivMulFusion", "report.html"],
+    "generation": ['Range "positions" gives position 0', "after 4 cached", "baseline chooses"],
     "quantised": ["[drift]", "No finding in mixed.onnx"],
 }
 

@@ -19,6 +19,8 @@ from onnxdbg._model.values import describe_type
 
 # Each annotation that is proved necessary takes a bisection, and each trial loads the model.
 _FEW, _SEARCHES_AMONG_MANY = 64, 3
+# Where that takes seconds, one search is made. The others are wrong too, so they may go.
+_SLOW_TO_LOAD, _FEW_IF_SLOW = 128 << 20, 8
 _OTHERS_TOLD = 2
 
 
@@ -67,7 +69,10 @@ def blame_annotations(run: Run, healthy: Callable[[onnx.ModelProto], bool]) -> l
     stale = stale_annotations(run)
     if not stale or not cures(stale):
         return []
-    return fewest(stale, cures, None if len(stale) <= _FEW else _SEARCHES_AMONG_MANY)
+    few, searches = _FEW, _SEARCHES_AMONG_MANY
+    if run.model.weight_bytes >= _SLOW_TO_LOAD:
+        few, searches = _FEW_IF_SLOW, 1
+    return fewest(stale, cures, None if len(stale) <= few else searches)
 
 
 def retract_all(stale: Sequence[Stale], editor: Editor) -> None:

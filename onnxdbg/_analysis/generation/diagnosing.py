@@ -13,7 +13,7 @@ from onnxdbg._analysis.generation.decoding import NotFinite, as_refs, fed, promp
 from onnxdbg._analysis.generation.offsets import offset_remedy
 from onnxdbg._analysis.generation.parting import origin_of, parting_finding, wrong_length
 from onnxdbg._analysis.generation.screen import Screen
-from onnxdbg._analysis.report import FindingRecord, Generation, ReportRecord
+from onnxdbg._analysis.report import FindingRecord, Generation, ReportRecord, first_departure
 from onnxdbg._analysis.samples.running import has_float16
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._errors import OnnxDbgError, counted, one_line
@@ -54,7 +54,7 @@ def diagnose_turns(
         why = "a fork has replaced values" if altered else "the prompt's turn has a fault"
         notes = [*first.notes, f"Nothing was generated, as {why}."]
         first = replace(first, findings=findings, notes=notes, subject=subject)
-        return first.with_generation(Generation(_SIDES, ()))
+        return first.with_generation(Generation(_SIDES, (), subject))
     prompt = prompt_of(subject)
     with untouched(subject) as call:
         screen = Screen(
@@ -67,7 +67,7 @@ def diagnose_turns(
     shown = search.report_of(examined)
     notes = [*search.summary(turns), *dict.fromkeys([*subject.inputs.notes, *shown.notes])]
     report = replace(shown, findings=findings, notes=list(map(one_line, notes)), subject=subject)
-    return report.with_generation(Generation(_SIDES, screen.choices, examined))
+    return report.with_generation(Generation(_SIDES, screen.choices, subject, examined))
 
 
 def _cause(finding: FindingRecord) -> Hashable:
@@ -213,9 +213,8 @@ class _Search:
             remark += f" by more than the rounding of the cache, as at {look.store.node}."
         if look.rescaler is not None:
             remark += f" {look.rescaler.node} and its like take one scale from all their tokens."
-        departures = ((turn, one) for turn, one in enumerate(screen.choices) if one.departs)
-        if (departure := next(departures, None)) is not None:
-            remark += f" In turn {departure[0]}, {told(departure[1], 'one pass', 'the cache')}."
+        if (turn := first_departure(screen.choices)) is not None:
+            remark += f" In turn {turn}, {told(screen.choices[turn], 'one pass', 'the cache')}."
         self._remarks.append(remark)
 
     def _pass_findings(self) -> list[FindingRecord]:

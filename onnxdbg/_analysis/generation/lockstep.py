@@ -8,7 +8,7 @@ from onnxdbg._analysis.compare import Criterion
 from onnxdbg._analysis.generation.choices import choice_between, told
 from onnxdbg._analysis.generation.decoding import Decoding, no_tokens, with_greedy
 from onnxdbg._analysis.numerics.distances import percent
-from onnxdbg._analysis.report import Choice, Generation
+from onnxdbg._analysis.report import Choice, first_departure
 from onnxdbg._errors import counted
 from onnxdbg._model.values import Array
 from onnxdbg._progress import Progress
@@ -64,11 +64,8 @@ class Lockstep:
         if self.failure is not None:
             return len(self.choices)
         differing = next((turn for turn, one in enumerate(self.choices) if one.differs), None)
-        turns = self.onset, self.generation(0).departs_at, differing, len(self.choices) - 1
+        turns = self.onset, first_departure(self.choices), differing, len(self.choices) - 1
         return next(turn for turn in turns if turn is not None)
-
-    def generation(self, examined: int) -> Generation:
-        return Generation(("baseline", "candidate"), self.choices, examined)
 
     def summary(self) -> list[str]:
         choices, lines = self.choices, []
@@ -77,7 +74,7 @@ class Lockstep:
         if not choices:
             return lines
         turns = counted(len(choices), "turn")
-        if (turn := self.generation(0).departs_at) is None:
+        if (turn := first_departure(choices)) is None:
             lines.append(f"Both models choose the same tokens in {turns}.")
         else:
             lines.append(f"In turn {turn}, {told(choices[turn], 'the baseline', 'the candidate')}.")

@@ -14,7 +14,7 @@ from onnxdbg._analysis.generation.prompt import Prompt, length_of
 from onnxdbg._analysis.generation.screen import Screen
 from onnxdbg._analysis.numerics.distances import percent, relative_error
 from onnxdbg._analysis.numerics.gaps import Difference
-from onnxdbg._analysis.report import Case, FindingRecord, Row
+from onnxdbg._analysis.report import Case, FindingRecord, Row, first_departure
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, quoted
@@ -240,9 +240,8 @@ def _effect(screen: Screen, turn: int) -> list[str]:
     lines = [f"  The logits of that turn differ by {percent(choices[turn].error)}."]
     if not choices[turn].differs:
         lines = [f"  That shows in the logits of turn {screen.suspects[0]}."]
-    for later, choice in enumerate(choices):
-        if choice.departs:
-            return [*lines, f"  In turn {later}, {told(choice, 'one pass', 'the cache')}."]
+    if (later := first_departure(choices)) is not None:
+        lines.append(f"  In turn {later}, {told(choices[later], 'one pass', 'the cache')}.")
     return lines
 
 

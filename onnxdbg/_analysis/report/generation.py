@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from onnxdbg._analysis.subject import Subject
+
 
 class Choice(NamedTuple):
     """One turn. Each pair has the expected side first, and `tokens` has one for each row.
@@ -28,15 +30,16 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Generation:
-    """`examined` is the turn whose values the report holds."""
+    """`examined` is the turn whose values the report holds. `subject` opens a finding's turn."""
 
     sides: tuple[str, str]
     choices: Sequence[Choice]
+    subject: Subject
     examined: int = 0
 
     @property
     def departs_at(self) -> int | None:
-        return next((turn for turn, choice in enumerate(self.choices) if choice.departs), None)
+        return first_departure(self.choices)
 
     def to_dict(self) -> dict[str, Any]:
         sides = list(enumerate(self.sides))
@@ -48,6 +51,10 @@ class Generation:
             "margins": {side: [finite(c.margins[n]) for c in self.choices] for n, side in sides},
             "kl": [finite(choice.kl) for choice in self.choices],
         }
+
+
+def first_departure(choices: Sequence[Choice]) -> int | None:
+    return next((turn for turn, choice in enumerate(choices) if choice.departs), None)
 
 
 def finite(figure: float) -> float | None:
