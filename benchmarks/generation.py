@@ -63,7 +63,8 @@ def float16(_):
     print(report := onnxdbg.diagnose(smollm2("fp16"), PROMPT, generate=4))
     assert [finding.turn for finding in report.findings] == [1]
     print(repair := report.repair())
-    assert repair.report.ok and not repair.options
+    assert repair.report.ok
+    assert not repair.options
     with tempfile.TemporaryDirectory() as folder:
         repair.save(path := Path(folder, "repaired.onnx"))
         assert generate_plainly(path, 8, np.float16) == generate_plainly(smollm2("fp32"), 8)
@@ -82,7 +83,8 @@ def module(_):
 
     baseline = AutoModelForCausalLM.from_pretrained(smollm2_folder(), dtype=torch.float32)
     print(report := onnxdbg.compare_models(baseline, smollm2("fp32"), PROMPT, generate=8))
-    assert report.ok and report.to_dict()["generation"]["departs_at"] is None
+    assert report.ok
+    assert report.to_dict()["generation"]["departs_at"] is None
 
 
 def speed(rounds):

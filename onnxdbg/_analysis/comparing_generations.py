@@ -27,13 +27,13 @@ from onnxdbg._analysis.generation.lockstep import Lockstep
 from onnxdbg._analysis.generation.prompt import Feeds
 from onnxdbg._analysis.generation.python_decoding import PythonDecoding
 from onnxdbg._analysis.numerics.distances import relative_error
-from onnxdbg._analysis.report import Generation, ReportRecord
+from onnxdbg._analysis.report import Generation, ReportRecord, Result
 from onnxdbg._analysis.samples.metrics import Metric
 from onnxdbg._analysis.samples.running import has_float16
 from onnxdbg._analysis.samples.spool import Spool
 from onnxdbg._analysis.samples.yardstick import Sample
 from onnxdbg._analysis.subject import Subject
-from onnxdbg._errors import OnnxDbgError, one_line
+from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model.values import frozen
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.reference import Reference
@@ -84,11 +84,8 @@ def compare_generations(
         look = _Examiner(baseline, candidate, theirs, ours, steps, metric, progress).look()
     report, lines = look.report, [*steps.summary(), f"The report holds {look.how}."]
     notes = [*candidate.inputs.notes, *report.other_notes]
-    if report.result is not None:
-        result = replace(report.result, lines=lines)
-        report = replace(report, notes=notes).led_by(result)
-    else:
-        report = replace(report, notes=[*map(one_line, lines), *notes])
+    result = replace(report.result or Result((), "kl", steps.mean_kl), lines=lines)
+    report = replace(report, notes=notes, result=None).led_by(result)
     sides = "baseline", "candidate"
     return report.with_generation(Generation(sides, steps.choices, _alone(candidate), look.turn))
 
@@ -135,7 +132,8 @@ class _Examiner(NamedTuple):
 
     def _diagnosis(self, turn: int | None) -> _Look:
         """Of the candidate alone: in that turn, or in a generation of its own."""
-        alone = replace(_alone(self.candidate), turns=len(self.steps.choices) + 1)
+        turns = len(self.steps.choices) + (self.steps.failure is not None)
+        alone = replace(_alone(self.candidate), turns=turns)
         if turn is None:
             report = diagnose(alone, None, self.progress)
             turn = report.generation.examined if report.generation else 0

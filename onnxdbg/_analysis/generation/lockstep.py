@@ -67,6 +67,10 @@ class Lockstep:
         turns = self.onset, first_departure(self.choices), differing, len(self.choices) - 1
         return next(turn for turn in turns if turn is not None)
 
+    @property
+    def mean_kl(self) -> float:
+        return statistics.fmean([choice.kl for choice in self.choices] or [math.nan])
+
     def summary(self) -> list[str]:
         choices, lines = self.choices, []
         if self.failure is not None:
@@ -81,16 +85,15 @@ class Lockstep:
             count = sum(choice.departs for choice in choices)
             lines.append(f"On the baseline's text, they choose otherwise in {count} of {turns}.")
         if (onset := self.onset) is not None:
-            before = max(choice.error for choice in choices[:onset])
+            before = [choice.error for choice in choices[:onset] if choice.differs]
             lines.append(
                 f"The logits differ by {percent(choices[onset].error)} in turn {onset}, and "
-                + (f"by at most {percent(before)} before." if before else "are the same before.")
+                + (f"by at most {percent(max(before))} before." if before else "agree before.")
             )
         worst = max(range(len(choices)), key=lambda turn: choices[turn].kl)
         if choices[worst].kl > 0:
-            mean = statistics.fmean(choice.kl for choice in choices)
             lines.append(
-                f"The KL divergence is {mean:.2g} on average, and {choices[worst].kl:.2g} at most, "
-                f"in turn {worst}."
+                f"The KL divergence is {self.mean_kl:.2g} on average, and {choices[worst].kl:.2g} "
+                f"at most, in turn {worst}."
             )
         return lines
