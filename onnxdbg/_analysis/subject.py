@@ -30,6 +30,10 @@ class Subject:
     dump: Dump | None = None
     # Whether a diagnosis also tries other sizes, and each row of a batch alone.
     probes: bool = False
+    # How many turns of greedy decoding a diagnosis runs. The inputs are then those of turn 0.
+    turns: int = 0
+    # Whether earlier turns have made the inputs, so that other inputs are no remedy.
+    is_fed: bool = False
 
     def using(self, **resources: Any) -> Subject:
         return replace(self, resources=replace(self.resources, **resources))

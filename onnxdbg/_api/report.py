@@ -97,6 +97,11 @@ class Finding(View[FindingRecord]):
         return self._record.source
 
     @property
+    def turn(self) -> int | None:
+        """The turn of a generation in which it shows, whose inputs are `inputs`."""
+        return self._record.turn
+
+    @property
     def inputs(self) -> Mapping[str, Value]:
         """The model inputs on which the problem shows, by name."""
         return Values(self._record.inputs or {})

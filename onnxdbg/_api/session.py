@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, Self
 
 from onnxdbg import _display
+from onnxdbg._analysis.generation.prompt import as_turns
 from onnxdbg._api.report import Report
 from onnxdbg._api.steps import Node, NodeError, Step, Trace, node_view
 from onnxdbg._api.view import View, view_of
@@ -281,11 +282,12 @@ class Session(View[Driver]):
         """Runs `onnxdbg.compare` on this session's whole run, without moving the session."""
         return Report(self._record.compare())
 
-    def diagnose(self, *, probe: bool = False) -> Report:
+    def diagnose(self, *, probe: bool = False, generate: int = 0) -> Report:
         """Runs `onnxdbg.diagnose` on this session's whole run, without moving the session.
 
         Args:
             probe: Also tries other sizes of the dynamic dimensions, and each row of a batch alone.
+            generate: For a language model, how many tokens to generate and check.
 
         Example:
             ```python
@@ -294,7 +296,8 @@ class Session(View[Driver]):
             session.goto(report.findings[0].nodes[0])
             ```
         """
-        return Report(self._record.diagnose(probe=as_switch("probe", probe)))
+        probes, turns = as_switch("probe", probe), as_turns(generate)
+        return Report(self._record.diagnose(probe=probes, generate=turns))
 
     def close(self) -> None:
         """Ends the session's worker processes.
