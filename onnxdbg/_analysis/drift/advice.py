@@ -1,7 +1,9 @@
 """Which of the baseline's nodes to keep in float, in the form that converters take."""
 
 import math
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,43 +17,71 @@ from onnxdbg._analysis.counterparts.second_model.quantised import (
     is_quantised,
 )
 from onnxdbg._analysis.drift.effects import Effect
+from onnxdbg._analysis.drift.products import is_product
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.values import float_info, is_float, tensors_in
 
 _ADVISED = 5
-QUANTISER_OPTION, FLOAT16_OPTION = "nodes_to_exclude", "node_block_list"
+_FLOAT16_TOOL = "OnnxModel.convert_float_to_float16"
+_BUILDER = "onnxruntime-genai"
 
 
-def involves_quantisation(both: BothModels, region: Match) -> bool:
+class Kept(NamedTuple):
+    """The tool that lowered the precision, if one did, and the baseline's nodes to tell it of."""
+
+    tool: str = ""
+    names: Sequence[str] = ()
+
+    @property
+    def argument(self) -> str:
+        if self.tool.startswith(_BUILDER):
+            return f"--extra_options {shlex.quote('nodes_to_exclude=' + ','.join(self.names))}"
+        option = "node_block_list" if self.tool == _FLOAT16_TOOL else "nodes_to_exclude"
+        return f"{option}={list(self.names)!r}"
+
+
+def quantiser_of(both: BothModels, region: Match) -> str:
+    """The tool that makes such nodes. Empty if nothing in the region is quantised."""
     flow = both.candidate
     constants = [r for step in region.steps for r in step.inputs.values() if r not in flow.varying]
     steps = [*region.steps, *flow.behind(constants, flow.varying.__contains__)]
-    return any(map(is_quantised, steps)) or bool(grid_of(flow, region.value))
+    if not ((steps := list(filter(is_quantised, steps))) or grid_of(flow, region.value)):
+        return ""
+    if any("Bnb4" in step.node.op_type for step in steps):
+        return "MatMulBnb4Quantizer"
+    if any(step.node.attributes.get("block_size") for step in steps):
+        built = flow.model.proto.producer_name == _BUILDER
+        return f"{_BUILDER}'s builder" if built else "MatMulNBitsQuantizer"
+    dynamic = any(step.node.op_type.startswith("DynamicQuantize") for step in flow.steps)
+    return "quantize_dynamic" if dynamic else "quantize_static"
 
 
-def to_keep_in_float(both: BothModels, effect: Effect) -> tuple[str, list[str]]:
-    """The converter's option, and the baseline's nodes to give it."""
+def to_keep_in_float(both: BothModels, effect: Effect) -> Kept:
     steps = [step for region in effect.regions for step in region.steps]
     originals = [step for region in effect.regions for step in region.originals]
     first = effect.regions[0]
     names: list[str] = []
-    if involves_quantisation(both, first):
-        option = QUANTISER_OPTION
+    if tool := quantiser_of(both, first):
         if steps and all(step.node.op_type in QUANTISERS for step in steps):
             originals = _around(both.baseline, first)
+        elif tool != "quantize_static":
+            # Only the products are quantised, and not the nodes around them.
+            originals = list(filter(is_product, originals)) or originals
         if any(step.node.op_type in ACCUMULATING for step in steps):
             # Dynamic quantisation splits a Gemm, and renames it, before it looks at this list.
             gemms = [s.node.name for s in originals if s.node.op_type == "Gemm"]
             names = [f"{name}_MatMul" for name in gemms if name]
-    elif first.precision not in (None, lowest_precision([first.partner])):
-        option = FLOAT16_OPTION
+    elif is_narrower(first):
+        tool = _FLOAT16_TOOL
         originals = originals or _around(both.baseline, first)
-        originals += _until_it_fits(both.baseline, first)
-    else:
-        return "", []
-    if any(map(is_quantised, originals)):
-        return "", []
-    return option, list(dict.fromkeys([*(s.node.name for s in originals if s.node.name), *names]))
+        originals += until_it_fits(both.baseline, first)
+    if not tool or any(map(is_quantised, originals)):
+        return Kept()
+    return Kept(tool, list(dict.fromkeys([*(s.node.name for s in originals if s.node.name), *names])))
+
+
+def is_narrower(region: Match) -> bool:
+    return region.precision not in (None, lowest_precision([region.partner]))
 
 
 def _around(baseline: Flow, region: Match) -> list[StepRecord]:
@@ -61,7 +91,7 @@ def _around(baseline: Flow, region: Match) -> list[StepRecord]:
     return [*makers, *baseline.consumers.get(region.partner, ())]
 
 
-def _until_it_fits(baseline: Flow, region: Match) -> list[StepRecord]:
+def until_it_fits(baseline: Flow, region: Match) -> list[StepRecord]:
     """A value beyond the range of float16 must stay in float until a node brings it back."""
     largest = float(float_info(region.precision).max) if region.precision else math.inf
     found: dict[StepRecord, None] = {}
@@ -76,16 +106,22 @@ def _until_it_fits(baseline: Flow, region: Match) -> list[StepRecord]:
     return [step for step in baseline.steps if step in found]
 
 
-def advice(both: BothModels, effects: Sequence[Effect]) -> Iterator[str]:
-    """One list for each converter, of the few findings that come near the worst."""
-    worst = [e for e in effects[:_ADVISED] if e.error >= effects[0].error / 10]
-    kept = [to_keep_in_float(both, effect) for effect in worst]
-    for option, tool in (
-        (QUANTISER_OPTION, "quantize_static or quantize_dynamic"),
-        (FLOAT16_OPTION, "OnnxModel.convert_float_to_float16"),
-    ):
-        lists = [names for chosen, names in kept if chosen == option]
-        if names := list(dict.fromkeys(name for each in lists for name in each)):
-            yield f"To keep the worst in float, give {tool} {option}={names!r}"
-        elif lists:
-            yield f"Give the baseline's nodes names, so that {tool} can keep the worst in float."
+def worst_few(sizes: Sequence[float]) -> int:
+    """How many of the first findings come near the worst."""
+    return sum(size >= sizes[0] / 10 for size in sizes[:_ADVISED])
+
+
+def merged(kept: Iterable[Kept]) -> list[Kept]:
+    """One list for each tool."""
+    lists: dict[str, dict[str, None]] = {}
+    for one in kept:
+        lists.setdefault(one.tool, {}).update(dict.fromkeys(one.names))
+    return [Kept(tool, list(names)) for tool, names in lists.items() if tool]
+
+
+def advice(kept: Iterable[Kept]) -> Iterator[str]:
+    for one in merged(kept):
+        if one.names:
+            yield f"To keep the worst in float, give {one.tool} {one.argument}"
+        else:
+            yield f"Give the baseline's nodes names, so that {one.tool} can keep the worst in float."

@@ -10,6 +10,8 @@ from onnxdbg._analysis.counterparts.second_model.both import BothModels, lowest_
 from onnxdbg._analysis.counterparts.second_model.quantised import real_value
 from onnxdbg._analysis.drift.constants import changed_constants
 from onnxdbg._analysis.drift.effects import Effect, confirmed, ranked
+from onnxdbg._analysis.drift.selection import reordering
+from onnxdbg._analysis.drift.weighing import Selected, Weighed, weigh_pairs
 from onnxdbg._analysis.drift.wording import leading_step
 from onnxdbg._analysis.samples.wording import by
 from onnxdbg._errors import counted, quoted
@@ -29,12 +31,16 @@ class Blame:
     def __init__(self, both: BothModels, regions: Sequence[Match], progress: Progress) -> None:
         self._both, self._regions, self._progress = both, regions, progress
         outputs = both.output_values()
-        self.errors = {name: both.error(*pair) for name, pair in outputs.items()}
-        self.total = max(self.errors.values(), default=math.nan)
         self.changed = {r: changed_constants(both, r) for r in regions if r.unspoilt.difference}
         self.notes: list[str] = []
+        self.selected = Selected(both.baseline)
         differ = any(both.departs(name, *pair) for name, pair in outputs.items())
-        self.effects = confirmed(both, self._what_matters(), progress) if differ else []
+        plain = max((both.error(*pair) for pair in outputs.values()), default=math.nan)
+        self.reordering = reordering(both, regions, plain) if differ else None
+        rows = self.selected.rows if self.reordering else {}
+        self.weighed = weigh_pairs(outputs, both.padding, rows) if differ else Weighed(plain)
+        self.total = self.weighed.error
+        self.effects = confirmed(both, self._what_matters(), rows, progress) if differ else []
         if outputs:
             self._note_harmless()
 
@@ -56,7 +62,7 @@ class Blame:
             or (serious and effect.error >= notable)
             or (not effect.measured and effect.error >= floor)
         ]
-        if found and sum(effect.error for effect in found) >= notable:
+        if self.reordering or (found and sum(effect.error for effect in found) >= notable):
             return found
         if both.candidate.random or both.baseline.random:
             self.notes.append("The outputs depend on random nodes, so they need not agree.")
@@ -70,7 +76,7 @@ class Blame:
         return sorted(found, key=lambda effect: -effect.error)
 
     def _ranked(self, causes: Sequence[Sequence[Match]]) -> list[Effect]:
-        return ranked(self._both, causes, self._progress)
+        return ranked(self._both, causes, self.selected, self._progress)
 
     def _causes(self) -> list[list[Match]]:
         """Regions that read the same changed constant, or start at one node, have one cause."""

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,10 @@ from onnxdbg._analysis.compare import Changes
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
-from onnxdbg._analysis.counterparts.second_model.quantised import real_value, stored_as
+from onnxdbg._analysis.counterparts.second_model.quantised import real_value, stored_as, works_on_grids
+from onnxdbg._analysis.drift.products import is_product
+from onnxdbg._analysis.drift.weighing import Selected, Weighed, weigh_pairs
+from onnxdbg._analysis.numerics.channels import hidden_channels
 from onnxdbg._analysis.numerics.tolerance import ordinary
 from onnxdbg._model.values import Ref, Value, as_native, frozen, is_float, tensors_in
 from onnxdbg._progress import Progress
@@ -32,12 +35,13 @@ class Effect:
     beyond_tolerance: bool = False
     # The candidate's error once it has the baseline's results for these regions.
     repaired: float | None = None
+    weighed: Weighed = Weighed(0.0)
 
 
-def ranked(both: BothModels, causes: Sequence[Sequence[Match]], progress: Progress) -> list[Effect]:
+def ranked(both: BothModels, causes: Sequence[Sequence[Match]], selected: Selected, progress: Progress) -> list[Effect]:
     """Worst first. Those with the largest own errors are measured, and the rest estimated."""
     baseline = both.baseline
-    causes = sorted(causes, key=lambda regions: -_own(regions))
+    causes = sorted(causes, key=lambda regions: -_urgency(regions))
     moved = sum(t.nbytes for ref in baseline.varying for t in tensors_in(ref.get()))
     affordable = _BUDGET_BYTES / (1 + moved + _BYTES_A_STEP * len(baseline.steps))
     chosen = causes[: max(_FEWEST_RERUNS, int(affordable))]
@@ -55,9 +59,10 @@ def ranked(both: BothModels, causes: Sequence[Sequence[Match]], progress: Progre
                 for name, (_, ref) in both.outputs.items()
                 if ref in changes
             }
-            error = max((both.error(*pair) for pair in outputs.values()), default=0.0)
+            rows = selected.rows_after(regions[0].partner, _own(regions))
+            weighed = weigh_pairs(outputs, both.padding, rows)
             beyond = any(both.departs(name, *pair) for name, pair in outputs.items())
-            effects.append(Effect(regions, error, True, beyond))
+            effects.append(Effect(regions, weighed.error, True, beyond, weighed=weighed))
     usable = [e for e in effects if 0 < _own(e.regions) < math.inf and e.error < math.inf]
     gain = statistics.median([e.error / _own(e.regions) for e in usable] or [1.0])
     effects += [Effect(regions, gain * _own(regions)) for regions in causes[len(chosen) :]]
@@ -65,13 +70,13 @@ def ranked(both: BothModels, causes: Sequence[Sequence[Match]], progress: Progre
     return sorted(effects, key=lambda e: (-e.error, order.get(e.regions[0].value, 0)))
 
 
-def confirmed(both: BothModels, effects: Sequence[Effect], progress: Progress) -> list[Effect]:
+def confirmed(both: BothModels, effects: Sequence[Effect], rows: Mapping[str, int], progress: Progress) -> list[Effect]:
     """Puts the baseline's result into the candidate, for the first few whose type can hold it."""
     top = [e for e in effects[:_CONFIRMED] if all(_can_hold(both, r) for r in e.regions)]
     trials = [{region.value: region for region in effect.regions} for effect in top]
     results = _rerun(both, both.candidate, trials, "Confirming", progress)
     repaired = {
-        id(effect): max(both.error(*pair) for pair in both.output_values(changes).values())
+        id(effect): weigh_pairs(both.output_values(changes), both.padding, rows).error
         for effect, changes in zip(top, results, strict=True)
         if changes is not None
     }
@@ -80,6 +85,14 @@ def confirmed(both: BothModels, effects: Sequence[Effect], progress: Progress) -
 
 def _own(regions: Sequence[Match]) -> float:
     return max(region.unspoilt.error for region in regions)
+
+
+def _urgency(regions: Sequence[Match]) -> float:
+    """A quantiser may lose its small channels whole, and still have a small error of its own."""
+    ours, theirs, error, *_ = regions[0].unspoilt
+    stores = any(map(works_on_grids, regions[0].steps)) and not any(map(is_product, regions[0].steps))
+    hidden = hidden_channels(ours, theirs, error) if stores else None
+    return max(_own(regions), hidden.weighed if hidden else 0.0)
 
 
 def _can_hold(both: BothModels, region: Match) -> bool:

@@ -1,42 +1,82 @@
 """The report on two models: its findings, notes and rows."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 from dataclasses import replace
 
 from onnxdbg._analysis.compare import Comparison
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
-from onnxdbg._analysis.counterparts.second_model.quantised import real_ref
-from onnxdbg._analysis.drift.advice import advice
+from onnxdbg._analysis.counterparts.second_model.quantised import real_ref, real_value
+from onnxdbg._analysis.drift.advice import advice, worst_few
+from onnxdbg._analysis.drift.examination import Examination, Place, rows_with_partners
+from onnxdbg._analysis.samples.wording import result_of
+from onnxdbg._analysis.samples.yardstick import Scores
 from onnxdbg._analysis.drift.blame import Blame
-from onnxdbg._analysis.drift.wording import drift_finding
-from onnxdbg._analysis.report import FindingRecord, ReportRecord, Row, report_of, rows_of
+from onnxdbg._analysis.drift.wording import leading_step
+from onnxdbg._analysis.report import PLACES_SHOWN, Layer, ReportRecord, Row, report_of, rows_of
 from onnxdbg._errors import counted, quoted
-from onnxdbg._model.values import Ref
+from onnxdbg._model.values import Ref, element_dtype, is_float
+
+
+# The findings that a report shows are summed up only if there are this many more.
+_MANY_MORE = 2
+
+
+class Tried(NamedTuple):
+    """What other settings of the quantiser gave. The `remarks` are worth a place in the result."""
+
+    remarks: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
 
 def drift_report(
-    nodes: Comparison,
-    both: BothModels,
-    matches: Sequence[Match],
-    errors: Sequence[FindingRecord],
-    notes: Sequence[str],
+    seen: Examination, scores: Scores | None, places: Sequence[Place], tried: Tried
 ) -> ReportRecord:
-    blame = Blame(both, matches, nodes.progress)
-    rows = list(_rows(nodes, both, matches, blame))
-    findings, row_of = list(errors), dict(reversed(rows))
-    for effect in blame.effects:
-        finding = drift_finding(both, effect, blame.changed.get(effect.regions[0], ()), blame.total)
-        findings.append(replace(finding, row=row_of.get(effect.regions[0].value)))
-    every_note = [
-        *advice(both, blame.effects),
+    """`places` are in their final order, and `scores` are of all samples."""
+    both, blame, matches = seen.both, seen.blame, seen.matches
+    first = [*seen.errors, *([blame.reordering.finding] if blame.reordering else [])]
+    numbered = list(enumerate(places, len(first) + 1))
+    ranks = {match.value: rank for rank, place in numbered for match in place.effect.regions}
+    findings = [*first, *(place.finding for place in places)]
+    worst = places[: worst_few([place.size for place in places])]
+    notes = [
+        *advice(place.kept for place in worst),
+        *tried.notes,
         *blame.notes,
         _coverage(both, matches),
-        *notes,
+        *seen.notes,
     ]
     # Every node may differ a little, and the outputs still be within the tolerance.
     checked = any(not match.unchecked for match in matches)
-    return report_of(nodes, findings, every_note, checked_whole=checked, rows=[r for _, r in rows])
+    rows = [row for _, row in rows_with_partners(seen.nodes, both, matches, ranks)]
+    report = report_of(seen.nodes, findings, notes, checked_whole=checked, rows=rows)
+    if scores is None:
+        return report
+    remarks = [*blame.weighed.told(), *([blame.reordering.remark] if blame.reordering else [])]
+    if len(scores.losses) > 1:
+        remarks = [f"There, {remark[0].lower()}{remark[1:]}" for remark in remarks]
+    remarks += [*_share_of_the_first(places, PLACES_SHOWN - len(first)), *tried.remarks]
+    result = result_of(scores, seen.sample, remarks)
+    return report.led_by(replace(result, layers=list(_layers(both, matches, ranks))))
+
+
+def _share_of_the_first(places: Sequence[Place], shown: int) -> Iterator[str]:
+    """Independent errors add up in their squares."""
+    squares = [place.size**2 for place in places]
+    if shown == PLACES_SHOWN <= len(places) - _MANY_MORE and 0 < sum(squares) < math.inf:
+        share = 100 * sum(squares[:shown]) / sum(squares)
+        yield f"The first {shown} findings make about {share:.0f}% of the squared error."
+
+
+def _layers(both: BothModels, matches: Sequence[Match], ranks: Mapping[Ref, int]) -> Iterator[Layer]:
+    for match in matches:
+        if match.unspoilt.error > 0 and (lead := leading_step(match)):
+            is_index = not is_float(element_dtype(real_value(both.candidate, match.value)))
+            if not is_index or match.value in ranks:
+                figures = match.unspoilt.error, match.accumulated, ranks.get(match.value)
+                yield Layer(str(lead.node), *figures)
 
 
 def _coverage(both: BothModels, matches: Sequence[Match]) -> str:
@@ -50,23 +90,3 @@ def _coverage(both: BothModels, matches: Sequence[Match]) -> str:
     )
 
 
-def _rows(
-    nodes: Comparison, both: BothModels, matches: Sequence[Match], blame: Blame
-) -> Iterator[tuple[Ref, Row]]:
-    """Dequantised where they are aligned, each with its partner and its rank."""
-    ours, theirs = both.candidate, both.baseline
-    ending = {match.value: match for match in matches}
-    within = {step: match for match in matches for step in match.steps}
-    effects = enumerate(blame.effects, 1)
-    ranks = {match.value: rank for rank, effect in effects for match in effect.regions}
-    for row in rows_of(nodes):
-        ref = row.our_end_to_end
-        if match := ending.get(ref):
-            rank = f", ranked {ranks[ref]}" if ref in ranks else ""
-            reason = match.unchecked or f"against {quoted(theirs.name(match.partner))}{rank}"
-            real = real_ref(ours, ref)
-            expected = None if match.unchecked else Ref(match.found.theirs)
-            row = replace(row, reason=reason, ours=real, theirs=expected, our_end_to_end=real)
-        elif match := within.get(ours.by_address[row.node.address]):
-            row = replace(row, reason=f"judged with {quoted(ours.name(match.value))}")
-        yield ref, replace(row, counted=both.padding.zeroed)

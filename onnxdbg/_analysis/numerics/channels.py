@@ -47,6 +47,8 @@ def hidden_channels(ours: Value, theirs: Value, whole: float) -> Hidden | None:
         for axis, count in enumerate(y.shape):
             if count < 2 or y.size // count < (_FEWEST_OF_MANY if count > _MANY else _FEWEST):
                 continue
+            if y.min() >= 0 and np.allclose(y.sum(axis), 1, atol=1e-2):
+                continue  # an unlikely class is small because it does not matter
             others = tuple(n for n in range(y.ndim) if n != axis)
             gap, size = gaps.sum(others), sizes.sum(others)
             errors = np.where(size > _FAINT**2 * size.max(), np.sqrt(gap / size), 0)
