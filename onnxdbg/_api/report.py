@@ -74,7 +74,7 @@ class Finding(View[FindingRecord]):
 
     @property
     def source(self) -> Source | None:
-        """The line of Python that made its node, where the exporter recorded that."""
+        """The module and line at fault, or else those that the exporter recorded for its node."""
         return self._record.source
 
     @property
@@ -126,13 +126,14 @@ class Report(View[ReportRecord]):
         columns = [
             *("value", "node", "op_type", "address", "shape", "dtype"),
             *("against_shape", "against_dtype", "error", "cosine", "sqnr", "accumulated_error"),
-            *("verdict", "reason"),
+            *("verdict", "reason", "provider"),
         ]
         rows = [
             (
                 *(row.name, row.node.name, row.node.op_type, row.node.address),
                 *(*_shape_and_type(row.ours), *_shape_and_type(row.theirs)),
                 *(*row.own, row.accumulated.error, row.verdict, row.reason),
+                self._made.providers.get(row.node.address),
             )
             for row in self._made.rows
         ]

@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from onnxdbg._analysis.compare.leeway import leeway
 from onnxdbg._analysis.compare.region import Region
 from onnxdbg._analysis.numerics.operator_error import accumulator_ulp, own_error
 from onnxdbg._analysis.numerics.tolerance import coarsest, is_computed_in, ulp
@@ -19,6 +20,8 @@ from onnxdbg._model import operators
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Array, Ref, Value, as_native, element_dtype, float_info, frozen
 from onnxdbg._runtimes.base import Outcome
+from onnxdbg._runtimes.microsoft import lowered_type
+from onnxdbg._runtimes.reference import Reference
 
 # A real kernel may be off by this many times the effect of the noise.
 NOISE_FACTOR = 4
@@ -57,8 +60,7 @@ def with_noise(region: Region, sample: int, watch: Watcher | None = None) -> dic
 def in_wider_type(region: Region, dtype: np.dtype[Any]) -> Region:
     """The region as it runs when no float is narrower than `dtype`. Raises what stops it."""
     leaves = Widening(region.leaves, dtype)
-    outputs = region.rerun(lambda step, inputs: run_alone(step.node, inputs, leaves).outputs)
-    return replace(region, leaves=leaves, other_outputs=outputs)
+    return replace(region, leaves=leaves, other_outputs=region.on(leaves))
 
 
 def widened(values: Mapping[str, Ref], dtype: np.dtype[Any]) -> dict[str, Ref]:
@@ -78,13 +80,13 @@ def has_float16(values: Mapping[str, Ref]) -> bool:
     return any(is_rounded(one := ref.get()) and one.dtype == np.float16 for ref in values.values())
 
 
-class _Wrapping:
+class WrappedLeaves:
     def __init__(self, leaves: Leaves) -> None:
         self._leaves = leaves
         self.name, self.resources, self.overrides = leaves.name, leaves.resources, leaves.overrides
 
 
-class Widening(_Wrapping):
+class Widening(WrappedLeaves):
     """Leaves with which no float is narrower than `dtype`."""
 
     def __init__(self, leaves: Leaves, dtype: np.dtype[Any]) -> None:
@@ -103,7 +105,7 @@ class Widening(_Wrapping):
         return outcome
 
 
-class _Noisy(_Wrapping):
+class _Noisy(WrappedLeaves):
     """Leaves that round otherwise wherever a correct kernel may.
 
     Two random signs cancel half of the time. So for a node without sums, four samples in a row
@@ -136,6 +138,10 @@ class _Noisy(_Wrapping):
         made = outcome.recorded
         outputs = [made[n].get() if n else None for n in op.outputs] if made else outcome.outputs
         noisy = [self._noisy_output(step, one) if is_rounded(one) else one for one in outputs]
+        # The reference keeps full precision where a real kernel need not.
+        if outcome.runtime == Reference.name and lowered_type(op) and is_rounded(noisy[0]):
+            allowed = leeway(op, values, self.resources).get(op.outputs[0], 0.0)
+            noisy = [_moved(noisy[0], 0, allowed / NOISE_FACTOR, self._fresh.integers(_PERIOD))]
         return replace(outcome, outputs=noisy, recorded=None)
 
     def _noisy_inputs(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from onnxdbg._analysis.compare import (
@@ -28,6 +28,7 @@ from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value, identical, is_small
 from onnxdbg._runtimes.base import Outcome, Runner
 from onnxdbg._runtimes.failures import RunFailure
+from onnxdbg._runtimes.microsoft import quantises
 from onnxdbg._runtimes.saved_graph import SavedGraph
 
 
@@ -91,7 +92,8 @@ class OptimisedGraph(Counterpart):
         return () if step.node.frame else [n for n in step.outputs if n in self._saved.values]
 
     def evaluate(self, region: Region) -> Mapping[str, Pair]:
-        values = self._saved.values
+        values, precision = self._saved.values, self._nodes.precision
+        region = replace(region, precision=precision) if precision else region
         return {name: Pair(ref, values[name], region) for name, ref in region.outputs.items()}
 
     def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:
@@ -120,7 +122,9 @@ class _Unoptimised(Reusing):
 
     def __init__(self, nodes: Comparison, kernels: Kernels, saved: SavedGraph) -> None:
         def agreed(step: StepRecord | None) -> bool:
-            return step is not None and nodes.verdicts[step.node.address].state == "agree"
+            if step is None or (step.op.domain and quantises(step.op)):
+                return False  # it agrees only within its leeway
+            return nodes.verdicts[step.node.address].state == "agree"
 
         def known(step: StepRecord) -> Mapping[str, Ref] | None:
             own = step.runtime == kernels.name and kernels.runner is nodes.kernels.runner

@@ -38,6 +38,8 @@ class Answerer:
         if "close" in request:
             self._sessions.pop(request["close"], None)
             return {}
+        if "schemas" in request:
+            return {"schemas": self._backend.schemas(request["schemas"])}
         if "jobs" in request:
             return self._batch(request)
         if "chain" in request:
@@ -50,7 +52,8 @@ class Answerer:
             outputs = self._backend.run(session, request["feeds"]) if "feeds" in request else []
         except Exception as error:
             return _failure(error, "run")
-        return {"outputs": outputs, "seconds": time.perf_counter() - started}
+        seconds = time.perf_counter() - started
+        return {"outputs": outputs, "seconds": seconds, **getattr(session, "facts", {})}
 
     def _session(self, request: dict[str, Any]) -> Any:
         for key in request.get("forget", ()):
