@@ -31,7 +31,7 @@ SIGNATURES = {
     "Session.watch": "self condition where=None",
     "Trace.value": "self name",
     "Report.to_html": "self path",
-    "Report.repair": "self",
+    "Report.repair": "self * target=None",
     "Repair.save": "self path",
     "Finding.reproduce": "self folder",
 }
@@ -45,7 +45,7 @@ MEMBERS = {
     "Trace": "count error index notes outputs save to_pandas value",
     "Report": "findings notes ok raise_if_failed repair to_dict to_html to_pandas",
     "Finding": "effect inputs kind message nodes optimizer remedy reproduce source suspect value",
-    "Repair": "changes inputs model options report save",
+    "Repair": "changes inputs keep_in_float model options report save",
     "Runtime": "name",
     "Tolerance": "atol rtol",
 }
@@ -58,7 +58,7 @@ COMMANDS = {
     "debug": f"{RUN_FLAGS} {STOP_FLAGS} --inputs",
     "record": "--dim --inputs --limit --memory-limit --option --output --runtime --seed -o",
     "compare-models": "--atol --dim --html --inputs --json --limit --mask --memory-limit --rtol "
-    "--metric --min-checked --option --runtime --samples --seed",
+    "--metric --min-checked --option --repair --runtime --samples --seed --target",
     "compare": REPORT_FLAGS,
     "diagnose": f"{REPORT_FLAGS} --probe",
 }

@@ -14,22 +14,27 @@ from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
 from onnxdbg._analysis.counterparts.second_model.likeness import UNLIKE, form, sample, unlikeness
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
+from onnxdbg._analysis.drift.blame import Blame
 from onnxdbg._analysis.drift.conversion import Conversion
 from onnxdbg._analysis.drift.cost import cost_notes
-from onnxdbg._analysis.drift.summary import drift_report
+from onnxdbg._analysis.drift.examination import Examination, Place, places_of
+from onnxdbg._analysis.drift.summary import Tried, drift_report
 from onnxdbg._analysis.drift.untouched import check_untouched
+from onnxdbg._analysis.grafting.ranking import Ranking
+from onnxdbg._analysis.grafting.restoring import Restorer
+from onnxdbg._analysis.grafting.settings import other_settings
+from onnxdbg._analysis.grafting.workshop import Workshop
 from onnxdbg._analysis.report import FindingRecord, ReportRecord
-from onnxdbg._analysis.samples.metrics import Metric
+from onnxdbg._analysis.samples.metrics import RELATIVE_ERROR, Metric
 from onnxdbg._analysis.samples.running import has_float16, loaded
 from onnxdbg._analysis.samples.spool import Spool
-from onnxdbg._analysis.samples.wording import result_of
 from onnxdbg._analysis.samples.yardstick import BaselineFails, Sample, Scores, Yardstick
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
 from onnxdbg._errors import OnnxDbgError, listed, quoted
 from onnxdbg._model.graph import Graph
 from onnxdbg._model.values import describe, tensors_in
-from onnxdbg._progress import Progress
+from onnxdbg._progress import Progress, silent
 
 _SIDES = ("candidate", "baseline")
 
@@ -63,26 +68,42 @@ def compare_subjects(
 
 
 def _compare(conversion: Conversion, progress: Progress) -> ReportRecord:
-    """All samples run whole, and the worst is then examined node by node."""
-    scores = None
-    if len(conversion.yardstick.samples) > 1:
+    """All samples run whole. The worst is examined node by node, and its findings ranked on all."""
+    scores, yardstick = None, conversion.yardstick
+    if len(yardstick.samples) > 1:
         try:
             scores = conversion.measure(progress, "Running the samples")
         except BaselineFails as failure:
-            report, alone = _examine(conversion, failure.sample, progress)
-            if alone is not None:
+            if isinstance(report := _examine(conversion, failure.sample, progress), Examination):
                 raise
             return replace(report, notes=[f"This is sample {failure.sample}.", *report.notes])
-    number = scores.worst if scores else 0
-    report, alone = _examine(conversion, number, progress)
-    scores = scores or alone
-    return report.led_by(result_of(scores, number)) if scores else report
+    seen = _examine(conversion, scores.worst if scores else 0, progress)
+    if scores and isinstance(seen, Examination) and not (seen.places or seen.errors):
+        # The metric may be blind to a difference that is beyond the tolerance.
+        furthest = scores.errors.index(max(scores.errors))
+        if scores.errors[furthest] > scores.errors[seen.sample]:
+            seen = _examine(conversion, furthest, progress)
+    if not isinstance(seen, Examination):
+        return seen
+    scores, places, tried, restore = scores or seen.scores, seen.places, Tried(), None
+    if scores and seen.scores and not scores.failure:
+        workshop = Workshop(conversion, seen)
+        if places and (scores is not seen.scores or yardstick.metric is not RELATIVE_ERROR):
+            examine = partial(_places_on, conversion, progress)
+            places = Ranking(workshop, seen, examine, progress).places()
+        tried = other_settings(workshop, seen, places, scores, progress)
+        restore = Restorer(workshop, seen, places, scores, partial(_compare, progress=silent))
+    with closing(seen.nodes.kernels):
+        return drift_report(seen, scores, places, tried, restore)
 
 
-def _examine(
-    conversion: Conversion, number: int, progress: Progress
-) -> tuple[ReportRecord, Scores | None]:
-    """One sample's report, and its scores if both models ran."""
+def _places_on(conversion: Conversion, progress: Progress, number: int) -> Sequence[Place]:
+    seen = _examine(conversion, number, progress)
+    return seen.places if isinstance(seen, Examination) else ()
+
+
+def _examine(conversion: Conversion, number: int, progress: Progress) -> Examination | ReportRecord:
+    """Where the baseline fails there is nothing to compare, and the report says so."""
     first, second = conversion.on_sample(number)
     padding = conversion.yardstick.samples[number].padding
     graphs = second.model.graph, first.model.graph
@@ -94,9 +115,7 @@ def _examine(
             counts = Counter[pipeline.State]({"unchecked": len(graphs[1].ops)})
             notes = [*first.inputs.notes, *notes]
             sides = _SIDES[1], _SIDES[0]
-            return ReportRecord(
-                first.model, sides, failed, notes, counts, [], original, False
-            ), None
+            return ReportRecord(first.model, sides, failed, notes, counts, [], original, False)
         failed = _failure("candidate", converted)
         baseline, candidate = Flow(original, theirs.runner), Flow(converted, ours.runner)
         _check_mask(padding, baseline)
@@ -126,7 +145,10 @@ def _examine(
         nodes = Comparison(
             subject, candidate, ours, other, both.criterion, verdicts, progress, _SIDES[0]
         )
-        return drift_report(nodes, both, other.judged(verdicts), failed, notes), scores
+        matches = other.judged(verdicts)
+        blame = Blame(both, matches, progress)
+        places = places_of(nodes, both, matches, blame)
+        return Examination(number, nodes, both, matches, blame, places, failed, notes, scores)
 
 
 def _run_both(original: Execution, converted: Execution, progress: Progress, at_once: bool) -> None:

@@ -1,15 +1,23 @@
 """Applies remedies and diagnoses again, until the report is clean or nothing helps."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from onnxdbg._analysis.diagnosis import diagnose
-from onnxdbg._analysis.report import FINDINGS_SHOWN, FindingRecord, Remedy, ReportRecord
+from onnxdbg._analysis.report import (
+    FINDINGS_SHOWN,
+    FindingRecord,
+    Remedy,
+    ReportRecord,
+    Restoration,
+)
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._errors import OnnxDbgError, counted, one_line
 from onnxdbg._model.saving import save_model
@@ -22,11 +30,28 @@ _MOST_ROUNDS = 200
 
 @dataclass(frozen=True, eq=False)
 class RepairRecord:
-    """`subject` has the repaired model, inputs and runtimes, and `report` is its diagnosis."""
+    """`subject` has the repaired model, inputs and runtimes, and `report` is its diagnosis.
+
+    The `outcome` is that report, or for two models what was restored.
+    """
 
     subject: Subject
     remedies: Sequence[Remedy]
-    report: ReportRecord
+    outcome: ReportRecord | Restoration
+
+    @property
+    def restoration(self) -> Restoration | None:
+        return self.outcome if isinstance(self.outcome, Restoration) else None
+
+    @property
+    def report(self) -> ReportRecord:
+        return self.outcome.report() if isinstance(self.outcome, Restoration) else self.outcome
+
+    @property
+    def keep_in_float(self) -> list[str]:
+        if self.restoration:
+            return list(self.restoration.keep_in_float)
+        return list(dict.fromkeys(name for one in self.remedies for name in one.keep_in_float))
 
     @property
     def changes(self) -> list[str]:
@@ -41,7 +66,7 @@ class RepairRecord:
         return any(remedy.inputs for remedy in self.remedies)
 
     def save(self, path: Path) -> None:
-        save_model(self.subject.model, path)
+        save_model(self.subject.model, path, self.restoration.originals if self.restoration else ())
 
     def save_inputs(self, model_path: Path) -> Path:
         """Beside the saved model, under a name that no file has yet."""
@@ -64,6 +89,8 @@ class RepairRecord:
         return path
 
     def __str__(self) -> str:
+        if self.restoration:
+            return str(self.restoration)
         name, left = one_line(self.subject.model.name), self.report.findings
         made = counted(len(self.remedies), "change") if self.remedies else "No change"
         state = f"{counted(len(left), 'finding')} left" if left else self.report.headline.lower()
@@ -81,6 +108,7 @@ def repair(
     report: ReportRecord,
     progress: Progress,
     *,
+    target: float | None = None,
     only: FindingRecord | None = None,
     resources: Resources | None = None,
 ) -> RepairRecord:
@@ -88,11 +116,16 @@ def repair(
 
     `resources` take the place of those that the report was made with.
     """
+    if report.restore is not None and only is None:
+        restored = report.restore(None if target is None else as_target(target), progress)
+        return RepairRecord(restored.subject, list(map(Remedy, restored.changes)), restored)
     if (subject := report.subject) is None:
         raise OnnxDbgError(
-            "A report on two models cannot be repaired. To mend a fault of one of them, "
-            "use diagnose(model, inputs).repair()."
+            "Only two ONNX models that both run can be repaired from each other. To mend a fault "
+            "of one model, use diagnose(model, inputs).repair()."
         )
+    if target is not None:
+        raise OnnxDbgError("A target is for the report of compare_models. Leave it out here.")
     if only is not None and only.remedy is None:
         raise OnnxDbgError("This finding has no remedy: nothing that was tried made it go.")
     subject = replace(subject, resources=resources or subject.resources)
@@ -108,6 +141,12 @@ def repair(
         if only or len(made) == _MOST_ROUNDS:
             break
     return RepairRecord(subject, made, report)
+
+
+def as_target(given: object) -> float:
+    if isinstance(given, bool) or not (isinstance(given, Real) and 0 <= float(given) < math.inf):
+        raise OnnxDbgError(f"target is a number from 0, such as 0.05 for 5%, not {given!r}.")
+    return float(given)
 
 
 def _next_remedy(report: ReportRecord, made: Sequence[Remedy]) -> Remedy | None:

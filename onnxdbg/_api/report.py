@@ -147,13 +147,21 @@ class Report(View[ReportRecord]):
         except OSError as error:
             raise OnnxDbgError(f"Cannot write {path}: {error.strerror}.") from error
 
-    def repair(self) -> "Repair":
-        """Applies the remedies and diagnoses again, until the report is clean or nothing helps."""
+    def repair(self, *, target: float | None = None) -> "Repair":
+        """Applies the remedies and diagnoses again, until the report is clean or nothing helps.
+
+        For two models, it puts as little of the baseline into the candidate as meets the target.
+
+        target: the most that the metric, or else the outputs' relative error, may be afterwards.
+            By default half of what it is.
+
+        >>> compare_models("float.onnx", "int8.onnx", samples=data).repair(target=0.05).save(path)
+        """
         record = self._record
         # The session that made the report may be closed by now, or be paused later.
         subject = record.subject and record.subject.using(workers=SHARED_WORKERS, interrupt=Event())
         with reporting(None) as progress, fewer_collections():
-            return Repair(repair(replace(record, subject=subject), progress))
+            return Repair(repair(replace(record, subject=subject), progress, target=target))
 
     def raise_if_failed(self, *, min_checked: float = 0.0) -> None:
         """Fails a test, with the report as its message, unless it is ok.
@@ -205,6 +213,11 @@ class Repair(View[RepairRecord]):
         """A sentence for each change, in the order in which they were made."""
         return self._record.changes
 
+    @property
+    def keep_in_float(self) -> list[str]:
+        """The names of the original's nodes to leave out when it is converted again."""
+        return self._record.keep_in_float
+
     @cached_property
     def report(self) -> Report:
         """The diagnosis of the repaired whole. Its findings are what could not be mended."""
@@ -216,6 +229,9 @@ class Repair(View[RepairRecord]):
 
     def __repr__(self) -> str:
         return str(self._record)
+
+    def _repr_html_(self) -> str:
+        return _display.html_summary(self._record)
 
 
 def _shape_and_type(ref: Ref | None) -> tuple[tuple[int, ...] | None, str | None]:

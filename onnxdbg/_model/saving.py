@@ -1,6 +1,7 @@
 """Writes a model that was opened or edited, with its weights, and never over the user's files."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,8 +16,11 @@ from onnxdbg._model.weights import external_bytes, locate_external
 _ALIGNMENT = 1 << 16
 
 
-def save_model(model: Model, path: Path) -> None:
-    """External weights are copied to `<path>.data`, without being held in memory."""
+def save_model(model: Model, path: Path, kept: Sequence[Path] = ()) -> None:
+    """External weights are copied to `<path>.data`, without being held in memory.
+
+    Neither the model's own files nor the `kept` ones are written over.
+    """
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
     external = [t for t in proto.graph.initializer if t.data_location == onnx.TensorProto.EXTERNAL]
@@ -25,7 +29,7 @@ def save_model(model: Model, path: Path) -> None:
     data = path.with_name(f"{path.name}.data")
     sources = {locate_external(tensor, model.path)[0] for tensor in external}
     for target in (data, path) if external else (path,):
-        refuse_to_overwrite(target, *sources, model.path)
+        refuse_to_overwrite(target, *sources, *kept, model.path)
     model.stamps.require_same_weights()
     try:
         # Beside the target and then renamed, so that a failure leaves an old file whole.

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from onnxdbg import _display
+from onnxdbg._analysis.repairing import RepairRecord
 from onnxdbg._analysis.report import ReportRecord
 from onnxdbg._api.session import Session
 from onnxdbg._api.view import unwrap
@@ -41,6 +42,7 @@ def _report_page(report: ReportRecord) -> str:
 
 
 _display.html_summary.register(ReportRecord, summary.report_html)
+_display.html_summary.register(RepairRecord, summary.repair_html)
 
 
 def in_jupyter() -> bool:

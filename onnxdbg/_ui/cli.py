@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from onnxdbg._analysis.repairing import as_target
 from onnxdbg._analysis.samples.metrics import METRIC_NAMES
 from onnxdbg._api import functions
 from onnxdbg._api.report import Report
@@ -76,7 +77,13 @@ def make_parser() -> argparse.ArgumentParser:
         help="several inputs: a folder, files, or one file with the samples on its first axis",
     )
     models.add_argument("--metric", choices=METRIC_NAMES, help="in place of the relative error")
-    models.set_defaults(runtime="onnxruntime", reproduce=None, repair=None)
+    models.add_argument(
+        "--repair", metavar="FILE", help="write the candidate with parts of MODEL put back"
+    )
+    models.add_argument(
+        "--target", type=float, help="the most that the figure may be after --repair, such as 0.05"
+    )
+    models.set_defaults(runtime="onnxruntime", reproduce=None)
     _add_report_options(models)
     return parser
 
@@ -147,8 +154,9 @@ def _record(args: argparse.Namespace) -> int:
 
 def _repair(report: Report, args: argparse.Namespace) -> None:
     """The exit status stays that of the model as it was given."""
-    path, repair = as_path(args.repair), unwrap(report.repair())
-    refuse_to_overwrite(path, as_path(args.inputs) if args.inputs else None)
+    path, repair = as_path(args.repair), unwrap(report.repair(target=vars(args).get("target")))
+    read = [args.inputs, *(vars(args).get("samples") or ())]
+    refuse_to_overwrite(path, *map(as_path, filter(None, read)))
     repair.save(path)
     lines = [str(repair), f"Wrote the model to {path}."]
     if repair.changes_inputs:
@@ -165,6 +173,12 @@ def _report(args: argparse.Namespace) -> int:
     options = arguments.run_options(args) | ({"probe": args.probe} if "probe" in args else {})
     min_checked = as_share("--min-checked", args.min_checked)
     if args.command == "compare-models":
+        if args.target is not None:
+            as_target(args.target)
+            if not args.repair:
+                raise OnnxDbgError(
+                    "--target says what --repair must reach. Give --repair FILE too."
+                )
         samples = args.samples[0] if len(args.samples or ()) == 1 else args.samples
         options |= {"samples": samples, "metric": args.metric, "mask": args.mask}
         baseline = baseline_argument.read_baseline(args.model)

@@ -135,6 +135,8 @@ def _polyline(points: Sequence[tuple[float, float]]) -> str:
     return f'<polyline points="{listed}" fill="none" stroke="{_LINE}" stroke-width="1.5"/>'
 
 
-def _text(x: float, y: float, text: str, anchor: str = "start", colour: str = "currentColor") -> str:
+def _text(
+    x: float, y: float, text: str, anchor: str = "start", colour: str = "currentColor"
+) -> str:
     place = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
     return f'<text {place} fill="{colour}">{escape(one_line(text))}</text>'

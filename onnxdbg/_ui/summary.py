@@ -5,9 +5,11 @@ from html import escape
 from threading import Lock
 from uuid import uuid4
 
-from onnxdbg._analysis.report import ReportRecord, Row
+from onnxdbg._analysis.repairing import RepairRecord
+from onnxdbg._analysis.report import PLACES_SHOWN, ReportRecord, Result, Row
 from onnxdbg._model.values import describe
 from onnxdbg._session.driver import Driver
+from onnxdbg._ui.plots import curve_plot, layers_plot
 
 _FINDINGS_SHOWN = 20
 _ROWS_SHOWN = 8
@@ -64,21 +66,37 @@ def session_html(session: Driver) -> str:
     return f'<div class="onnxdbg-summary"><div>{head}</div>{report}</div>'
 
 
+def repair_html(repair: RepairRecord) -> str:
+    head, *lines = map(escape, str(repair).split("\n"))
+    body = "".join(f"<div>{line}</div>" for line in lines)
+    plot = curve_plot(repair.restoration.curve) if repair.restoration else ""
+    return f'<div class="onnxdbg-summary"><b>{head}</b>{body}{plot}</div>'
+
+
+def _result(result: Result) -> str:
+    first, *rest = map(escape, result.lines or [""])
+    lines = f"<div><b>{first}</b></div>" + "".join(f"<div>{line}</div>" for line in rest)
+    plots = (curve_plot(result.curve) if result.curve else "") + layers_plot(result.layers)
+    return f'<div style="margin-bottom:.6em">{lines}{plots}</div>'
+
+
 def report_html(report: ReportRecord) -> str:
+    shown = PLACES_SHOWN if report.result else _FINDINGS_SHOWN
     colour = _GOOD if report.ok else _BAD
     findings = "".join(
         f'<li><b>{finding.kind}</b><pre style="white-space:pre-wrap;margin:.2em 0 .8em">'
         f"{escape(str(finding))}</pre></li>"
-        for finding in report.findings[:_FINDINGS_SHOWN]
+        for finding in report.findings[:shown]
     )
-    if (hidden := len(report.findings) - _FINDINGS_SHOWN) > 0:
+    if (hidden := len(report.findings) - shown) > 0:
         findings += f"<li>{hidden} more are in <code>report.findings</code>.</li>"
     return (
         f'<div class="onnxdbg-summary" style="border-left:4px solid {colour};padding:.3em .9em">'
+        f"{_result(report.result) if report.result else ''}"
         f'<b style="color:{colour}">{report.headline}</b> in {escape(report.model.name)}'
         f'<div style="{_MUTED}">{escape(report.tally)}</div>'
         + (f'<ol aria-label="Findings">{findings}</ol>' if findings else "")
-        + _notes(report.notes)
+        + _notes(report.other_notes)
         + _largest_errors(report.rows)
         + "</div>"
     )

@@ -172,10 +172,10 @@ def test_a_closed_session_and_a_fork_can_be_repaired():
     assert run_repaired(report.repair())["y"].shape == (2, 3, 2)
 
 
-def test_two_models_cannot_be_repaired():
+def test_a_target_is_only_for_two_models():
     model = parse("m (float[2] x) => (float[2] y) { y = Abs(x) }")
-    with pytest.raises(onnxdbg.OnnxDbgError, match="two models cannot be repaired"):
-        onnxdbg.compare_models(model, model).repair()
+    with pytest.raises(onnxdbg.OnnxDbgError, match="for the report of compare_models"):
+        onnxdbg.diagnose(model).repair(target=0.1)
 
 
 @pytest.fixture

@@ -77,7 +77,9 @@ def to_keep_in_float(both: BothModels, effect: Effect) -> Kept:
         originals += until_it_fits(both.baseline, first)
     if not tool or any(map(is_quantised, originals)):
         return Kept()
-    return Kept(tool, list(dict.fromkeys([*(s.node.name for s in originals if s.node.name), *names])))
+    return Kept(
+        tool, list(dict.fromkeys([*(s.node.name for s in originals if s.node.name), *names]))
+    )
 
 
 def is_narrower(region: Match) -> bool:

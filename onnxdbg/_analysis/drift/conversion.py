@@ -35,10 +35,10 @@ class Conversion:
         return replace(self, candidate=replace(self.candidate, model=model))
 
     def measure(
-        self, progress: Progress, stage: str, metric: Metric | None = None, *, plainly: bool = False
+        self, progress: Progress, stage: str, metric: Metric | None = None, **how: bool
     ) -> Scores:
-        """The candidate, whole, on every sample. `plainly` switches the optimiser off."""
-        candidate = partial(loaded, self.candidate, self.output_names, plainly=plainly)
+        """The candidate, whole, on every sample. `how` is for `loaded`."""
+        candidate = partial(loaded, self.candidate, self.output_names, **how)
         return self.yardstick.measure(candidate, progress, stage, metric)
 
 

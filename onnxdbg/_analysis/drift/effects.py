@@ -11,7 +11,11 @@ from onnxdbg._analysis.compare import Changes
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
-from onnxdbg._analysis.counterparts.second_model.quantised import real_value, stored_as, works_on_grids
+from onnxdbg._analysis.counterparts.second_model.quantised import (
+    real_value,
+    stored_as,
+    works_on_grids,
+)
 from onnxdbg._analysis.drift.products import is_product
 from onnxdbg._analysis.drift.weighing import Selected, Weighed, weigh_pairs
 from onnxdbg._analysis.numerics.channels import hidden_channels
@@ -38,7 +42,9 @@ class Effect:
     weighed: Weighed = Weighed(0.0)
 
 
-def ranked(both: BothModels, causes: Sequence[Sequence[Match]], selected: Selected, progress: Progress) -> list[Effect]:
+def ranked(
+    both: BothModels, causes: Sequence[Sequence[Match]], selected: Selected, progress: Progress
+) -> list[Effect]:
     """Worst first. Those with the largest own errors are measured, and the rest estimated."""
     baseline = both.baseline
     causes = sorted(causes, key=lambda regions: -_urgency(regions))
@@ -70,7 +76,9 @@ def ranked(both: BothModels, causes: Sequence[Sequence[Match]], selected: Select
     return sorted(effects, key=lambda e: (-e.error, order.get(e.regions[0].value, 0)))
 
 
-def confirmed(both: BothModels, effects: Sequence[Effect], rows: Mapping[str, int], progress: Progress) -> list[Effect]:
+def confirmed(
+    both: BothModels, effects: Sequence[Effect], rows: Mapping[str, int], progress: Progress
+) -> list[Effect]:
     """Puts the baseline's result into the candidate, for the first few whose type can hold it."""
     top = [e for e in effects[:_CONFIRMED] if all(_can_hold(both, r) for r in e.regions)]
     trials = [{region.value: region for region in effect.regions} for effect in top]
@@ -90,7 +98,9 @@ def _own(regions: Sequence[Match]) -> float:
 def _urgency(regions: Sequence[Match]) -> float:
     """A quantiser may lose its small channels whole, and still have a small error of its own."""
     ours, theirs, error, *_ = regions[0].unspoilt
-    stores = any(map(works_on_grids, regions[0].steps)) and not any(map(is_product, regions[0].steps))
+    stores = any(map(works_on_grids, regions[0].steps)) and not any(
+        map(is_product, regions[0].steps)
+    )
     hidden = hidden_channels(ours, theirs, error) if stores else None
     return max(_own(regions), hidden.weighed if hidden else 0.0)
 

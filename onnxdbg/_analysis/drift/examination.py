@@ -7,15 +7,15 @@ from typing import NamedTuple
 from onnxdbg._analysis.compare import Comparison
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
+from onnxdbg._analysis.counterparts.second_model.quantised import real_ref
 from onnxdbg._analysis.drift.advice import Kept, to_keep_in_float
 from onnxdbg._analysis.drift.blame import Blame
 from onnxdbg._analysis.drift.effects import Effect
 from onnxdbg._analysis.drift.wording import drift_finding
 from onnxdbg._analysis.report import FindingRecord, Row, rows_of
+from onnxdbg._analysis.samples.yardstick import Scores
 from onnxdbg._errors import quoted
 from onnxdbg._model.values import Ref
-from onnxdbg._analysis.counterparts.second_model.quantised import real_ref
-from onnxdbg._analysis.samples.yardstick import Scores
 
 # For the rest, why they suffer is said only as far as that needs no node to run again.
 _EXPLAINED = 12
@@ -45,9 +45,13 @@ class Examination:
     scores: Scores | None
 
 
-def places_of(nodes: Comparison, both: BothModels, matches: Sequence[Match], blame: Blame) -> list[Place]:
+def places_of(
+    nodes: Comparison, both: BothModels, matches: Sequence[Match], blame: Blame
+) -> list[Place]:
     places = []
-    rows = dict(reversed(list(rows_with_partners(nodes, both, matches, {})))) if blame.effects else {}
+    rows = (
+        dict(reversed(list(rows_with_partners(nodes, both, matches, {})))) if blame.effects else {}
+    )
     for rank, effect in enumerate(blame.effects):
         kept, changed = to_keep_in_float(both, effect), blame.changed.get(effect.regions[0], ())
         finding = drift_finding(both, effect, changed, kept, blame.total, rank < _EXPLAINED)

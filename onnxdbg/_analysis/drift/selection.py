@@ -64,7 +64,9 @@ def reordering(both: BothModels, regions: Sequence[Match], total: float) -> Reor
     nodes = tuple(change.step.node for change in found)
     value = both.candidate.name(indices_of(first.step))
     finding = FindingRecord("drift", lines, nodes, value=value, effect=total)
-    return Reordering(finding, f"Most of that is because {first.step.node} {first.what}. {matched}.")
+    return Reordering(
+        finding, f"Most of that is because {first.step.node} {first.what}. {matched}."
+    )
 
 
 def _settings(step: StepRecord) -> object:

@@ -2,23 +2,26 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 from dataclasses import replace
+from typing import NamedTuple
 
-from onnxdbg._analysis.compare import Comparison
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
-from onnxdbg._analysis.counterparts.second_model.quantised import real_ref, real_value
+from onnxdbg._analysis.counterparts.second_model.quantised import real_value
 from onnxdbg._analysis.drift.advice import advice, worst_few
 from onnxdbg._analysis.drift.examination import Examination, Place, rows_with_partners
+from onnxdbg._analysis.drift.wording import leading_step
+from onnxdbg._analysis.report import (
+    PLACES_SHOWN,
+    Layer,
+    ReportRecord,
+    Restore,
+    report_of,
+)
 from onnxdbg._analysis.samples.wording import result_of
 from onnxdbg._analysis.samples.yardstick import Scores
-from onnxdbg._analysis.drift.blame import Blame
-from onnxdbg._analysis.drift.wording import leading_step
-from onnxdbg._analysis.report import PLACES_SHOWN, Layer, ReportRecord, Row, report_of, rows_of
-from onnxdbg._errors import counted, quoted
+from onnxdbg._errors import counted
 from onnxdbg._model.values import Ref, element_dtype, is_float
-
 
 # The findings that a report shows are summed up only if there are this many more.
 _MANY_MORE = 2
@@ -32,7 +35,11 @@ class Tried(NamedTuple):
 
 
 def drift_report(
-    seen: Examination, scores: Scores | None, places: Sequence[Place], tried: Tried
+    seen: Examination,
+    scores: Scores | None,
+    places: Sequence[Place],
+    tried: Tried,
+    restore: Restore | None,
 ) -> ReportRecord:
     """`places` are in their final order, and `scores` are of all samples."""
     both, blame, matches = seen.both, seen.blame, seen.matches
@@ -59,7 +66,9 @@ def drift_report(
         remarks = [f"There, {remark[0].lower()}{remark[1:]}" for remark in remarks]
     remarks += [*_share_of_the_first(places, PLACES_SHOWN - len(first)), *tried.remarks]
     result = result_of(scores, seen.sample, remarks)
-    return report.led_by(replace(result, layers=list(_layers(both, matches, ranks))))
+    return replace(report, restore=restore).led_by(
+        replace(result, layers=list(_layers(both, matches, ranks)))
+    )
 
 
 def _share_of_the_first(places: Sequence[Place], shown: int) -> Iterator[str]:
@@ -70,7 +79,9 @@ def _share_of_the_first(places: Sequence[Place], shown: int) -> Iterator[str]:
         yield f"The first {shown} findings make about {share:.0f}% of the squared error."
 
 
-def _layers(both: BothModels, matches: Sequence[Match], ranks: Mapping[Ref, int]) -> Iterator[Layer]:
+def _layers(
+    both: BothModels, matches: Sequence[Match], ranks: Mapping[Ref, int]
+) -> Iterator[Layer]:
     for match in matches:
         if match.unspoilt.error > 0 and (lead := leading_step(match)):
             is_index = not is_float(element_dtype(real_value(both.candidate, match.value)))
@@ -88,5 +99,3 @@ def _coverage(both: BothModels, matches: Sequence[Match]) -> str:
         f"and shapes aside. That cuts the candidate into {counted(len(matches), 'region')} of up "
         f"to {counted(largest, 'node')}."
     )
-
-

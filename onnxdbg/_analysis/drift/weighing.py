@@ -35,7 +35,9 @@ class Weighed(NamedTuple):
     def told(self) -> list[str]:
         if (hidden := self.hidden) is None:
             return []
-        what = "everything becomes 0" if hidden.all_zero else f"the error is {percent(hidden.error)}"
+        what = (
+            "everything becomes 0" if hidden.all_zero else f"the error is {percent(hidden.error)}"
+        )
         return [
             f"In {hidden.place} of the output {quoted(self.output)}, {what}. Larger channels hide "
             f"that in the norm of the whole, which changes by {percent(self.plain)}."

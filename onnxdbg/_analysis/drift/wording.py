@@ -3,9 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from onnxdbg._analysis.counterparts.second_model.alignment import family
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.quantised import (
@@ -18,10 +15,10 @@ from onnxdbg._analysis.drift.effects import Effect
 from onnxdbg._analysis.report import FindingRecord
 from onnxdbg._analysis.samples.wording import by
 from onnxdbg._engine.step import StepRecord
+from onnxdbg._engine.sums import multiply_adds
 from onnxdbg._errors import counted, printable, quoted
 from onnxdbg._model import operators
 from onnxdbg._model.values import element_dtype, is_float
-from onnxdbg._engine.sums import multiply_adds
 
 _NODES_LISTED = 4
 
@@ -87,7 +84,9 @@ def drift_finding(
     steps = [lead, *map(leading_step, others), *region.steps]
     nodes = tuple(dict.fromkeys(step.node for step in steps if step))
     finding = FindingRecord(
-        "drift", [], nodes,
+        "drift",
+        [],
+        nodes,
         value=both.candidate.name(region.value),
         effect=effect.error,
         keep_in_float=tuple(kept.names),

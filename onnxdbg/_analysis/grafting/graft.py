@@ -5,7 +5,7 @@ written, and what nothing reads is then removed. So neighbours that are both res
 baseline's precision, and a Cast or a quantiser stands only where the two models meet.
 """
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from onnxdbg._analysis.grafting.tidying import prune, rename_values, value_names
 from onnxdbg._model import protos
 from onnxdbg._model.graph import Op
 from onnxdbg._model.grid import Grid
-from onnxdbg._model.values import onnx_dtype
+from onnxdbg._model.values import is_float, onnx_dtype
 
 _FLOAT32 = np.dtype(np.float32)
 # From this version on, an initializer need not be listed as an input too.
@@ -30,6 +30,17 @@ def grafted(stock: Stock, pieces: Pieces, restored: Collection[Piece]) -> onnx.M
     for piece in pieces.all:
         if piece in restored:
             graft.restore(piece)
+    return graft.finish()
+
+
+def with_only_converted(stock: Stock, pieces: Pieces, kept: Collection[Piece]) -> onnx.ModelProto:
+    """The baseline, to which only the errors of the `kept` pieces are added."""
+    graft = _Graft(stock, pieces)
+    for piece in pieces.all:
+        if piece not in kept:
+            graft.restore(piece)
+        elif is_float(piece.theirs.dtype) and any(source.ours.grid for source in piece.sources):
+            graft.keep_own_error(piece)
     return graft.finish()
 
 
@@ -50,6 +61,23 @@ class _Graft:
         self._functions = self._function_names()
 
     def restore(self, piece: Piece) -> None:
+        result = self._baselines_result(piece, self._in_their_form)
+        self._cut_off(piece)
+        self._hand_on(piece, result)
+
+    def keep_own_error(self, piece: Piece) -> None:
+        """A piece that reads integers also suffers their rounding, which is another's doing."""
+
+        def as_it_reads(source: Piece) -> str:
+            return self._converted(source.value, source.value, source.ours, source.theirs)
+
+        clean = self._baselines_result(piece, self._in_their_form)
+        alike = self._baselines_result(piece, as_it_reads)
+        ours = self._converted(self._cut_off(piece), piece.value, piece.ours, piece.theirs)
+        error = self._node("Sub", [ours, alike], f"{piece.value}_error")
+        self._hand_on(piece, self._node("Add", [clean, error], f"{piece.value}_alone"))
+
+    def _baselines_result(self, piece: Piece, read: Callable[[Piece], str]) -> str:
         graph, names = self._baseline.graph, {"": ""}
 
         def is_given(name: str) -> bool:
@@ -57,15 +85,22 @@ class _Graft:
 
         def named(name: str) -> str:
             if source := self._pieces.standing_for(name, piece):
-                return self._in_their_form(source)
+                return read(source)
             return names[name] if name in names else self._weight(name)
 
         for op in ops_behind(graph, piece.partner, is_given):
             outputs = self._copy(op, {name: named(name) for name in op.reads})
             names |= dict(zip(op.outputs, outputs, strict=True))
-        result = self._as_theirs[piece] = named(piece.partner)
-        maker = self._makers[piece.value]
-        maker.output[list(maker.output).index(piece.value)] = self._new(f"{piece.value}_unused")
+        return named(piece.partner)
+
+    def _cut_off(self, piece: Piece) -> str:
+        """Gives the candidate's own result a new name, which nothing reads."""
+        maker, name = self._makers[piece.value], self._new(f"{piece.value}_unused")
+        maker.output[list(maker.output).index(piece.value)] = name
+        return name
+
+    def _hand_on(self, piece: Piece, result: str) -> None:
+        self._as_theirs[piece] = result
         self._same[piece.value] = self._converted(result, piece.value, piece.theirs, piece.ours)
         self._graph.node.add(op_type="Identity", input=[self._same[piece.value]])
         self._graph.node[-1].output.append(piece.value)

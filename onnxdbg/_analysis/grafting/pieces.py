@@ -9,6 +9,7 @@ from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
 from onnxdbg._analysis.counterparts.second_model.quantised import grid_of
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.grid import Grid
 from onnxdbg._model.values import Ref, element_dtype
@@ -43,6 +44,14 @@ class Piece:
     match: Match | None
     ops: Sequence[Op] = ()
     sources: Sequence["Piece"] = field(default=(), repr=False)
+
+    @property
+    def steps(self) -> Sequence[StepRecord]:
+        return self.match.steps if self.match else ()
+
+    @property
+    def originals(self) -> Sequence[StepRecord]:
+        return self.match.originals if self.match else ()
 
 
 class Pieces:

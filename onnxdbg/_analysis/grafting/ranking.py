@@ -55,11 +55,11 @@ class Ranking:
         self,
         workshop: Workshop,
         seen: Examination,
-        examine: Callable[[int], Examination],
+        examine: Callable[[int], Sequence[Place]],
         progress: Progress,
     ) -> None:
         self._workshop, self._seen, self._progress = workshop, seen, progress
-        self._examine, self._examined = examine, {seen.sample: seen}
+        self._examine, self._examined = examine, {seen.sample: seen.places}
         self._trials = 0
 
     def places(self) -> list[Place]:
@@ -70,7 +70,7 @@ class Ranking:
             self._measure([cause])
         self._search([c for c in causes if c.pieces and c not in likeliest], likeliest)
         causes.sort(key=lambda cause: cause.rank, reverse=True)
-        samples = {cause: self._seen.sample for cause in causes}
+        samples = dict.fromkeys(causes, self._seen.sample)
         for cause in causes[:_EXAMINED_AGAIN]:
             samples[cause] = self._where_it_shows(cause, causes[0].rank[1])
         places = [place for cause in causes for place in self._reworded(cause, samples[cause])]
@@ -138,11 +138,13 @@ class Ranking:
         if there not in self._examined:
             self._examined[there] = self._examine(there)
         values = {piece.value for piece in cause.pieces}
-        places = [place for place in self._examined[there].places if place.finding.value in values]
+        places = [place for place in self._examined[there] if place.finding.value in values]
         # Everything but the text is in terms of the first sample's run.
         matches = {p.value: p.match for p in cause.pieces if p.match}
         cause.places = [
-            place._replace(effect=replace(place.effect, regions=[matches[place.finding.value or ""]]))
+            place._replace(
+                effect=replace(place.effect, regions=[matches[place.finding.value or ""]])
+            )
             for place in places
         ] or cause.places
         return there if places else here

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import onnx
 
@@ -18,9 +19,9 @@ from onnxdbg._analysis.grafting.search import Move, Search
 from onnxdbg._analysis.grafting.workshop import Workshop, is_converted
 from onnxdbg._analysis.report import Curve, Point, ReportRecord, Restoration
 from onnxdbg._analysis.samples.running import has_float16
-from onnxdbg._analysis.samples.wording import averaged
 from onnxdbg._analysis.samples.yardstick import Scores
-from onnxdbg._errors import counted, in_bytes
+from onnxdbg._errors import counted
+from onnxdbg._model.graph import Model
 from onnxdbg._model.weights import locate_external
 from onnxdbg._progress import Progress
 
@@ -60,8 +61,9 @@ class Restorer:
         sizes: dict[frozenset[Piece], int] = {}
 
         def measure(pieces: frozenset[Piece]) -> float:
-            sizes[pieces] = _size(proto := workshop.built(pieces | needed))
-            return workshop.running(proto).measure(progress, f"Repair, trial {len(sizes)}").figure
+            trial = workshop.running(workshop.built(pieces | needed))
+            sizes[pieces] = _size(trial.candidate.model)
+            return trial.measure(progress, f"Repairing, trial {len(sizes)}").figure
 
         start = measure(frozenset()) if needed else before.figure
         spare = _SPARE_IF_SMALL if workshop.is_small else _SPARE_TRIALS
@@ -70,7 +72,7 @@ class Restorer:
         if start > target:
             margin = min(_STANDARD_ERRORS * before.uncertainty, _MOST_MARGIN)
             found = search.run(target * (1 - margin), target)
-        untouched = self._point(frozenset(), self._original_size(), before.figure)
+        untouched = self._point(frozenset(), _size(conversion.candidate.model), before.figure)
         points = {
             pieces: self._point(pieces | needed, sizes[pieces], figure)
             for pieces, figure in search.tried.items()
@@ -120,9 +122,6 @@ class Restorer:
         gains.setdefault(frozenset(workshop.pieces.all), 0.0)
         return [Move(pieces, gain) for pieces, gain in gains.items() if pieces]
 
-    def _original_size(self) -> int:
-        return _size(self._workshop.conversion.candidate.model.proto)
-
     def _point(self, pieces: frozenset[Piece], size: int, figure: float) -> Point:
         count = sum(map(is_converted, pieces))
         return Point(count, size, figure, self._before.metric.shown(figure))
@@ -168,11 +167,12 @@ class Restorer:
             yield "That brings back the channels of the output that were lost, which no norm shows."
         after, name = curve.chosen, curve.metric[0].upper() + curve.metric[1:]
         met = f", within the target of {curve.target_shown}" if after.figure <= curve.target else ""
-        how = averaged(replace(self._before, losses=[0.0] * len(self._before.losses)))
-        yield f"{name}{how}{',' * bool(how)} was {before.shown} and is now {after.shown}{met}."
+        count = len(self._before.losses)
+        how = f", averaged over {count:,} samples," if count > 1 else ""
+        yield f"{name}{how} was {before.shown} and is now {after.shown}{met}."
         products = [piece for piece in converted if any(map(is_product, piece.steps))]
         left = sum(piece not in restored for piece in products)
-        told = f"The model had {in_bytes(before.size)} and now has {in_bytes(after.size)}."
+        told = f"The model had {before.size_shown} and now has {after.size_shown}."
         if len(pieces) >= len(converted):
             told += " Nothing of the conversion is left."
         elif products:
@@ -180,8 +180,11 @@ class Restorer:
             told += f" Of {total} (MatMul, Gemm, Conv), {left:,} stay as they were."
         yield told
 
-    def _files(self) -> list[object]:
-        raise NotImplementedError
+    def _files(self) -> list[Path]:
+        conversion = self._workshop.conversion
+        models = conversion.baseline.model, conversion.candidate.model
+        data = {file for model in models for file, _, _ in _external(model)}
+        return [*data, *(model.path for model in models if model.path)]
 
     def _report(self, conversion: Conversion, curve: Curve, remarks: Sequence[str]) -> ReportRecord:
         report = self._compare(conversion)
@@ -190,9 +193,15 @@ class Restorer:
         return report.led_by(replace(report.result, lines=[*report.lead, *remarks], curve=curve))
 
 
-def _size(proto: onnx.ModelProto) -> int:
+def _external(model: Model) -> Iterator[tuple[Path, int, int]]:
+    for tensor in model.proto.graph.initializer:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            yield locate_external(tensor, model.path)
+
+
+def _size(model: Model) -> int:
     """In bytes, with its external weights."""
-    return proto.ByteSize() + sum(map(external_length, proto.graph.initializer))
+    return model.proto.ByteSize() + sum(length for _, _, length in _external(model))
 
 
 def _frontier(points: Sequence[Point], chosen: Point) -> list[Point]:

@@ -50,7 +50,11 @@ class _Range(NamedTuple):
 
 
 def other_settings(
-    workshop: Workshop, seen: Examination, places: Sequence[Place], before: Scores, progress: Progress
+    workshop: Workshop,
+    seen: Examination,
+    places: Sequence[Place],
+    before: Scores,
+    progress: Progress,
 ) -> Tried:
     tools = [place.kept.tool for place in places if place.kept.tool.startswith("quantize_")]
     if not tools or not 0 < before.figure < math.inf:
@@ -69,7 +73,9 @@ def other_settings(
     if not results:
         return Tried()
     pieces = {piece for place in worst for piece in workshop.move(place.effect.regions)}
-    excluded = workshop.running(workshop.built(pieces)).measure(progress, "Trying the worst in float")
+    excluded = workshop.running(workshop.built(pieces)).measure(
+        progress, "Trying the worst in float"
+    )
     against = f"keeping the worst {counted(len(worst), 'place')} in float"
     remarks, notes = [], []
     for figure, setting in sorted(results, key=lambda result: result[0]):

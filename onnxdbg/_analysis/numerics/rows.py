@@ -46,7 +46,9 @@ def _partners(tables: list[tuple[Array, Array]]) -> tuple[Array, Array] | None:
     with np.errstate(all="ignore"):
         sizes = [np.linalg.norm(b.astype(np.float64)) or 1.0 for _, b in tables]
         x, y = (
-            np.hstack([pair[n].astype(np.float64) / s for pair, s in zip(tables, sizes, strict=True)])
+            np.hstack(
+                [pair[n].astype(np.float64) / s for pair, s in zip(tables, sizes, strict=True)]
+            )
             for n in (0, 1)
         )
     most = max(len(x), len(y))

@@ -23,6 +23,8 @@ class Remedy:
     edit: Edit | None = None
     inputs: Mapping[str, Ref] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
+    # The names of the nodes that it computes in float32.
+    keep_in_float: tuple[str, ...] = ()
 
     def applied_to(self, subject: Subject) -> Subject:
         if self.edit is not None:

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from onnxdbg._analysis.compare import State
 from onnxdbg._analysis.report.finding import FindingRecord
+from onnxdbg._analysis.report.restoration import Restore
 from onnxdbg._analysis.report.result import Result
 from onnxdbg._analysis.report.rows import Row
 from onnxdbg._analysis.subject import Subject
@@ -41,8 +42,9 @@ class ReportRecord:
     providers: Mapping[str, str] = field(default_factory=dict)
     # A sentence, if the nodes that no kernel could check are heavy ones.
     blind_spot: str = ""
-    # How far two models are apart.
+    # How far two models are apart, and the search that brings them closer.
     result: Result | None = None
+    restore: Restore | None = None
 
     def led_by(self, result: Result) -> "ReportRecord":
         """The result's sentences are also the first notes."""

@@ -16,12 +16,18 @@ class Layer(NamedTuple):
 
 
 class Point(NamedTuple):
-    """A model that was built and measured. `restored` counts the baseline's nodes in it."""
+    """A model that was built and measured. `restored` counts the places put back in it."""
 
     restored: int
     size: int
     figure: float
     shown: str
+
+    @property
+    def size_shown(self) -> str:
+        units = (1e9, "GB"), (1e6, "MB"), (1e3, "kB")
+        factor, unit = next((pair for pair in units if self.size >= pair[0]), (1, "bytes"))
+        return f"{float(f'{self.size / factor:.3g}'):g} {unit}"
 
 
 @dataclass(frozen=True)

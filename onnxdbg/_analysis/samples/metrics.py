@@ -25,6 +25,8 @@ class Metric:
     name: str
     loss: Callable[[Outputs, Outputs, Padding], float]
     is_share: bool = False
+    # The loss grows about as the outputs' error to this power.
+    power: int = 1
 
     def shown(self, figure: float) -> str:
         if not math.isfinite(figure):
@@ -86,7 +88,7 @@ def _scores(
 RELATIVE_ERROR = Metric("the outputs' relative error", _worst_relative_error, is_share=True)
 _NAMED = {
     "top1": Metric("the share of top-1 classes that change", _top1, is_share=True),
-    "kl": Metric("the KL divergence", _kl),
+    "kl": Metric("the KL divergence", _kl, power=2),
 }
 METRIC_NAMES = tuple(_NAMED)
 

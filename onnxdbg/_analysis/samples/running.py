@@ -22,11 +22,11 @@ _NOT_ROUNDED = ("Constant", "Shape", "Sequence", "Optional", "ZipMap")
 
 @contextmanager
 def loaded(
-    subject: Subject, names: Mapping[str, str], *, plainly: bool = False
+    subject: Subject, names: Mapping[str, str], *, plainly: bool = False, rounded: bool = True
 ) -> Iterator[Callable[[Mapping[str, Value]], Outputs]]:
     """`names` picks outputs, and says what to call each. `plainly` switches the optimiser off."""
     whole = subject.runtime.runs_models
-    if rounds := whole and has_float16(subject.model):
+    if rounds := whole and rounded and has_float16(subject.model):
         subject = replace(subject, model=edited(subject.model, _round_each_result))
     graph = subject.model.graph
     with ExitStack() as stack:
