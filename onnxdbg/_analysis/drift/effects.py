@@ -27,6 +27,7 @@ from onnxdbg._runtimes.failures import RunFailure
 # A rerun's cost is counted in the bytes that it moves, so that results do not depend on the clock.
 _BUDGET_BYTES, _BYTES_A_STEP = 2e9, 2e5
 _FEWEST_RERUNS, _RERUNS_AT_ONCE, _CONFIRMED = 12, 16, 3
+_LATER_ROUNDS, _IN_A_ROUND = 2, 6
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,36 @@ class Effect:
 def ranked(
     both: BothModels, causes: Sequence[Sequence[Match]], selected: Selected, progress: Progress
 ) -> list[Effect]:
-    """Worst first. Those with the largest own errors are measured, and the rest estimated."""
+    """Worst first. Those with the largest own errors are measured, and the rest estimated.
+
+    Some layers amplify their error far more than others, so any that might then be among the first
+    is measured too.
+    """
     baseline = both.baseline
     causes = sorted(causes, key=lambda regions: -_urgency(regions))
     moved = sum(t.nbytes for ref in baseline.varying for t in tensors_in(ref.get()))
     affordable = _BUDGET_BYTES / (1 + moved + _BYTES_A_STEP * len(baseline.steps))
-    chosen = causes[: max(_FEWEST_RERUNS, int(affordable))]
-    effects = []
-    for start in range(0, len(chosen), _RERUNS_AT_ONCE):
-        batch = chosen[start : start + _RERUNS_AT_ONCE]
+    count = max(_FEWEST_RERUNS, int(affordable))
+    effects, rest = measured(both, causes[:count], selected, progress), causes[count:]
+    for _ in range(_LATER_ROUNDS if rest else 0):
+        gains, bar = _Gains(both, effects), sorted(e.error for e in effects)[-_CONFIRMED]
+        rest.sort(key=gains.at_most, reverse=True)
+        doubtful = [regions for regions in rest[:_IN_A_ROUND] if gains.at_most(regions) > bar]
+        effects += measured(both, doubtful, selected, progress)
+        rest = rest[len(doubtful) :]
+    gains = _Gains(both, effects)
+    effects += [Effect(regions, gains.likely(regions)) for regions in rest]
+    order = both.candidate.varying
+    return sorted(effects, key=lambda e: (-e.error, order.get(e.regions[0].value, 0)))
+
+
+def measured(
+    both: BothModels, causes: Sequence[Sequence[Match]], selected: Selected, progress: Progress
+) -> list[Effect]:
+    """Adds each cause's error to the baseline, which then runs from there to its end."""
+    baseline, effects = both.baseline, []
+    for start in range(0, len(causes), _RERUNS_AT_ONCE):
+        batch = causes[start : start + _RERUNS_AT_ONCE]
         trials = [{region.partner: region for region in regions} for regions in batch]
         results = _rerun(both, baseline, trials, "Measuring effects", progress)
         for regions, changes in zip(batch, results, strict=True):
@@ -69,11 +91,32 @@ def ranked(
             weighed = weigh_pairs(outputs, both.padding, rows)
             beyond = any(both.departs(name, *pair) for name, pair in outputs.items())
             effects.append(Effect(regions, weighed.error, True, beyond, weighed=weighed))
-    usable = [e for e in effects if 0 < _own(e.regions) < math.inf and e.error < math.inf]
-    gain = statistics.median([e.error / _own(e.regions) for e in usable] or [1.0])
-    effects += [Effect(regions, gain * _own(regions)) for regions in causes[len(chosen) :]]
-    order = both.candidate.varying
-    return sorted(effects, key=lambda e: (-e.error, order.get(e.regions[0].value, 0)))
+    return effects
+
+
+class _Gains:
+    """Predicts an effect from a region's own error, by what like layers were measured to do."""
+
+    def __init__(self, both: BothModels, effects: Sequence[Effect]) -> None:
+        self._varying = both.baseline.varying
+        self._of_kind: dict[object, list[float]] = {}
+        for effect in effects:
+            if 0 < (own := _own(effect.regions)) < math.inf and effect.error < math.inf:
+                self._of_kind.setdefault(self._kind(effect.regions), []).append(effect.error / own)
+        self._all = [gain for gains in self._of_kind.values() for gain in gains] or [1.0]
+
+    def likely(self, regions: Sequence[Match]) -> float:
+        return _own(regions) * statistics.median(self._of_kind.get(self._kind(regions), self._all))
+
+    def at_most(self, regions: Sequence[Match]) -> float:
+        return _own(regions) * max(self._of_kind.get(self._kind(regions), self._all))
+
+    def _kind(self, regions: Sequence[Match]) -> object:
+        """The same for a layer in each block of a network."""
+        steps = regions[0].originals
+        constants = [r for step in steps for r in step.inputs.values() if r not in self._varying]
+        shapes = (t.shape for ref in (regions[0].partner, *constants) for t in tensors_in(ref.get()))
+        return *(step.op.op_type for step in steps), *shapes
 
 
 def confirmed(

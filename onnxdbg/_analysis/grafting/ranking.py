@@ -170,7 +170,8 @@ class Ranking:
             if many:
                 lines.append(f"  What follows is measured on sample {sample}.")
             finding = replace(finding, lines=[*lines, *rest], effect=figure)
-            yield place._replace(finding=finding, size=size)
+            effect = replace(place.effect, measured=place.effect.measured or exact)
+            yield place._replace(finding=finding, effect=effect, size=size)
 
 
 def _size(scores: Scores) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -10,7 +11,7 @@ import onnx
 
 from onnxdbg._analysis.drift.advice import merged, to_keep_in_float
 from onnxdbg._analysis.drift.conversion import Conversion
-from onnxdbg._analysis.drift.effects import Effect
+from onnxdbg._analysis.drift.effects import Effect, measured
 from onnxdbg._analysis.drift.examination import Examination, Place
 from onnxdbg._analysis.drift.products import is_product
 from onnxdbg._analysis.drift.wording import leading_step
@@ -67,9 +68,10 @@ class Restorer:
 
         start = measure(frozenset()) if needed else before.figure
         spare = _SPARE_IF_SMALL if workshop.is_small else _SPARE_TRIALS
-        search = Search(self._moves(), workshop.costs(), measure, start, before.metric.power, spare)
+        moves = self._moves(progress) if start > target else []
+        search = Search(moves, workshop.costs(), measure, start, before.metric.power, spare)
         found = frozenset[Piece]()
-        if start > target:
+        if moves:
             margin = min(_STANDARD_ERRORS * before.uncertainty, _MOST_MARGIN)
             found = search.run(target * (1 - margin), target)
         untouched = self._point(frozenset(), _size(conversion.candidate.model), before.figure)
@@ -105,15 +107,29 @@ class Restorer:
             return _SOUND
         return figure / 2 if self._places and not has_lost_channels else figure
 
-    def _moves(self) -> list[Move[Piece]]:
+    def _measured_places(self, progress: Progress) -> Sequence[Place]:
+        """An estimate may be wrong by a factor of 5. One sample's run is far cheaper than a trial."""
+        both, places = self._workshop.both, self._places
+        if self._before.figure < math.inf:
+            guessed = [place for place in places if not place.effect.measured]
+            causes = [place.effect.regions for place in guessed]
+            with closing(both.baseline.runner):
+                effects = measured(both, causes, self._seen.blame.selected, progress)
+            self._places = [place for place in places if place.effect.measured] + [
+                place._replace(effect=effect, size=effect.error)
+                for place, effect in zip(guessed, effects, strict=True)
+            ]
+        return self._places
+
+    def _moves(self, progress: Progress) -> list[Move[Piece]]:
         """The findings, then whatever else was converted, and at last the rest of the model."""
-        workshop = self._workshop
+        workshop, places = self._workshop, self._measured_places(progress)
         gains: dict[frozenset[Piece], float] = {}
-        for place in self._places:
+        for place in places:
             pieces = workshop.move(place.effect.regions)
             gains[pieces] = gains.get(pieces, 0.0) + min(place.size, _HUGE_ERROR) ** 2
-        blamed = {p for place in self._places for p in workshop.cause(place.effect.regions)}
-        least = min((place.size for place in self._places), default=1.0)
+        blamed = {p for place in places for p in workshop.cause(place.effect.regions)}
+        least = min((place.size for place in places), default=1.0)
         for piece in filter(is_converted, workshop.pieces.all):
             if piece.match and piece not in blamed:
                 own = piece.match.unspoilt.error
