@@ -215,9 +215,17 @@ export interface Finding {
   reproducible: boolean;
 }
 
+/** How far two models are apart. `plots` are SVG, and `target` is what a repair would aim at. */
+export interface Outcome {
+  lines: Array<string>;
+  plots: Array<string>;
+  target: string | null;
+}
+
 /** `checked` is how many checks there are to ask for. */
 export interface Report {
   ok: boolean;
+  outcome: Outcome | null;
   counts: Record<string, number>;
   findings: Array<Finding>;
   notes: Array<string>;
@@ -391,6 +399,7 @@ export interface Requests {
   probe: [Record<string, never>, null];
   remove_breakpoint: [{ number: number }, null];
   reproduce: [{ finding: number }, string];
+  restore: [{ target: string }, null];
   resume: [Record<string, never>, null];
   resume_back: [Record<string, never>, null];
   save_fix: [Record<string, never>, string];

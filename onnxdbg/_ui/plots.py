@@ -1,23 +1,27 @@
 """The plots of a report on two models, as SVG that needs no script and follows the theme."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from html import escape
 
 from onnxdbg._analysis.numerics.distances import percent
-from onnxdbg._analysis.report import PLACES_SHOWN, Curve, Layer
+from onnxdbg._analysis.report import PLACES_SHOWN, Curve, Layer, Result
 from onnxdbg._errors import counted, one_line
 
 _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 190, 52, 14, 36, 156
-_WIDE, _NARROW = 680, 380
+WIDE, NARROW = 680, 380
 _LINE, _MARKED, _PLAIN = "#2a7fd4", "#d9482b", "#9099a3"
 # Errors further below the largest than this many powers of ten lie on the axis.
 _DECADES = 4
 _MOST_BARS = 400
 
 
-def layers_plot(layers: Sequence[Layer]) -> str:
+def plots_of(result: Result, width: int) -> list[str]:
+    plots = curve_plot(result.curve) if result.curve else "", layers_plot(result.layers, width)
+    return list(filter(None, plots))
+
+
+def layers_plot(layers: Sequence[Layer], width: int) -> str:
     """Each region's own error as a bar, and the error so far as a line, on a logarithmic axis."""
     if len(layers) < 2:
         return ""
@@ -28,7 +32,7 @@ def layers_plot(layers: Sequence[Layer]) -> str:
     finite = [e for one in layers for e in (one.own, one.accumulated) if 0 < e < math.inf] or [1.0]
     high = math.floor(math.log10(max(finite))) + 1
     low = max(math.floor(math.log10(min(finite))), high - _DECADES)
-    pitch = (_WIDE - _LEFT - _RIGHT) / len(layers)
+    pitch = (width - _LEFT - _RIGHT) / len(layers)
 
     def height(error: float) -> float:
         if not error < math.inf:
@@ -36,29 +40,29 @@ def layers_plot(layers: Sequence[Layer]) -> str:
         share = (math.log10(max(error, 10.0**low)) - low) / (high - low)
         return _BOTTOM - share * (_BOTTOM - _TOP)
 
-    parts = [_level(height(10.0**n), _share(10.0**n), _WIDE) for n in range(low, high + 1)]
+    parts = [_level(height(10.0**n), _share(10.0**n), width) for n in range(low, high + 1)]
     line = []
     for number, layer in enumerate(layers):
-        x, y, width = _LEFT + (number + 0.5) * pitch, height(layer.own), min(0.8 * pitch, 24)
+        x, y, thick = _LEFT + (number + 0.5) * pitch, height(layer.own), min(0.8 * pitch, 24)
         told = f"{layer.label}: adds {_share(layer.own)}, so far {_share(layer.accumulated)}"
         parts.append(
-            f'<rect x="{x - width / 2:.1f}" y="{y:.1f}" width="{width:.1f}" '
+            f'<rect x="{x - thick / 2:.1f}" y="{y:.1f}" width="{thick:.1f}" '
             f'height="{_BOTTOM - y + 1:.1f}" fill="{_MARKED if _is_first(layer) else _PLAIN}">'
             f"<title>{escape(one_line(told))}</title></rect>"
         )
         if _is_first(layer):
             parts.append(_text(x, _BOTTOM + 13, str(layer.rank), "middle", _MARKED))
         line.append((x, height(layer.accumulated)))
-    ends = (textwrap.shorten(one.label, 48, placeholder=" ...") for one in (layers[0], layers[-1]))
+    ends = (_shortened(one.label, width // 14) for one in (layers[0], layers[-1]))
     parts += [
         _polyline(line),
         _text(_LEFT, _HEIGHT - 4, next(ends)),
-        _text(_WIDE - _RIGHT, _HEIGHT - 4, next(ends), "end"),
-        _text(_WIDE - 330, 20, "■ own error", colour=_PLAIN),
-        _text(_WIDE - 240, 20, "■ first findings", colour=_MARKED),
-        _text(_WIDE - 130, 20, "— error so far", colour=_LINE),
+        _text(width - _RIGHT, _HEIGHT - 4, next(ends), "end"),
+        _text(width - 280, 20, "■ own error", colour=_PLAIN),
+        _text(width - 200, 20, "■ first findings", colour=_MARKED),
+        _text(width - 98, 20, "— error so far", colour=_LINE),
     ]
-    return _svg("Error by layer", _WIDE, parts)
+    return _svg("Error by layer", width, parts)
 
 
 def curve_plot(curve: Curve) -> str:
@@ -76,18 +80,18 @@ def curve_plot(curve: Curve) -> str:
         return _BOTTOM - span * figure / top if figure < math.inf else _TOP
 
     places = [
-        (_LEFT + 8 + point.restored / most * (_NARROW - _LEFT - _RIGHT - 24), height(point.figure))
+        (_LEFT + 8 + point.restored / most * (NARROW - _LEFT - _RIGHT - 24), height(point.figure))
         for point in curve.points
     ]
     target, first = height(curve.target), curve.points[0]
     parts = [
-        _level(_BOTTOM, "0", _NARROW),
-        _level(height(first.figure), first.shown, _NARROW),
-        f'<path d="M{_LEFT} {target:.1f}H{_NARROW - _RIGHT}" stroke="{_MARKED}" '
+        _level(_BOTTOM, "0", NARROW),
+        _level(height(first.figure), first.shown, NARROW),
+        f'<path d="M{_LEFT} {target:.1f}H{NARROW - _RIGHT}" stroke="{_MARKED}" '
         'stroke-dasharray="4 3"/>',
         _text(_LEFT + 14, target - 4, f"target {curve.target_shown}", colour=_MARKED),
         _polyline(places),
-        _text((_NARROW + _LEFT) / 2, _HEIGHT - 4, "places restored", "middle"),
+        _text((NARROW + _LEFT) / 2, _HEIGHT - 4, "places restored", "middle"),
     ]
     labelled = -math.inf
     for point, (x, y) in zip(curve.points, places, strict=True):
@@ -98,12 +102,17 @@ def curve_plot(curve: Curve) -> str:
             f'fill="{_MARKED if is_chosen else _LINE}"><title>{escape(told)}</title></circle>'
         )
         if is_chosen:
-            anchor = "end" if x > _NARROW / 2 else "start"
+            anchor = "end" if x > NARROW / 2 else "start"
             above = min(y, target) - 9 if y > _BOTTOM - 22 else y + 17
             parts.append(_text(x, above, f"{point.shown}, {point.size_shown}", anchor))
         if x - labelled > 20:
             parts.append(_text(labelled := x, _BOTTOM + 15, str(point.restored), "middle"))
-    return _svg("Error against what is restored", _NARROW, parts)
+    return _svg("Error against what is restored", NARROW, parts)
+
+
+def _shortened(label: str, length: int) -> str:
+    """Both ends of a node's name tell more than its middle."""
+    return label if len(label) <= length else f"{label[: length // 3]}…{label[-2 * length // 3 :]}"
 
 
 def _is_first(layer: Layer) -> bool:

@@ -9,7 +9,7 @@ from onnxdbg._analysis.repairing import RepairRecord
 from onnxdbg._analysis.report import PLACES_SHOWN, ReportRecord, Result, Row
 from onnxdbg._model.values import describe
 from onnxdbg._session.driver import Driver
-from onnxdbg._ui.plots import curve_plot, layers_plot
+from onnxdbg._ui.plots import WIDE, curve_plot, plots_of
 
 _FINDINGS_SHOWN = 20
 _ROWS_SHOWN = 8
@@ -76,7 +76,7 @@ def repair_html(repair: RepairRecord) -> str:
 def _result(result: Result) -> str:
     first, *rest = map(escape, result.lines or [""])
     lines = f"<div><b>{first}</b></div>" + "".join(f"<div>{line}</div>" for line in rest)
-    plots = (curve_plot(result.curve) if result.curve else "") + layers_plot(result.layers)
+    plots = "".join(plots_of(result, WIDE))
     return f'<div style="margin-bottom:.6em">{lines}{plots}</div>'
 
 

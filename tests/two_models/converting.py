@@ -42,6 +42,14 @@ def dynamic(model, **options):
     return _converted(lambda *paths: quantization.quantize_dynamic(*paths, **options), model)
 
 
+def four_bits(model, **options):
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantiser = MatMulNBitsQuantizer(copy.deepcopy(model), block_size=16, **options)
+    quantiser.process()
+    return quantiser.model.model
+
+
 def half(model, **options):
     return float16.convert_float_to_float16(copy.deepcopy(model), **options)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 
 from tests.support import normal, parse
 
@@ -75,3 +76,35 @@ def attention():
     mask = np.ones((2, 6), np.int64)
     mask[1, :2] = 0
     return model, {"x": normal(2, 6, 16), "mask": mask}
+
+
+def uneven():
+    """One channel of a hidden layer is far larger than the rest. With two sets of samples."""
+    large = np.where(np.arange(64) == 7, 100, 1)
+    model = with_weights(
+        """
+        uneven (float[N, 32] x) => (float[N, 10] scores) {
+          [embed] e = MatMul(x, w1)
+          [squash] s = Tanh(e)
+          [expand] h = MatMul(s, w2)
+          [relu] r = Relu(h)
+          [project] p = MatMul(r, w3)
+          [bound] b = Tanh(p)
+          [head] scores = MatMul(b, w4)
+        }
+        """,
+        w1=normal(32, 32, seed=1) / 6,
+        w2=normal(32, 64, seed=2) / 6 * large,
+        w3=normal(64, 32, seed=3) / 8 / large[:, None],
+        w4=normal(32, 10, seed=4) / 6,
+    )
+    samples = [{"x": normal(32, 32, seed=seed)} for seed in range(10, 22)]
+    return model, samples[:6], samples[6:]
+
+
+def error_of(baseline, candidate, samples):
+    """The first output's relative error, averaged over the samples, in plain onnxruntime."""
+    sources = (m if isinstance(m, str) else m.SerializeToString() for m in (baseline, candidate))
+    sessions = [onnxruntime.InferenceSession(source) for source in sources]
+    pairs = ([session.run(None, sample)[0] for session in sessions] for sample in samples)
+    return float(np.mean([np.linalg.norm(b - a) / np.linalg.norm(a) for a, b in pairs]))

@@ -222,15 +222,9 @@ def test_a_mask_keeps_padding_out_of_the_figures(by_name):
 
 
 def test_weights_in_four_bits_are_ranked():
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-
     model, inputs = attention()
-    quantiser = MatMulNBitsQuantizer(
-        onnx.load_from_string(model.SerializeToString()), block_size=16
-    )
-    quantiser.process()
 
-    report = compare_models(model, convert.renamed(quantiser.model.model), inputs)
+    report = compare_models(model, convert.renamed(convert.four_bits(model)), inputs)
 
     assert [finding.nodes[0].op_type for finding in report.findings] == ["MatMulNBits"] * 4
     assert "multiply-adds 14,592 in both" in str(report)

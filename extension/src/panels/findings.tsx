@@ -4,6 +4,7 @@ import { count } from "../format";
 import type { Finding, Report, Source } from "../protocol";
 import { verdictOf } from "../status";
 import { useStore } from "../store";
+import { OutcomeSection } from "./outcome";
 
 export function FindingsPanel() {
   const store = useStore();
@@ -36,6 +37,7 @@ function Findings({ report }: { report: Report | null }) {
   }
   return (
     <>
+      {report.outcome && <OutcomeSection key={store.state.value?.report} {...report.outcome} />}
       <section aria-label="Findings">
         <header class={`verdict ${report.ok ? "ok" : "bad"}`}>
           <b>{verdictOf(report)}</b>

@@ -126,4 +126,4 @@ def advice(kept: Iterable[Kept]) -> Iterator[str]:
         if one.names:
             yield f"To keep the worst in float, give {one.tool} {one.argument}"
         else:
-            yield f"Give the baseline's nodes names, so that {one.tool} can keep the worst in float."
+            yield f"Name the baseline's nodes, so that {one.tool} can keep the worst in float."

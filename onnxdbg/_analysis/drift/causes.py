@@ -165,9 +165,8 @@ def _of_product(
         if left > max(parts.values()):
             yield (
                 f"Its kernel is {percent(left)} off exact arithmetic on the same integers. That is "
-                "u8s8 saturation, as on x86 without VNNI: use reduce_range=True or uint8 weights."
+                "u8s8 saturation, as on x86 without VNNI. Try reduce_range=True or uint8 weights."
             )
-            return
     worst = max(parts, key=parts.__getitem__)
     if parts[worst] < region.unspoilt.error / 3:
         return

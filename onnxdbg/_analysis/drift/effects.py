@@ -28,6 +28,7 @@ from onnxdbg._runtimes.failures import RunFailure
 _BUDGET_BYTES, _BYTES_A_STEP = 2e9, 2e5
 _FEWEST_RERUNS, _RERUNS_AT_ONCE, _CONFIRMED = 12, 16, 3
 _LATER_ROUNDS, _IN_A_ROUND = 2, 6
+_UNCHANGED = Weighed(0.0)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Effect:
     beyond_tolerance: bool = False
     # The candidate's error once it has the baseline's results for these regions.
     repaired: float | None = None
-    weighed: Weighed = Weighed(0.0)
+    weighed: Weighed = _UNCHANGED
 
 
 def ranked(
@@ -115,7 +116,9 @@ class _Gains:
         """The same for a layer in each block of a network."""
         steps = regions[0].originals
         constants = [r for step in steps for r in step.inputs.values() if r not in self._varying]
-        shapes = (t.shape for ref in (regions[0].partner, *constants) for t in tensors_in(ref.get()))
+        shapes = (
+            t.shape for ref in (regions[0].partner, *constants) for t in tensors_in(ref.get())
+        )
         return *(step.op.op_type for step in steps), *shapes
 
 

@@ -1,4 +1,4 @@
-"""Recognises outputs that differ because a TopK or a NonMaxSuppression broke near ties otherwise."""
+"""Recognises outputs that differ because TopK or NonMaxSuppression broke near ties otherwise."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -83,7 +83,8 @@ def _impose(
     is_top, errors = step.op.op_type == "TopK", []
     for position in range(1 if is_top else 2):
         recorded, current, original = (input_at(one, position) for one in (step, now, twin))
-        assert recorded is not None and original is not None
+        if recorded is None or original is None:
+            return None
         read = real_value(both.candidate, recorded, current), real_value(both.baseline, original)
         errors.append(both.error(*read))
     if not max(errors) < NEAR_TIE or (is_top and ours.shape != theirs.shape):

@@ -18,7 +18,7 @@ from onnxdbg._analysis.drift.wording import leading_step
 from onnxdbg._analysis.grafting.pieces import Piece
 from onnxdbg._analysis.grafting.search import Move, Search
 from onnxdbg._analysis.grafting.workshop import Workshop, is_converted
-from onnxdbg._analysis.report import Curve, Point, ReportRecord, Restoration
+from onnxdbg._analysis.report import Curve, Point, ReportRecord, Restoration, half_of
 from onnxdbg._analysis.samples.running import has_float16
 from onnxdbg._analysis.samples.yardstick import Scores
 from onnxdbg._errors import counted
@@ -29,8 +29,6 @@ from onnxdbg._progress import Progress
 # Other samples will give another figure, so the search aims this many standard errors lower.
 _STANDARD_ERRORS, _MOST_MARGIN = 2, 0.15
 _SPARE_TRIALS, _SPARE_IF_SMALL = 3, 60
-# The default target where the figure is not finite, and so has no half.
-_SOUND = 0.01
 _HUGE_ERROR = 1e3
 _LISTED = 8
 
@@ -103,12 +101,11 @@ class Restorer:
 
     def _default_target(self, has_lost_channels: bool) -> float:
         figure = self._before.figure
-        if figure == math.inf:
-            return _SOUND
-        return figure / 2 if self._places and not has_lost_channels else figure
+        is_wanted = figure == math.inf or (self._places and not has_lost_channels)
+        return half_of(figure) if is_wanted else figure
 
     def _measured_places(self, progress: Progress) -> Sequence[Place]:
-        """An estimate may be wrong by a factor of 5. One sample's run is far cheaper than a trial."""
+        """An estimate may be far off, and one sample's run is much cheaper than a trial."""
         both, places = self._workshop.both, self._places
         if self._before.figure < math.inf:
             guessed = [place for place in places if not place.effect.measured]

@@ -1,4 +1,4 @@
-"""Tries other settings of the quantiser on the candidate: per-channel weights, and other ranges."""
+"""Tries other settings of the quantiser: finer or smaller weights, other ranges."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -32,6 +32,10 @@ _HELPS = 0.8
 _BETTER_RANGE = 0.6
 _SHRINKINGS = (1, 0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)
 _PER_AXIS_OPSET = 13
+# The largest int8 weight under `reduce_range`, at which no two products overflow 16 bits.
+_REDUCED = 64
+# Figures within this factor are about the same.
+_ALIKE = 1.05
 
 
 class _Setting(NamedTuple):
@@ -63,66 +67,92 @@ def other_settings(
     each = (product_of(seen.both, match) for match in seen.matches)
     products = [one for one in each if one and one.step.op.graph.owner is None]
     worst = places[: worst_few([place.size for place in places])]
-    settings = [*_per_channel(seen.both, products, worst), *_ranges(seen.both, products, worst)]
     results = []
-    for setting in settings:
-        changed = conversion.with_candidate(edited(conversion.candidate.model, setting.edit))
-        figure = changed.measure(progress, "Trying another setting").figure
-        if figure <= _HELPS * before.figure:
-            results.append((figure, setting))
+    for choices in (_weights(seen.both, products, worst), _ranges(seen.both, products, worst)):
+        best, bar = None, _HELPS * before.figure
+        for setting in choices:
+            changed = conversion.with_candidate(edited(conversion.candidate.model, setting.edit))
+            if (figure := changed.measure(progress, "Trying another setting").figure) <= bar:
+                best, bar = (figure, setting), figure / _ALIKE
+        results += [best] if best else []
     if not results:
         return Tried()
     pieces = {piece for place in worst for piece in workshop.move(place.effect.regions)}
-    excluded = workshop.running(workshop.built(pieces)).measure(
-        progress, "Trying the worst in float"
-    )
+    in_float = workshop.running(workshop.built(pieces))
+    excluded = in_float.measure(progress, "Trying the worst in float")
     against = f"keeping the worst {counted(len(worst), 'place')} in float"
     remarks, notes = [], []
     for figure, setting in sorted(results, key=lambda result: result[0]):
         told = f"Tried {setting.what}: {before.metric.name} falls to {shown(figure)}."
+        is_worse = figure > _ALIKE * excluded.figure
         if not excluded.failure:
-            better = "That does more than" if figure < excluded.figure else "That does less than"
-            told += f" {better} {against}, which gives {shown(excluded.figure)}."
-        (remarks if figure < excluded.figure else notes).append(
-            f"{told} Give {tools[0]} {setting.argument}"
-        )
+            how = "more than" if _ALIKE * figure < excluded.figure else "as much as"
+            how = "less than" if is_worse else how
+            told += f" That does {how} {against}, which gives {shown(excluded.figure)}."
+        (notes if is_worse else remarks).append(f"{told} Give {tools[0]} {setting.argument}")
     return Tried(remarks, notes)
 
 
-def _per_channel(
+def _weights(
     both: BothModels, products: Sequence[Product], worst: Sequence[Place]
 ) -> Iterator[_Setting]:
-    shared = [
-        product
-        for product in products
-        if product.grid.scale.size == 1 and product.step.op.op_type != "ConvInteger"
-    ]
-    blamed = {step for place in worst for region in place.effect.regions for step in region.steps}
-    if any(product.step in blamed for product in shared):
-        is_new_enough = both.candidate.graph.opsets.get("", 0) >= _PER_AXIS_OPSET
-        shared = [one for one in shared if is_new_enough or one.weight.step is one.step]
-        edit = partial(_give_each_channel_a_scale, shared)
-        yield _Setting("a scale for each channel of the weights", "per_channel=True", edit)
+    """Weights that fill their range saturate more often, so a scale each may need 7 bits too."""
+    steps = {step for place in worst for region in place.effect.regions for step in region.steps}
+    blamed = [product for product in products if product.step in steps]
+    is_new_enough = both.candidate.graph.opsets.get("", 0) >= _PER_AXIS_OPSET
+
+    def can_have_channels(product: Product) -> bool:
+        is_fused = product.weight.step is product.step
+        return product.step.op.op_type != "ConvInteger" and (is_new_enough or is_fused)
+
+    finer = [one for one in products if one.grid.scale.size == 1 and can_have_channels(one)]
+    finer = finer if any(one.step in steps for one in finer) else []
+    what, argument = "a scale for each channel of the weights", "per_channel=True"
+    if finer:
+        yield _Setting(what, argument, partial(_quantise_again, finer, finer, None))
+    if any(map(_fills_int8, blamed)):
+        yield _Setting(
+            f"{what}, in 7 bits" if finer else "weights of 7 bits",
+            f"{argument}, reduce_range=True" if finer else "reduce_range=True",
+            partial(_quantise_again, list(filter(_is_symmetric, products)), finer, _REDUCED),
+        )
 
 
-def _give_each_channel_a_scale(products: Sequence[Product], editor: Editor) -> None:
+def _is_symmetric(product: Product) -> bool:
+    return product.grid.dtype.kind != "u" and not product.grid.zero.any()
+
+
+def _largest(product: Product) -> int:
+    return int(np.abs(product.weight.array.astype(np.int32)).max(initial=1))
+
+
+def _fills_int8(product: Product) -> bool:
+    return _is_symmetric(product) and _REDUCED < _largest(product) <= 2 * _REDUCED
+
+
+def _quantise_again(
+    products: Sequence[Product], finer: Sequence[Product], largest: int | None, editor: Editor
+) -> None:
+    """The `finer` products get a scale for each channel."""
+    steps = {product.step for product in finer}
     for product in products:
-        was, others = product.was, tuple(n for n in range(product.was.ndim) if n != product.axis)
+        was, dtype = product.was, product.grid.dtype
+        has_channels = product.step in steps or product.grid.scale.size > 1
+        others = tuple(n for n in range(was.ndim) if n != product.axis or not has_channels)
         low, high = was.min(others, keepdims=True), was.max(others, keepdims=True)
-        stored, dtype = product.weight.array.astype(np.int32), product.grid.dtype
-        if dtype.kind != "u" and not product.grid.zero.any():
-            # The largest integer shows whether the range was reduced.
-            scale = np.maximum(-low, high) / max(np.abs(stored).max(), 1)
+        if _is_symmetric(product):
+            scale = np.maximum(-low, high) / (largest or _largest(product))
             grid = Grid(np.where(scale > 0, scale, 1).astype(np.float32), 0 * scale, dtype)
         else:
             grid = _covering(low, high, dtype)
+        shape = (-1,) if has_channels else product.scale.array.shape
         _replace(editor, product.weight, grid.stored(was))
-        _replace(editor, product.scale, grid.scale.ravel().astype(product.scale.array.dtype))
+        _replace(editor, product.scale, grid.scale.reshape(shape).astype(product.scale.array.dtype))
         if product.zero.name:
-            _replace(editor, product.zero, grid.zero.ravel().astype(dtype))
-        if product.weight.step is not product.step:
+            _replace(editor, product.zero, grid.zero.reshape(shape).astype(dtype))
+        if has_channels and product.weight.step is not product.step:
             editor.set_attribute(product.weight.step.op, "axis", product.axis)
-        _rescale_bias(editor, product, (grid.scale / product.grid.scale).ravel())
+        _rescale_bias(editor, product, (grid.scale / product.grid.scale).reshape(shape))
 
 
 def _ranges(
@@ -147,7 +177,7 @@ def _better_range(both: BothModels, region: Match) -> _Range | None:
     wanted = both.padding.zeroed(region.partner.get())
     if not (stored := result_grid(both, region)) or not isinstance(wanted, np.ndarray):
         return None
-    (ref, old), maker = stored, both.candidate.producer[stored[0]]
+    old, maker = stored[1], both.candidate.producer[stored[0]]
     if not works_on_grids(maker) or not wanted.size or not np.isfinite(wanted).all():
         return None
 

@@ -6,5 +6,5 @@ from onnxdbg._analysis.report.remedy import Remedy
 from onnxdbg._analysis.report.report import FINDINGS_SHOWN, PLACES_SHOWN, ReportRecord
 from onnxdbg._analysis.report.reproducer import Case, case_of_step
 from onnxdbg._analysis.report.restoration import Restoration, Restore
-from onnxdbg._analysis.report.result import Curve, Layer, Point, Result
+from onnxdbg._analysis.report.result import Curve, Layer, Point, Result, half_of
 from onnxdbg._analysis.report.rows import Row

@@ -5,6 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+# What a repair aims at where the figure is not finite, and so has no half.
+_SOUND = 0.01
+
+
+def half_of(figure: float) -> float:
+    return figure / 2 if figure < math.inf else _SOUND
+
 
 class Layer(NamedTuple):
     """`own` and `accumulated` are relative errors of its result. `rank` counts findings from 1."""

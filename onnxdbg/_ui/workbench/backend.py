@@ -37,8 +37,11 @@ class Backend:
         # Shared by the commands that are waiting or running, and set by Pause.
         self._paused = Event()
         self._own_work: Activity | None = None
+        self._own_pause = self._paused
         self._state_is_due = self._beat_is_due = self._closed = False
-        self._commands = None if subject is None else Commands(subject, self._changed)
+        self._commands = (
+            None if subject is None else Commands(subject, self._changed, self._progress)
+        )
         if self._commands is not None:
             # The browser will ask for this as soon as it has loaded the workbench.
             self._reader.submit(self._commands.queries.outline, "", False)
@@ -121,6 +124,7 @@ class Backend:
             self._send({"id": request_id, "error": text}, [])
 
     def _run(self, label: str, call: Callable[[], Any], paused: Event) -> Any:
+        self._own_pause = paused
         try:
             with self._ownership.held(label, background=True) as self._own_work:
                 # Only now, since taking a session forgets a pause that came before.
@@ -128,6 +132,13 @@ class Backend:
         finally:
             self._own_work = None
             self._send_state()
+
+    def _progress(self, stage: str, done: int, total: int) -> None:
+        """Of a command that no session runs, which Pause stops here."""
+        if self._own_pause.is_set():
+            raise OnnxDbgError("Stopped before the work was complete.")
+        if self._own_work is not None:
+            self._own_work.progress = stage, done, total
 
     def _changed(self) -> None:
         """Work that takes long is announced at intervals. A quick step repaints only once."""

@@ -14,7 +14,7 @@ from onnxdbg._engine.breakpoints import BreakpointRecord
 from onnxdbg._engine.debugger import MOVING, Debugger
 from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._model import protos
-from onnxdbg._progress import silent
+from onnxdbg._progress import Progress, silent
 from onnxdbg._session.driver import Driver
 from onnxdbg._ui.workbench.edits import edited, start_of_fork
 from onnxdbg._ui.workbench.figures import spot
@@ -38,10 +38,12 @@ class _Layer(NamedTuple):
 class Commands:
     """`first` is the user's session or report. Forks and fixes are shown in its place."""
 
-    def __init__(self, first: Driver | ReportRecord, on_change: Callable[[], object]) -> None:
+    def __init__(
+        self, first: Driver | ReportRecord, on_change: Callable[[], object], progress: Progress
+    ) -> None:
         self.first = first
         self.queries = Queries(first)
-        self._on_change = on_change
+        self._on_change, self._progress = on_change, progress
         self._layers: list[_Layer] = []
         self._unsubscribe = first.subscribe(on_change) if isinstance(first, Driver) else None
 
@@ -160,6 +162,21 @@ class Commands:
         _with_accumulated_errors(repair.report)
         self._push(session, change, repair)
 
+    @command("Repairing")
+    def restore(self, target: str) -> None:
+        """Goes on in the candidate with parts of its baseline put back. Earlier tries go."""
+        if not isinstance(self.first, ReportRecord):
+            raise OnnxDbgError("Only a report on two models can be repaired to a target.")
+        repair = repairing.repair(self.first, self._progress, target=_number(target))
+        self._progress("Comparing the repaired model", 0, 1)
+        report = repair.report
+        session = Driver.open(repair.subject, False)
+        session.report = report
+        earlier, self._layers = self._layers, []
+        self._push(session, {"kind": "fix", "text": " ".join(str(repair).split("\n"))}, repair)
+        for layer in earlier:
+            layer.session.close()
+
     @command("Saving")
     def save_fix(self) -> str:
         """Writes beside the notebook under a new name, and says what it wrote."""
@@ -237,6 +254,13 @@ class Commands:
         stem = re.sub(r"[^\w-]+", "_", self.first.model.name.partition(".")[0])[:40]
         paths = (Path(f"{stem}-{ending.format(number)}") for number in itertools.count(1))
         return next(path for path in paths if not path.exists())
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        raise OnnxDbgError(f"The target is a number, such as 0.05 or 5%, not {text!r}.") from None
 
 
 def _with_accumulated_errors(report: ReportRecord) -> None:

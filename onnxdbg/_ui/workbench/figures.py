@@ -7,17 +7,19 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from onnxdbg._analysis.compare import State
-from onnxdbg._analysis.report import FindingRecord, Row
+from onnxdbg._analysis.report import FindingRecord, ReportRecord, Row, half_of
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._engine.sums import multiply_adds
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, describe, tensors_in
+from onnxdbg._ui.plots import NARROW, plots_of
 from onnxdbg._ui.workbench.lookup import ReportIndex, Sighting
 from onnxdbg._ui.workbench.outline import graph_key
 from onnxdbg._ui.workbench.protocol import (
     Check,
     Finding,
+    Outcome,
     Place,
     Report,
     Source,
@@ -74,12 +76,25 @@ def report_figures(index: ReportIndex) -> Report:
     report = index.report
     return {
         "ok": report.ok,
+        "outcome": _outcome(report),
         "counts": report.to_dict()["counts"],
         "findings": [_finding(finding, index) for finding in report.findings],
-        "notes": [*filter(None, [report.blind_spot]), *report.notes],
+        "notes": [*filter(None, [report.blind_spot]), *report.other_notes],
         "sides": " against ".join(report.sides),
         "providers": report.provider_counts,
         "checked": len(index.by_step),
+    }
+
+
+def _outcome(report: ReportRecord) -> Outcome | None:
+    if (result := report.result) is None:
+        return None
+    target = result.curve.target if result.curve else half_of(result.figure)
+    can_repair = report.restore is not None and (report.findings or result.curve)
+    return {
+        "lines": list(result.lines),
+        "plots": plots_of(result, NARROW),
+        "target": f"{target:.2g}" if can_repair else None,
     }
 
 

@@ -238,10 +238,19 @@ class Finding(TypedDict):
     reproducible: bool
 
 
+class Outcome(TypedDict):
+    """How far two models are apart. `plots` are SVG, and `target` is what a repair would aim at."""
+
+    lines: list[str]
+    plots: list[str]
+    target: str | None
+
+
 class Report(TypedDict):
     """`checked` is how many checks there are to ask for."""
 
     ok: bool
+    outcome: Outcome | None
     counts: dict[str, int]
     findings: list[Finding]
     notes: list[str]

@@ -86,7 +86,7 @@ class TabBackend(Backend):
         except Exception as error:
             self._error = str(error)
             return
-        old, self._commands = self._commands, Commands(session, self._changed)
+        old, self._commands = self._commands, Commands(session, self._changed, self._progress)
         self._file, self._error, self._stamps = inputs, None, stamps
         given = session.snapshot().viewpoint.execution.inputs
         shapes = {name: getattr(ref.get(), "shape", ()) for name, ref in given.items()}

@@ -1,0 +1,143 @@
+"""Why a layer suffers, and which other setting of the quantiser helps."""
+
+import numpy as np
+import pytest
+from onnxruntime.quantization import QuantType
+
+from onnxdbg import compare_models
+from tests.support import names, normal
+from tests.two_models import converting as convert
+from tests.two_models.models import attention, error_of, with_weights
+
+X = {"x": normal(64, 32)}
+ONE_LARGE = np.where(np.arange(32) == 7, 100, 1).astype(np.float32)
+
+
+def layer(weight):
+    return with_weights("net (float[N, 32] x) => (y) { [dense] y = MatMul(x, w) }", w=weight)
+
+
+def chain(first, second):
+    text = """net (float[N, 32] x) => (float[N, 32] y) {
+        [first] h = MatMul(x, w)  [second] y = MatMul(h, v) }"""
+    return with_weights(text, w=normal(32, 32, seed=1) * first, v=normal(32, 32, seed=2) * second)
+
+
+def advised(report, start):
+    """The figure that the report got by trying a setting, and the arguments that it gives."""
+    told = next(note for note in report.notes if note.startswith(start))
+    figure = float(told.split("falls to ")[1].split("%")[0]) / 100
+    return figure, eval(f"dict({told.split('. Give ')[1].split(' ', 1)[1]})")
+
+
+@pytest.mark.parametrize(
+    ("factor", "cause"), [(1 / 4, "The cause is clipping"), (20, "times too wide")]
+)
+def test_a_range_that_does_not_fit_is_named_and_the_range_that_was_tried_works(factor, cause):
+    model = chain(1, 1)
+    calibration = {"x": X["x"] * factor}
+    report = compare_models(model, convert.static(model, calibration, reduce_range=True), X)
+
+    assert cause in report.findings[0].message
+    figure, options = advised(report, "Tried another range")
+    again = convert.static(model, calibration, reduce_range=True, **options)
+    assert error_of(model, again, [X]) == pytest.approx(figure, rel=0.1)
+    assert figure < report.to_dict()["result"]["figure"] / 2
+
+
+@pytest.mark.parametrize("method", ["QDQ", "QOperator", "dynamic"])
+def test_an_outlier_among_the_weights_is_named_and_a_scale_for_each_channel_is_tried(method):
+    model = with_weights(
+        """net (float[N, 32] x) => (float[N, 32] y) {
+            [dense] h = MatMul(x, w)  [squash] y = Softsign(h) }""",
+        w=normal(32, 32, seed=1) * ONE_LARGE / 8,
+    )
+
+    def quantised(**options):
+        options["reduce_range"] = True  # or the cause would depend on the processor
+        if method == "dynamic":
+            return convert.dynamic(model, **options)
+        wide = {"h": [{"rmin": np.float32(-4), "rmax": np.float32(4)}]}
+        return convert.static(
+            model, X, method, extra_options={"TensorQuantOverrides": wide}, **options
+        )
+
+    report = compare_models(model, quantised(), X)
+
+    assert "quantising the weights" in report.findings[0].message
+    assert "an outlier sets it: channel 7 on axis 1" in report.findings[0].message
+    figure, options = advised(report, "Tried a scale for each channel")
+    assert error_of(model, quantised(**options), [X]) == pytest.approx(figure, rel=0.1)
+
+
+def test_an_outlier_among_the_activations_is_named():
+    model = chain(ONE_LARGE, 1 / ONE_LARGE[:, None])
+    quantised = convert.dynamic(model, nodes_to_exclude=["first"], weight_type=QuantType.QUInt8)
+
+    (finding,) = compare_models(model, quantised, X).findings
+
+    assert "mostly from quantising the activations" in finding.message
+    assert "channel 7 on axis 1" in finding.message
+
+
+def test_saturation_is_named_exactly_where_the_processor_saturates():
+    model, x = layer(np.abs(normal(32, 32)) / 20 + 1), {"x": np.abs(normal(8, 32)) / 20 + 1}
+    quantised = convert.dynamic(model)
+    saturates = error_of(model, quantised, [x]) > 0.05
+
+    report = compare_models(model, quantised, x)
+
+    assert ("u8s8 saturation" in str(report)) == saturates
+    if saturates:
+        figure, options = advised(report, "Tried")
+        assert options["reduce_range"]
+        assert max(figure, error_of(model, convert.dynamic(model, **options), [x])) < 0.01
+
+
+def test_a_fused_node_leads_its_finding():
+    model = with_weights(
+        """net (float[1, 6, 16] x) => (float[1, 6, 16] y) <float one = {1}> {
+            [before] a = Mul(x, one)
+            [attend] y = com.microsoft.Attention<num_heads = 2>(a, w, b) }""",
+        w=normal(16, 48, seed=1) / 4,
+        b=normal(48, seed=2),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    quantised = convert.dynamic(model, op_types_to_quantize=["Attention"])
+
+    first = compare_models(model, quantised, normal(1, 6, 16)).findings[0]
+
+    assert first.message.startswith('QAttention "attend_quant"')
+
+
+def test_four_bits_name_the_tool_that_makes_them():
+    model, inputs = attention()
+
+    report = compare_models(model, convert.four_bits(model), inputs, mask="mask")
+
+    assert "Its weights have 4 bits" in report.findings[0].message
+    assert "give MatMulNBitsQuantizer nodes_to_exclude" in report.findings[0].message
+    assert "quantize_static" not in str(report)
+
+
+def test_a_layer_that_amplifies_a_small_error_is_measured_among_many(monkeypatch):
+    """Only the layers of one shape reach the output at full strength."""
+    monkeypatch.setattr("onnxdbg._analysis.drift.effects._BUDGET_BYTES", 0)
+    lines, weights, noise = [], {}, {}
+    for n in range(16):
+        width, strength, noise[n] = {0: (8, 1, 0.06), 1: (8, 1, 0.02)}.get(n, (16, 0.01, 0.05))
+        lines.append(f"[in{n}] a{n} = MatMul(x, w{n})  b{n} = MatMul(a{n}, v{n})")
+        weights[f"w{n}"] = normal(32, width, seed=n)
+        weights[f"v{n}"] = strength * normal(width, 32, seed=20 + n)
+    total = ", ".join(f"b{n}" for n in range(16))
+    text = f"net (float[N, 32] x) => (y) {{ {' '.join(lines)}  y = Sum({total}) }}"
+    changed = model = with_weights(text, **weights)
+    for n, size in noise.items():
+        changed = convert.scaled(changed, f"w{n}", 1 + size)
+
+    second = compare_models(model, changed, X).findings[1]
+
+    alone = convert.scaled(model, "w1", 1.02)
+    assert names(second) == ["in1"]
+    assert "estimated" not in second.message
+    assert second.effect == pytest.approx(error_of(model, alone, [X]), rel=1e-3)
