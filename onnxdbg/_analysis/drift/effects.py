@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,14 @@ from onnxdbg._analysis.compare import Changes
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
-from onnxdbg._analysis.counterparts.second_model.quantised import real_value, stored_as
+from onnxdbg._analysis.counterparts.second_model.quantised import (
+    real_value,
+    stored_as,
+    works_on_grids,
+)
+from onnxdbg._analysis.drift.products import is_product
+from onnxdbg._analysis.drift.weighing import Selected, Weighed, weigh_pairs
+from onnxdbg._analysis.numerics.channels import hidden_channels
 from onnxdbg._analysis.numerics.tolerance import ordinary
 from onnxdbg._model.values import Ref, Value, as_native, frozen, is_float, tensors_in
 from onnxdbg._progress import Progress
@@ -20,6 +27,8 @@ from onnxdbg._runtimes.failures import RunFailure
 # A rerun's cost is counted in the bytes that it moves, so that results do not depend on the clock.
 _BUDGET_BYTES, _BYTES_A_STEP = 2e9, 2e5
 _FEWEST_RERUNS, _RERUNS_AT_ONCE, _CONFIRMED = 12, 16, 3
+_LATER_ROUNDS, _IN_A_ROUND = 2, 6
+_UNCHANGED = Weighed(0.0)
 
 
 @dataclass(frozen=True)
@@ -32,18 +41,42 @@ class Effect:
     beyond_tolerance: bool = False
     # The candidate's error once it has the baseline's results for these regions.
     repaired: float | None = None
+    weighed: Weighed = _UNCHANGED
 
 
-def ranked(both: BothModels, causes: Sequence[Sequence[Match]], progress: Progress) -> list[Effect]:
-    """Worst first. Those with the largest own errors are measured, and the rest estimated."""
+def ranked(
+    both: BothModels, causes: Sequence[Sequence[Match]], selected: Selected, progress: Progress
+) -> list[Effect]:
+    """Worst first. Those with the largest own errors are measured, and the rest estimated.
+
+    Some layers amplify their error far more than others, so any that might then be among the first
+    is measured too.
+    """
     baseline = both.baseline
-    causes = sorted(causes, key=lambda regions: -_own(regions))
+    causes = sorted(causes, key=lambda regions: -_urgency(regions))
     moved = sum(t.nbytes for ref in baseline.varying for t in tensors_in(ref.get()))
     affordable = _BUDGET_BYTES / (1 + moved + _BYTES_A_STEP * len(baseline.steps))
-    chosen = causes[: max(_FEWEST_RERUNS, int(affordable))]
-    effects = []
-    for start in range(0, len(chosen), _RERUNS_AT_ONCE):
-        batch = chosen[start : start + _RERUNS_AT_ONCE]
+    count = max(_FEWEST_RERUNS, int(affordable))
+    effects, rest = measured(both, causes[:count], selected, progress), causes[count:]
+    for _ in range(_LATER_ROUNDS if rest else 0):
+        gains, bar = _Gains(both, effects), sorted(e.error for e in effects)[-_CONFIRMED]
+        rest.sort(key=gains.at_most, reverse=True)
+        doubtful = [regions for regions in rest[:_IN_A_ROUND] if gains.at_most(regions) > bar]
+        effects += measured(both, doubtful, selected, progress)
+        rest = rest[len(doubtful) :]
+    gains = _Gains(both, effects)
+    effects += [Effect(regions, gains.likely(regions)) for regions in rest]
+    order = both.candidate.varying
+    return sorted(effects, key=lambda e: (-e.error, order.get(e.regions[0].value, 0)))
+
+
+def measured(
+    both: BothModels, causes: Sequence[Sequence[Match]], selected: Selected, progress: Progress
+) -> list[Effect]:
+    """Adds each cause's error to the baseline, which then runs from there to its end."""
+    baseline, effects = both.baseline, []
+    for start in range(0, len(causes), _RERUNS_AT_ONCE):
+        batch = causes[start : start + _RERUNS_AT_ONCE]
         trials = [{region.partner: region for region in regions} for regions in batch]
         results = _rerun(both, baseline, trials, "Measuring effects", progress)
         for regions, changes in zip(batch, results, strict=True):
@@ -55,23 +88,49 @@ def ranked(both: BothModels, causes: Sequence[Sequence[Match]], progress: Progre
                 for name, (_, ref) in both.outputs.items()
                 if ref in changes
             }
-            error = max((both.error(*pair) for pair in outputs.values()), default=0.0)
+            rows = selected.rows_after(regions[0].partner, _own(regions))
+            weighed = weigh_pairs(outputs, both.padding, rows)
             beyond = any(both.departs(name, *pair) for name, pair in outputs.items())
-            effects.append(Effect(regions, error, True, beyond))
-    usable = [e for e in effects if 0 < _own(e.regions) < math.inf and e.error < math.inf]
-    gain = statistics.median([e.error / _own(e.regions) for e in usable] or [1.0])
-    effects += [Effect(regions, gain * _own(regions)) for regions in causes[len(chosen) :]]
-    order = both.candidate.varying
-    return sorted(effects, key=lambda e: (-e.error, order.get(e.regions[0].value, 0)))
+            effects.append(Effect(regions, weighed.error, True, beyond, weighed=weighed))
+    return effects
 
 
-def confirmed(both: BothModels, effects: Sequence[Effect], progress: Progress) -> list[Effect]:
+class _Gains:
+    """Predicts an effect from a region's own error, by what like layers were measured to do."""
+
+    def __init__(self, both: BothModels, effects: Sequence[Effect]) -> None:
+        self._varying = both.baseline.varying
+        self._of_kind: dict[object, list[float]] = {}
+        for effect in effects:
+            if 0 < (own := _own(effect.regions)) < math.inf and effect.error < math.inf:
+                self._of_kind.setdefault(self._kind(effect.regions), []).append(effect.error / own)
+        self._all = [gain for gains in self._of_kind.values() for gain in gains] or [1.0]
+
+    def likely(self, regions: Sequence[Match]) -> float:
+        return _own(regions) * statistics.median(self._of_kind.get(self._kind(regions), self._all))
+
+    def at_most(self, regions: Sequence[Match]) -> float:
+        return _own(regions) * max(self._of_kind.get(self._kind(regions), self._all))
+
+    def _kind(self, regions: Sequence[Match]) -> object:
+        """The same for a layer in each block of a network."""
+        steps = regions[0].originals
+        constants = [r for step in steps for r in step.inputs.values() if r not in self._varying]
+        shapes = (
+            t.shape for ref in (regions[0].partner, *constants) for t in tensors_in(ref.get())
+        )
+        return *(step.op.op_type for step in steps), *shapes
+
+
+def confirmed(
+    both: BothModels, effects: Sequence[Effect], rows: Mapping[str, int], progress: Progress
+) -> list[Effect]:
     """Puts the baseline's result into the candidate, for the first few whose type can hold it."""
     top = [e for e in effects[:_CONFIRMED] if all(_can_hold(both, r) for r in e.regions)]
     trials = [{region.value: region for region in effect.regions} for effect in top]
     results = _rerun(both, both.candidate, trials, "Confirming", progress)
     repaired = {
-        id(effect): max(both.error(*pair) for pair in both.output_values(changes).values())
+        id(effect): weigh_pairs(both.output_values(changes), both.padding, rows).error
         for effect, changes in zip(top, results, strict=True)
         if changes is not None
     }
@@ -80,6 +139,16 @@ def confirmed(both: BothModels, effects: Sequence[Effect], progress: Progress) -
 
 def _own(regions: Sequence[Match]) -> float:
     return max(region.unspoilt.error for region in regions)
+
+
+def _urgency(regions: Sequence[Match]) -> float:
+    """A quantiser may lose its small channels whole, and still have a small error of its own."""
+    ours, theirs, error, *_ = regions[0].unspoilt
+    stores = any(map(works_on_grids, regions[0].steps)) and not any(
+        map(is_product, regions[0].steps)
+    )
+    hidden = hidden_channels(ours, theirs, error) if stores else None
+    return max(_own(regions), hidden.weighed if hidden else 0.0)
 
 
 def _can_hold(both: BothModels, region: Match) -> bool:

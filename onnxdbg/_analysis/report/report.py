@@ -9,6 +9,7 @@ from typing import Any, get_args
 from onnxdbg._analysis.compare import State
 from onnxdbg._analysis.report.finding import FindingRecord
 from onnxdbg._analysis.report.generation import Generation
+from onnxdbg._analysis.report.restoration import Restore
 from onnxdbg._analysis.report.result import Result
 from onnxdbg._analysis.report.rows import Row
 from onnxdbg._analysis.subject import Subject
@@ -42,8 +43,9 @@ class ReportRecord:
     providers: Mapping[str, str] = field(default_factory=dict)
     # A sentence, if the nodes that no kernel could check are heavy ones.
     blind_spot: str = ""
-    # How far two models are apart.
+    # How far two models are apart, and the search that brings them closer.
     result: Result | None = None
+    restore: Restore | None = None
     generation: Generation | None = None
 
     def with_generation(self, generation: Generation) -> "ReportRecord":

@@ -5,6 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+# What a repair aims at where the figure is not finite, and so has no half.
+_SOUND = 0.01
+
+
+def half_of(figure: float) -> float:
+    return figure / 2 if figure < math.inf else _SOUND
+
 
 class Layer(NamedTuple):
     """`own` and `accumulated` are relative errors of its result. `rank` counts findings from 1."""
@@ -16,12 +23,18 @@ class Layer(NamedTuple):
 
 
 class Point(NamedTuple):
-    """A model that was built and measured. `restored` counts the baseline's nodes in it."""
+    """A model that was built and measured. `restored` counts the places put back in it."""
 
     restored: int
     size: int
     figure: float
     shown: str
+
+    @property
+    def size_shown(self) -> str:
+        units = (1e9, "GB"), (1e6, "MB"), (1e3, "kB")
+        factor, unit = next((pair for pair in units if self.size >= pair[0]), (1, "bytes"))
+        return f"{float(f'{self.size / factor:.3g}'):g} {unit}"
 
 
 @dataclass(frozen=True)
