@@ -34,13 +34,13 @@ def as_path(given: object) -> Path:
 
 def as_switch(name: str, given: object) -> bool:
     if given not in (True, False):
-        raise OnnxDbgError(f"{name} is True or False, not {given!r}.")
+        raise OnnxDbgError(f"{name} must be True or False, not {given!r}.")
     return bool(given)
 
 
 def as_share(name: str, given: object) -> float:
     if isinstance(given, bool) or not (isinstance(given, Real) and 0 <= float(given) <= 1):
-        raise OnnxDbgError(f"{name} is a share from 0 to 1, such as 0.95, not {given!r}.")
+        raise OnnxDbgError(f"{name} must be a share from 0 to 1, such as 0.95, not {given!r}.")
     return float(given)
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from html import escape
 from typing import Any, TypeAlias
 
-# Called with the stage's name, the work done and the work in all.
+# Called with the stage's name, the work done and the total work.
 Progress: TypeAlias = Callable[[str, int, int], object]
 ProgressOption: TypeAlias = Progress | bool | None
 
@@ -21,7 +21,10 @@ def silent(stage: str, done: int, total: int) -> None:
 
 @contextmanager
 def reporting(option: ProgressOption) -> Iterator[Progress]:
-    """None shows a bar to a person, at a terminal or in a notebook, once the work proves long."""
+    """Yields the progress callback for a `progress=` argument.
+
+    None shows a bar in a terminal or a notebook, once the work has taken a second.
+    """
     if callable(option):
         yield option
     elif option or (option is None and (sys.stderr.isatty() or "ipykernel" in sys.modules)):

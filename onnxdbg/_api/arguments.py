@@ -48,7 +48,7 @@ def prepare(
     graph, dump = subject.model.graph, subject.dump
     if isinstance(model, Trace):
         if inputs is not None or dims:
-            raise OnnxDbgError("A trace brings its own inputs. Fork its session to change them.")
+            raise OnnxDbgError("A trace has its own inputs. To change them, fork its session.")
         prepared = Inputs(unwrap(model).execution.inputs, model.notes)
     else:
         given = _inputs_in(dump, graph) if inputs is None and dump else inputs
@@ -117,7 +117,7 @@ def _inputs_in(dump: Dump, graph: Graph) -> dict[str, Any]:
     needed = [name for name in graph.inputs if name not in graph.initializers]
     if missing := [name for name in needed if name not in dump.by_name]:
         raise OnnxDbgError(
-            f"What is given as against lacks the input {listed(missing)}. Pass the inputs."
+            f"The dump or mapping in against= lacks the input {listed(missing)}. Pass the inputs."
         )
     return {name: dump.by_name[name].get() for name in needed}
 
@@ -127,4 +127,4 @@ def _require_same_inputs(dump: Dump, inputs: Inputs) -> None:
         given, dumped = ref.get(), dump.by_name.get(name, ref).get()
         # Loosely, since the dump may hold them in a narrower type.
         if distance(given, in_the_models_form(dumped, given)[0]).error > _SAME_INPUT:
-            raise OnnxDbgError(f"The dump was made with another {quoted(name)} than is given.")
+            raise OnnxDbgError(f"The input {quoted(name)} differs from the one in the dump.")

@@ -29,7 +29,7 @@ class BreakpointRecord:
     ) -> None:
         self._text = text
         self._selector = selector
-        # The nodes that it leaves out, by their address without iterations.
+        # The nodes that the breakpoint skips, keyed by their address without iterations.
         self._excepted: Mapping[str, str] = {}
         self.predicate = predicate
         self.is_watch = is_watch

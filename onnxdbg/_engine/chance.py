@@ -1,4 +1,4 @@
-"""What the specification leaves to chance in a run: random numbers, and the order of a TopK."""
+"""Finds the non-deterministic parts of a run: random numbers, and the order of an unsorted TopK."""
 
 from collections.abc import Iterable, Mapping
 
@@ -11,13 +11,13 @@ from onnxdbg._model.values import Ref, Value, element_dtype
 
 
 def random_addresses(steps: Iterable[StepRecord]) -> set[str]:
-    """Of the steps that draw random numbers, themselves or in a body."""
+    """The addresses of the steps that draw random numbers, themselves or in a body."""
     random = (step for step in steps if operators.is_random(step.op, step.inputs))
     return {address for step in random for address in with_callers(step.node.address)}
 
 
 def with_callers(address: str) -> list[str]:
-    """The addresses of the nodes in whose bodies it lies, from the outermost, and then its own."""
+    """The addresses of the nodes that enclose `address`, outermost first, and then `address`."""
     parts = address.split("/")
     return ["/".join(parts[:depth]) for depth in range(1, len(parts) + 1, 2)]
 
@@ -25,7 +25,8 @@ def with_callers(address: str) -> list[str]:
 def drawn_values(steps: Iterable[StepRecord]) -> set[Ref]:
     """The values that depend on random numbers. A body's steps come before their node's."""
     drawn, made = set[Ref](), set[Ref]()
-    # The nodes in whose body something is drawn, and those that a drawn condition may steer.
+    # `drawing` holds the nodes whose body computes a random value. `steered` holds those whose
+    # control flow may depend on a random condition.
     drawing, steered = set[str](), set[str]()
     for step in steps:
         address, outputs = step.node.address, set(step.outputs.values())
@@ -47,7 +48,7 @@ def is_unordered(op: Op) -> bool:
 
 
 def in_order(op: Op, value: Value, key: Value = None) -> Value:
-    """An output of such a node, sorted by itself or by `key`. Any other value is left as it is."""
+    """Sorts an output of an unsorted TopK, by itself or by `key`. Other values are unchanged."""
     key, axis = value if key is None else key, op.attributes.get("axis", -1)
     if not (is_unordered(op) and isinstance(value, np.ndarray) and isinstance(key, np.ndarray)):
         return value

@@ -11,7 +11,11 @@ _changing = Lock()
 
 @contextmanager
 def fewer_collections() -> Iterator[None]:
-    """A run keeps nearly all that it makes, and would spend a third of its time on that."""
+    """Makes garbage collection rarer during a run.
+
+    A run keeps nearly every object that it makes, so collections free little but take a third of
+    its time.
+    """
     # The threshold is the whole process's, so only one run at a time may set it.
     if not _changing.acquire(blocking=False):
         yield

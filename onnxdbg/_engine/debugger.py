@@ -1,4 +1,4 @@
-"""Moves a cursor through a run, which it extends whenever the cursor reaches its tip."""
+"""The stepping commands. They move a cursor through a run, and run more nodes at its end."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Debugger:
         self.breakpoints: list[BreakpointRecord] = []
         self.progress: Progress = silent
         self.on_change: Callable[[], None] = lambda: None
-        # One assignment changes both, so an interrupt cannot part them.
+        # The cursor and the stop are one tuple, so an interrupt cannot leave them inconsistent.
         self._rest: tuple[int, StopRecord] = (
             0,
             StopRecord("start", execution.moments[0].position.node),
@@ -72,7 +72,7 @@ class Debugger:
 
     @property
     def rest(self) -> tuple[Viewpoint, StopRecord]:
-        """Both of one instant, also while another thread moves on."""
+        """The viewpoint and the stop, read together since another thread may move on."""
         cursor, stop = self._rest
         return Viewpoint(self.execution, cursor), stop
 
@@ -126,7 +126,7 @@ class Debugger:
         return self._forward(lambda index: self._depth_at(index) < depth)
 
     def finish_frame(self) -> StopRecord:
-        """As `finish`, but it rests in the next frame out even where that has no node left."""
+        """Like `finish`, but stops in the enclosing frame even if that has no node left to run."""
         depth = self.position.frame.depth
         return self._forward(lambda index: self._depth_at(index) < depth, at_ends=True)
 
@@ -140,7 +140,7 @@ class Debugger:
         return self._backward(once=False)
 
     def goto(self, selector: Selector, text: str) -> StopRecord:
-        """Rests before the first execution of a node, past any breakpoint on the way."""
+        """Stops before the first execution of a node, and ignores breakpoints on the way."""
 
         def arrived(index: int) -> bool:
             node = self.execution.moments[index].position.node
@@ -153,7 +153,7 @@ class Debugger:
         return self.stop
 
     def travel(self, steps_done: int) -> StopRecord:
-        """Rests before the step of this number in the trace."""
+        """Stops before the step that has this number in the trace."""
 
         def arrived(index: int) -> bool:
             moment = self.execution.moments[index]
@@ -162,7 +162,7 @@ class Debugger:
         return self._seek(arrived)
 
     def fork(self, changes: Mapping[str, Ref], leaves: Leaves, at: int) -> Debugger:
-        """Goes on from the moment `at`, which is the cursor or lies before it."""
+        """A debugger on a branch of the run that starts at moment `at`, at or before the cursor."""
         other = Debugger(self.execution.branch(at, leaves, changes))
         if at == self.cursor and not self.stop.error:
             other._rest = self._rest
@@ -177,7 +177,7 @@ class Debugger:
         self, arrived: Callable[[int], bool] | None, expand: bool = False, at_ends: bool = False
     ) -> StopRecord:
         index, reason = self.cursor, self.stop.reason
-        # These two stops did not announce the node that comes next.
+        # At these two stops, the breakpoints on the next node have not been checked yet.
         look_here = reason == "watch" or (reason == "start" and arrived is None)
         try:
             while True:
@@ -242,7 +242,7 @@ class Debugger:
         )
 
     def _pass(self, index: int) -> None:
-        """Everything up to here has been checked, so this is where a pause may leave the cursor."""
+        """Moves the cursor to a moment that has been checked, and pauses there if asked to."""
         self._rest_at(index, "paused")
         if self.interrupt.is_set():
             raise Interrupted

@@ -22,11 +22,11 @@ from onnxdbg._runtimes.resources import Resources
 
 
 class Unsorted(RunFailure):
-    """A node reads what a later node makes."""
+    """The graph is not sorted: a node reads a value that a later node produces."""
 
 
 class Leaves(Protocol):
-    """Runs the nodes that the engine does not enter."""
+    """Runs leaves: the nodes that the engine hands to a kernel instead of stepping into them."""
 
     @property
     def name(self) -> str: ...
@@ -49,7 +49,7 @@ class Moment(NamedTuple):
 
 
 class _StepIndex:
-    """Remembers the steps among the moments, for a reader that asks again as the run grows."""
+    """Caches the list of steps, so that a growing run's moments are not scanned again each time."""
 
     def __init__(self) -> None:
         self._steps: list[StepRecord] = []
@@ -65,14 +65,17 @@ class _StepIndex:
 
 
 class Execution:
-    """Each transition is committed by one append to `moments`, so none is ever half done."""
+    """One run of a graph, as a list of moments.
+
+    Each transition is committed by one append to `moments`, so none is ever half done.
+    """
 
     def __init__(self, graph: Graph, inputs: Mapping[str, Ref], leaves: Leaves) -> None:
         self.graph = graph
         self.leaves = leaves
         self.moments = [Moment(Position(Frame(graph, inputs), 0))]
         self.error: ErrorRecord | None = None
-        # The values that forks replaced on the way, each with the address of where that was.
+        # The values that forks replaced during the run, each with the address where that happened.
         self.changes: tuple[tuple[str, Mapping[str, Ref]], ...] = ()
         self.step_index = _StepIndex()
 
@@ -86,7 +89,7 @@ class Execution:
 
     @property
     def altered(self) -> bool:
-        """Whether the inputs alone do not give this run."""
+        """Whether a fork changed values during the run, so that the inputs alone do not give it."""
         return bool(self.changes)
 
     @property
@@ -127,20 +130,23 @@ class Execution:
         return other
 
     def copy(self, leaves: Leaves) -> Execution:
-        """The run so far, with its error, apart from whatever this one does next."""
+        """A copy of the run so far, with its error. It does not follow this run any further."""
         other = self.branch(len(self.moments) - 1, leaves)
         other.error = self.error
         return other
 
     def continued(self, leaves: Leaves) -> Execution:
-        """A copy on other leaves, which goes on if their limits are higher."""
+        """A copy that runs on `leaves`.
+
+        If it stopped at a limit that is now higher, it continues.
+        """
         other = self.copy(leaves)
         if other.resources.limits != self.resources.limits and self.is_over_limit:
             other.error = None
         return other
 
     def shortened(self, length: int) -> Execution:
-        """The same run and error, with only so many moments inside the node that it ends in."""
+        """A copy that keeps only `length` moments of the last main-graph node, and the error."""
         main = self.main.index
         start = next(n for n, m in enumerate(self.moments) if m.position.stack()[0].index == main)
         other = self.branch(min(start + length, len(self.moments) - 1), self.leaves)
@@ -148,9 +154,9 @@ class Execution:
         return other
 
     def with_expansion(self, at: int) -> Execution:
-        """The same run, with the function of a node that has run already put in before its step.
+        """A copy of the run, with the steps of an operator's function inserted at moment `at`.
 
-        The node keeps its kernel's result, so that all that was recorded after it still holds.
+        The node has run already. It keeps its kernel's result, so the later steps stay valid.
         """
         detour, start = self.branch(at, self.leaves), self.moments[at]
         going = detour.advance(expand=True)
@@ -166,7 +172,7 @@ class Execution:
         return other
 
     def substitute(self, values: Mapping[str, Ref]) -> None:
-        """Gives later nodes these in place of the last step's outputs. The step keeps its own."""
+        """Replaces the last step's outputs for the nodes that follow. Its record is unchanged."""
         self.moments[-1].position.frame.computed.update(values)
 
     def run(
@@ -185,7 +191,7 @@ class Execution:
                 progress(stage, self.main.index, len(self.graph.ops))
 
     def advance(self, expand: bool = False) -> bool:
-        """Records one more moment. False at the end, and at a node that fails."""
+        """Records one more moment. Returns False at the end of the run, or if a node fails."""
         if self.error is not None:
             return False
         now = self.moments[-1]
@@ -240,14 +246,15 @@ class Execution:
         return _after(now, caller, step, now.seconds)
 
     def _require_within_limits(self, caller: Position, entry: Entry) -> None:
-        """Only bodies can make a run longer than its file."""
+        """Checks the depth and step limits. Only entering a body can make a run endless."""
         limits = self.resources.limits
         if caller.frame.depth >= limits.depth:
             cause = f"calls and bodies nest {limits.depth + 1:,} deep, as in endless recursion, "
             raise OverLimit("", cause + limits.passed("depth"))
         if len(self.moments) <= limits.steps:
             return
-        # The loop to name is the one that has gone round most. It gets a little time to come up.
+        # Blame the loop with the most iterations. The run may go 10% past the limit to reach that
+        # loop's next iteration.
         outer = max(position.frame.iteration or 0 for position in caller.stack())
         if (entry.iteration or 0) >= outer or len(self.moments) > 1.1 * limits.steps:
             trips = (
@@ -306,7 +313,7 @@ def _controlled(function: Callable[..., control.Next], *arguments: object) -> co
 
 
 def _gather(position: Position, op: Op) -> dict[str, Ref]:
-    """The values that a node reads. This is where a malformed graph comes to light."""
+    """Collects the values that a node reads. Raises if the graph is malformed at this node."""
     graph = op.graph
     for name in op.outputs:
         if name and (first := graph.producers[name]) is not op:

@@ -12,7 +12,7 @@ from onnxdbg._model.values import Ref
 
 
 class Entry(NamedTuple):
-    """A body to run. `then` takes its results and gives the next one, or the node's outputs."""
+    """A body to run. `then` takes its results, and returns the next body or the node's outputs."""
 
     graph: Graph
     arguments: Sequence[Ref | None]
@@ -61,7 +61,7 @@ def frame_name(graph: Graph, iteration: int | None) -> str:
 
 
 class Position(NamedTuple):
-    """Before the node `index` of a frame, or after its last node."""
+    """A point in a frame: before its node number `index`, or after its last node."""
 
     frame: Frame
     index: int  # type: ignore[assignment]
@@ -76,14 +76,14 @@ class Position(NamedTuple):
         return f"{self.frame.address}#{self.index}"
 
     def stack(self) -> list[Position]:
-        """Outermost first."""
+        """The positions of the call stack, outermost first."""
         positions = [self]
         while (caller := positions[-1].frame.caller) is not None:
             positions.append(caller)
         return positions[::-1]
 
     def scopes(self) -> Iterator[Position]:
-        """Innermost first. A function sees nothing of its caller."""
+        """The scopes visible from here, innermost first. A function cannot see its caller's."""
         scope: Position | None = self
         while scope is not None:
             yield scope
@@ -104,11 +104,12 @@ class Position(NamedTuple):
         return next(scope for scope in self.scopes() if scope.own(name))
 
     def will_read(self, name: str) -> bool:
-        """Whether a visible value can still make a difference to the run, from here on."""
+        """Whether a node that has yet to run, or a body's result, can still read this value."""
         home = self.home_of(name)
         for scope in self.scopes():
             graph = scope.frame.graph
-            # In an outer scope the node has begun, and the inner scopes tell what is left of it.
+            # An outer scope's current node has already begun. The inner scopes cover what is left
+            # of it.
             first = scope.index if scope is self else scope.index + 1
             if scope is not home and scope.frame.iteration is not None:
                 first = 0
@@ -141,7 +142,7 @@ class Position(NamedTuple):
         return {name: ref for name in reads if name not in own and (ref := caller.lookup(name))}
 
     def branched(self, changes: Mapping[str, Ref]) -> Position:
-        """The same place in new frames, which can go on differently. Values stay shared."""
+        """Copies the stack's frames with `changes` applied, for a fork. The values are shared."""
         owners = {name: self.home_of(name).frame for name in changes}
         caller = None
         for frame, index in self.stack():

@@ -16,7 +16,7 @@ from onnxdbg._runtimes.older_onnx import function_is_wrong_too
 
 
 class Kernels:
-    """One runtime's leaves. What it lacks goes to `fallback`, and the step says so."""
+    """Runs leaf nodes on one runtime. An operator that it lacks runs on `fallback` instead."""
 
     def __init__(self, runner: Runner, fallback: Runner | None = None) -> None:
         self.runner = runner
@@ -68,7 +68,8 @@ class Kernels:
         except RunFailure as failure:
             if isinstance(failure, OverLimit) or not microsoft.has_body(op):
                 raise
-            # That body is ours and no specification, so it cannot prove a node invalid.
+            # onnxdbg wrote that body, not the specification, so its failure does not prove the node
+            # invalid.
             raise Unsupported(self.name, failure.reason) from failure.__cause__
 
 

@@ -1,4 +1,4 @@
-"""Foresees a result that is too large, since making it would end the process and not the run."""
+"""Refuses a result that would be too large, before allocating it can kill the process."""
 
 import math
 import sys
@@ -29,7 +29,7 @@ class SizeGuard:
         limits = self._limits
         inputs = [one for name in op.inputs if name and _is_tensor(one := values[name].get())]
         if op.op_type not in SIZED_BY_NUMBERS:
-            # No other result has more elements than all inputs together, or their outer product.
+            # Other operators cannot give more elements than the outer product of their inputs.
             sizes = [tensor.size + 1 for tensor in inputs]
             if math.prod(sizes) * _WIDEST_BYTES <= limits.value_size:
                 return
@@ -45,7 +45,7 @@ class SizeGuard:
 
 
 def check_results(op: Op, outputs: Sequence[Value], limits: Limits) -> None:
-    """For what cannot be foreseen, such as strings and joined sequences. It grows by steps."""
+    """Checks the sizes of results that cannot be predicted, such as strings, after the node ran."""
     for name, value in zip(op.outputs, outputs, strict=False):
         if _is_tensor(value):
             size = sum(map(sys.getsizeof, value.flat)) if value.dtype.hasobject else value.nbytes
@@ -66,6 +66,6 @@ def _sizes_in(op: Op, tensor: Array) -> bytes:
 
 
 def _bytes_of(declared: onnx.TypeProto) -> int:
-    """At least. An unknown size counts as 1."""
+    """A lower bound on a tensor's size in bytes. An unknown dimension counts as 1."""
     sizes = [size for size in declared_shape(declared) or () if isinstance(size, int)]
     return math.prod(sizes) * numpy_dtype(declared.tensor_type.elem_type or 1).itemsize

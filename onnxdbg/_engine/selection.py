@@ -1,4 +1,4 @@
-"""Turns what a person typed for a place in the model into a test of nodes."""
+"""Turns the `where` of a breakpoint, a watch or `goto` into a predicate on nodes."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ _ProtoTest: TypeAlias = Callable[[onnx.NodeProto], bool]
 
 
 def select(model: Model, where: str | None, op_type: str | None = None) -> Selector:
-    """Raises when nothing in the model matches, since such a breakpoint is always a mistake."""
+    """A predicate for the nodes that match. Raises if none does, since that is always a mistake."""
     nodes = list(protos.all_nodes(model.proto))
     if op_type is not None:
         types = sorted({node.op_type for node in nodes})
@@ -31,7 +31,7 @@ def select(model: Model, where: str | None, op_type: str | None = None) -> Selec
         return lambda node: op_type in (None, node.op_type)
     if not isinstance(where, str) or not where:
         raise OnnxDbgError(
-            f"A place is a name, a glob or an address, not {where!r}. Pass a predicate as when=."
+            f"where takes a name, a glob or an address, not {where!r}. Pass a predicate as when=."
         )
     if is_address(where) and not any(node.name == where for node in nodes):
         pattern = AddressPattern(where)
@@ -52,7 +52,7 @@ def select(model: Model, where: str | None, op_type: str | None = None) -> Selec
 
 
 def _readings(where: str) -> Iterator[_ProtoTest]:
-    """What the text may mean, the most literal first. The first that matches a node is taken."""
+    """The possible meanings of `where`, most literal first. The first that matches is used."""
     yield lambda node: node.name == where
     yield lambda node: where in node.output
     yield lambda node: where in node.input

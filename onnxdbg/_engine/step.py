@@ -44,7 +44,7 @@ class StepRecord:
     runtime: str = ""
     seconds: float = 0.0
     log: tuple[LogMessage, ...] = ()
-    # Whether the engine ran a body for it, in place of a kernel.
+    # Whether the engine stepped through the node's body instead of calling a kernel.
     entered: bool = False
 
     @property

@@ -12,7 +12,7 @@ _SUMS_OVER_SPACE = ("InstanceNormalization", "GroupNormalization", "GlobalAverag
 
 
 def multiply_adds(step: StepRecord) -> int:
-    """Counted for matrix products, convolutions, attention and recurrent layers, else 0."""
+    """The multiply-adds of a matrix product, convolution, attention or recurrent layer, else 0."""
     op = step.op
     kind = op.op_type
 
@@ -44,7 +44,7 @@ def multiply_adds(step: StepRecord) -> int:
 
 
 def work_of(step: StepRecord) -> int:
-    """Its multiply-adds. An operator that is unknown here is taken to use each weight once."""
+    """Estimates a step's multiply-adds. An unknown operator is assumed to use each weight once."""
     if (known := multiply_adds(step)) or step.op.schema or "Gather" in step.op.op_type:
         return known
     return sum(getattr(ref.get(), "size", 0) for ref in step.inputs.values() if ref.constant)
@@ -71,7 +71,7 @@ def terms(step: StepRecord) -> float:
 
 
 def transform_axis_and_length(step: StepRecord, shape: tuple[int, ...]) -> tuple[int, int]:
-    """Of a DFT or STFT whose signal has that shape. The axis is the result's."""
+    """The result's transform axis and the transform's length, for a DFT or STFT of this shape."""
     op, values = step.op, step.input_values
     given = [np.asarray(values[name]) if name else None for name in (*op.inputs, "", "", "")]
     if op.op_type == "STFT":

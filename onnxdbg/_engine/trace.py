@@ -12,7 +12,7 @@ class UnknownValue(OnnxDbgError, KeyError):
 
 
 class TraceRecord:
-    """`notes` say what was done to the inputs."""
+    """A snapshot of a run. `notes` say whether its inputs were generated or converted."""
 
     def __init__(self, execution: Execution, notes: Sequence[str] = ()) -> None:
         # A copy, since a session's run goes on.

@@ -135,7 +135,10 @@ class _Writer:
 
 
 def _is_leaf(step: StepRecord) -> bool:
-    """A node that was expanded is kept as a leaf, since its function may change with onnx."""
+    """Whether a step is stored in the file.
+
+    An expanded operator is stored as one step, since its function may change with onnx.
+    """
     owner = step.op.graph.owner
     while owner is not None:
         if not owner.roles:
@@ -165,7 +168,9 @@ def read_trace(source: str | os.PathLike[str]) -> tuple[Execution, tuple[str, ..
 
 
 def _damaged(path: Path) -> OnnxDbgError:
-    return OnnxDbgError(f"{path} is truncated or damaged, or is no trace. Copy or save it again.")
+    return OnnxDbgError(
+        f"{path} is truncated or damaged, or is not a trace. Copy or save it again."
+    )
 
 
 class _NotRecorded(Exception):
@@ -222,7 +227,8 @@ class _Reader:
             for tensor in proto.graph.initializer:
                 if tensor.data_location != onnx.TensorProto.EXTERNAL:
                     continue
-                # An entry is stored as it is, so the trace itself can be the external data file.
+                # Entries are not compressed, so the trace itself can serve as the external data
+                # file.
                 entry = self._archive.getinfo(tensor.external_data[0].value)
                 file.seek(entry.header_offset + 26)
                 offset = entry.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))

@@ -1,4 +1,4 @@
-"""Looks up any execution of a node in a run, as far as the run had come at one of its moments."""
+"""Looks up any execution of a node in a run, up to a given moment."""
 
 import re
 from bisect import bisect_right
@@ -10,13 +10,14 @@ from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.graph import Graph
 from onnxdbg._model.node import NodeRecord
 
-# The iteration and the node at each depth. It grows with each moment, so moments can be bisected.
+# A sort key: the iteration and node index at each depth. It increases along the run, so moments can
+# be found by bisection.
 Order: TypeAlias = list[tuple[int, int]]
 _BODY = re.compile(r"#[0-9]+/[^/\[]*(?:\[([0-9]+)\])?/")
 
 
 def iterations_in(frame: str) -> list[int | None]:
-    """For each body in a frame's address, outermost first. None where it is not a loop's."""
+    """The iteration of each body in a frame's address, outermost first. None if not a loop."""
     return [int(number) if number else None for number in _BODY.findall(frame)]
 
 
@@ -42,7 +43,7 @@ def _moment_order(moment: Moment) -> Order:
 
 
 class Viewpoint(NamedTuple):
-    """A run, up to and with the moment `cursor`."""
+    """A run as it was at the moment `cursor`, without what came later."""
 
     execution: Execution
     cursor: int

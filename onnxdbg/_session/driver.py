@@ -69,7 +69,7 @@ class Driver:
     ) -> None:
         self.model = subject.model
         self.notes = subject.inputs.notes
-        # Of this session alone. The notes are of its inputs, and go into a trace too.
+        # Remarks about this session only. `notes` are about its inputs, and go into a trace too.
         self.remarks: list[str] = []
         self.debugger = debugger
         self.kernels = kernels
@@ -103,7 +103,7 @@ class Driver:
         return TraceRecord(self.debugger.execution, self.notes)
 
     def move(self, command: Callable[..., StopRecord], *arguments: object) -> StopRecord:
-        """Gives one of `Debugger`'s commands."""
+        """Runs one of `Debugger`'s commands under the session's lock."""
         with self._command(MOVING):
             return command(self.debugger, *arguments)
 
@@ -133,7 +133,9 @@ class Driver:
             raise OnnxDbgError(f"when takes a function of the coming step, not {when!r}.")
         for option, number, least in (("iteration", iteration, 0), ("hit", hit, 1)):
             if not (number is None or (isinstance(number, int) and number >= least)):
-                raise OnnxDbgError(f"{option} is a whole number from {least}, not {number!r}.")
+                raise OnnxDbgError(
+                    f"{option} must be an integer of {least} or more, not {number!r}."
+                )
         selector = select(self.model, where, op_type)
         parts = {
             "": where,
@@ -172,7 +174,9 @@ class Driver:
             self.debugger.add(point)
 
     def fork(self, values: Mapping[str, Any], at: int | None = None) -> Driver:
-        """`at` is an earlier moment to go on from, at which the values are in scope too."""
+        """Copies the session with some values replaced, starting at the earlier moment `at` if
+        given.
+        """
         if not isinstance(values, Mapping):
             raise OnnxDbgError(
                 f"fork takes a mapping of name to value, not {type(values).__name__}."
@@ -216,7 +220,7 @@ class Driver:
     def value(self, name: str) -> Value:
         position = self.debugger.position
         if not isinstance(name, str):
-            raise UnknownValue(f"Values go by name, not by {name!r}.")
+            raise UnknownValue(f"Look up a value by its name, not by {name!r}.")
         if ref := position.lookup(name):
             return ref.get()
         for scope in position.scopes():
@@ -227,7 +231,10 @@ class Driver:
         raise UnknownValue(f"No value {quoted(name)} is in scope.{hint}")
 
     def subscribe(self, listener: Callable[[], object]) -> Callable[[], None]:
-        """Calls `listener` after every change, on the thread that made it. Returns its undoing."""
+        """Calls `listener` after each change, on the thread that made it.
+
+        Returns a function that unsubscribes it.
+        """
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)
 
@@ -273,7 +280,7 @@ class Driver:
 
 
 def _with_own_workers(subject: Subject) -> Subject:
-    """So that Pause and `close` reach this session alone."""
+    """Gives a session its own workers, so that Pause and `close` affect no other session."""
     return subject.using(workers=WorkerPool(), interrupt=Event())
 
 

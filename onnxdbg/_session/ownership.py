@@ -23,7 +23,7 @@ class Activity:
 
 
 class Ownership:
-    """`interrupt` stops the owner's work at the next node."""
+    """The lock on a session. Setting `interrupt` stops the owner's work at the next node."""
 
     def __init__(self, interrupt: Event, on_change: Callable[[], object]) -> None:
         self.activity: Activity | None = None
@@ -35,9 +35,11 @@ class Ownership:
 
     @contextmanager
     def held(self, label: str, *, background: bool = False) -> Iterator[Activity]:
-        """Background work gives way: it is paused for a caller, and refused while one is at work.
+        """Holds the lock for a piece of work.
 
-        Held again by the same thread, it goes on with the first activity.
+        A caller in the foreground pauses any background work and waits for the lock. Background
+        work is refused if the lock is taken. If the same thread holds the lock already, its first
+        activity continues.
         """
         if background and not self._lock.acquire(timeout=_SECONDS_BEFORE_REFUSAL):
             raise OnnxDbgError("The session is busy with another command. Pause that first.")

@@ -21,7 +21,7 @@ _FLOAT16_LIMIT = 65520
 
 def _beyond_float16(tensor: Array) -> Array:
     size = np.abs(as_native(tensor))
-    # A wider type's own infinity survives the conversion. In float16 it is the overflow itself.
+    # An infinity in a wider type is not an overflow of float16, but one in float16 is.
     beyond: Array = (size >= _FLOAT16_LIMIT) & (np.isfinite(size) | (tensor.dtype == np.float16))
     return beyond
 
@@ -52,14 +52,18 @@ class Mismatch:
 def watch_condition(
     condition: str | Predicate, mismatch: Mismatch | None, given: Container[Ref], *, only_new: bool
 ) -> Predicate:
-    """`given` are the inputs. They have no producer, so their NaN arises at the first reader."""
+    """Turns a watch's condition into a predicate on steps.
+
+    With `only_new`, it matches only the node that creates a NaN, Inf or overflow. `given` are the
+    model's inputs. They have no producer, so a NaN in one is blamed on the node that reads it.
+    """
     if callable(condition):
         return condition
     if condition not in CONDITIONS:
         raise OnnxDbgError(f"A watch takes {listed(CONDITIONS)} or a function, not {condition!r}.")
     if condition == "mismatch":
         if mismatch is None:
-            raise OnnxDbgError("A dump cannot be watched. compare() names the nodes that differ.")
+            raise OnnxDbgError("A mismatch watch needs a runtime, not a dump. Use compare().")
         return mismatch
     test = _ELEMENT_TESTS[condition]
 

@@ -23,7 +23,10 @@ def _show_session(session: Session) -> _display.Bundle:
 
 
 def workbench_bundle(subject: Driver | ReportRecord) -> _display.Bundle:
-    """In Jupyter it also displays the summary, as an output that stays when the kernel is gone."""
+    """Builds what a notebook shows for a session or a report: the widget, where one can run.
+
+    In Jupyter it also displays a static summary, which stays when the kernel is gone.
+    """
     if not (in_jupyter() or _in_marimo()):
         return summary.static_bundle(subject)
     from onnxdbg._ui.workbench.widget import show_widget

@@ -16,7 +16,10 @@ _FORM = re.compile(r"(?P<code>.+\.py|[\w.]{2,}):(?P<name>[\w.]+)(?P<call>\(\))?"
 
 
 def read_baseline(text: str) -> Any:
-    """A path stays as it is. With `()` after it, the name is called and gives the baseline."""
+    """Returns a model's path unchanged, or the Python object that `FILE.py:NAME` refers to.
+
+    With `NAME()`, the object is called and its result is the baseline.
+    """
     found = _FORM.fullmatch(text)
     if as_path(text).exists() and not text.endswith(".py"):
         return text
@@ -40,14 +43,14 @@ def read_baseline(text: str) -> Any:
         raise OnnxDbgError(f"{text} raised {type(error).__name__}: {error}") from error
     if not callable(baseline):
         raise OnnxDbgError(
-            f"{text} is of the type {type(baseline).__name__}, and no module or function. For an "
+            f"{text} is of the type {type(baseline).__name__}, not a module or function. For an "
             f"estimator, name its method, as in {code}:model.predict."
         )
     return baseline
 
 
 def _imported(code: str) -> ModuleType:
-    """As for a script, what lies beside it can be imported."""
+    """Imports a module or a .py file. As in a script, the files beside it can be imported too."""
     if not code.endswith(".py"):
         sys.path.insert(0, str(Path.cwd()))
         return importlib.import_module(code)

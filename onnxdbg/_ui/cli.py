@@ -1,4 +1,7 @@
-"""The command line. Exit 0: no finding. 1: findings. 2: it could not run, or check enough."""
+"""The command line.
+
+It exits with 0 if nothing was found, 1 for findings, and 2 if it could not run or check enough.
+"""
 
 import argparse
 import io
@@ -128,7 +131,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _print(result: object) -> None:
-    """A reader such as `head` may leave early. The files and the exit status are still due."""
+    """Prints, and ignores a closed pipe (as with `| head`) so that files are still written."""
     try:
         print(result, flush=True)
     except BrokenPipeError:
@@ -158,7 +161,7 @@ def _record(args: argparse.Namespace) -> int:
 
 
 def _repair(report: Report, args: argparse.Namespace) -> None:
-    """The exit status stays that of the model as it was given."""
+    """Repairs and saves the model. The exit status still describes the original model."""
     path, repair = as_path(args.repair), unwrap(report.repair())
     refuse_to_overwrite(path, as_path(args.inputs) if args.inputs else None)
     repair.save(path)
@@ -166,7 +169,7 @@ def _repair(report: Report, args: argparse.Namespace) -> None:
     if repair.changes_inputs:
         lines.append(f"Wrote the inputs to {repair.save_inputs(path)}.")
     if repair.options:
-        lines.append(f"The file cannot hold the options. Run it with {dict(repair.options)}.")
+        lines.append(f"Run it with these onnxruntime options: {dict(repair.options)}.")
     if args.json:
         print(*lines, sep="\n", file=sys.stderr)
     else:

@@ -78,13 +78,13 @@ class Console(cmd.Cmd):
         self.do_print(line)
 
     def do_step(self, argument: str) -> None:
-        """s(tep) [expand]: run one node or enter its body; expand enters a schema function too."""
+        """s(tep) [expand]: run one node or step into it. expand also enters operators like Gelu."""
         if argument not in ("", "expand"):
             raise OnnxDbgError("step takes nothing, or the word expand.")
         self._show(self.session.step(expand=bool(argument)))
 
     def do_next(self, argument: str) -> None:
-        """n(ext): run one node, with all of its body."""
+        """n(ext): run one node, without stepping into a loop, branch or function."""
         self._show(self.session.next())
 
     def do_finish(self, argument: str) -> None:
@@ -121,7 +121,7 @@ class Console(cmd.Cmd):
         self._list_breakpoints()
 
     def do_watch(self, argument: str) -> None:
-        """watch nan|inf|fp16_overflow|mismatch [WHERE]: stop just after a node that gives it."""
+        """watch nan|inf|fp16_overflow|mismatch [WHERE]: stop after a node with such an output."""
         condition, _, where = argument.partition(" ")
         self.session.watch(condition, where or None)
         self._list_breakpoints()
@@ -149,7 +149,7 @@ class Console(cmd.Cmd):
             self._say(str(value))
 
     def do_values(self, argument: str) -> None:
-        """values: list the current frame's values, and those that it captures."""
+        """values: list the current frame's values, and those that it reads from outer graphs."""
         frame = self.session.stack[-1]
         self._table(frame.values)
         if frame.captured:
@@ -157,7 +157,7 @@ class Console(cmd.Cmd):
             self._table(frame.captured)
 
     def do_where(self, argument: str) -> None:
-        """w(here), stack: show the frames, the main graph first."""
+        """w(here), stack: show the call stack, starting with the main graph."""
         self._say(*(f"{frame.name}: {frame.node or 'at its end'}" for frame in self.session.stack))
 
     def do_list(self, argument: str) -> None:
@@ -181,9 +181,9 @@ class Console(cmd.Cmd):
             self._say(f"  {name} = {'a graph' if name in unwrap(node).op.roles else shown}")
 
     def do_fork(self, argument: str) -> None:
-        """fork NAME=VALUE: go on in a copy with a number or a list in place of a value.
+        """fork NAME=VALUE: continue in a copy of the session, with this value replaced.
 
-        In IPython, VALUE may be a variable. unfork returns to the session as it was.
+        VALUE is a number or a list, or in IPython a variable. unfork returns to the original.
         """
         name, _, text = (part.strip() for part in argument.rpartition("="))
         try:
@@ -204,7 +204,7 @@ class Console(cmd.Cmd):
         self._show(self.session.stop)
 
     def do_compare(self, argument: str) -> None:
-        """compare: judge every node against the second runtime."""
+        """compare: find the nodes on which the two runtimes disagree."""
         self._say(str(self.session.compare()))
 
     def do_diagnose(self, argument: str) -> None:

@@ -41,7 +41,10 @@ def open_model(path: Path, jupyter_args: list[str]) -> int:
 
 
 def write_demo(folder: Path) -> None:
-    """Adds what is missing, and so keeps whatever the user has changed."""
+    """Writes the tour's missing files.
+
+    Existing files are kept, since the user may have edited them.
+    """
     folder.mkdir(exist_ok=True)
     # A wheel has the notebooks beside this file. A checkout has them at its top.
     shipped = Path(__file__).with_name("notebooks")

@@ -49,7 +49,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def split_line(line: str) -> list[str]:
-    """As a shell would, but `#` starts an address and a backslash belongs to a Windows path."""
+    """Splits a line as a shell does, but keeps `#` (addresses) and backslashes (Windows paths)."""
     text = io.StringIO(line)
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
@@ -90,7 +90,9 @@ class OnnxMagics(Magics):
         model = self._resolve(args.model)
         if isinstance(model, Report):
             if inputs is not None or args.breaks or args.watch or args.variable:
-                raise OnnxDbgError("A report is finished. It takes no inputs, stops or variable.")
+                raise OnnxDbgError(
+                    "A report can only be browsed. Leave out INPUTS, -b, --watch and -o."
+                )
             bundle = workbench_bundle(unwrap(model))
             data, metadata = bundle if isinstance(bundle, tuple) else (bundle, {})
             display(data, metadata=metadata, raw=True)

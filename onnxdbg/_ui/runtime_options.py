@@ -24,7 +24,11 @@ def name_and_value(text: str) -> tuple[str, str]:
 def runtimes_with_options(
     sides: Mapping[str, str], given: Iterable[tuple[str, str]]
 ) -> dict[str, Runtime]:
-    """Each option goes to the first side whose runtime has it. Other sides are left out."""
+    """Builds the runtimes for `sides`, which maps "against" and "runtime" to runtime names.
+
+    Each option goes to the first side whose runtime accepts it. A side that gets no option is left
+    out of the result.
+    """
     known = {side: option_names(name) for side, name in sides.items() if name in RUNTIMES}
     chosen: dict[str, dict[str, Any]] = {}
     for path, text in given:
@@ -33,14 +37,16 @@ def runtimes_with_options(
         if side is None:
             every = [one for names in known.values() for one in names]
             used = " or ".join(dict.fromkeys(sides[side] for side in known)) or "a runtime's name"
-            raise OnnxDbgError(f"{quoted(name)} is no option of {used}.{suggestion(name, every)}")
+            raise OnnxDbgError(
+                f"{quoted(name)} is not an option of {used}.{suggestion(name, every)}"
+            )
         options = chosen.setdefault(side, {})
         options[name] = _value(name, key, text, options.get(name))
     return {side: runtime(sides[side], **options) for side, options in chosen.items()}
 
 
 def _value(name: str, key: str, text: str, earlier: Any) -> Any:
-    """A list or a mapping grows with each repeat of its option."""
+    """Parses one option's value. A repeated list or mapping option adds to its `earlier` value."""
     if name == "new_ops":
         raise OnnxDbgError("new_ops takes Python classes, so it can be given only from Python.")
     if name == "providers" and key:
@@ -58,7 +64,7 @@ def _value(name: str, key: str, text: str, earlier: Any) -> Any:
         if text.lower() not in _SWITCH:
             raise OnnxDbgError(f"corrections is true or false, not {quoted(text)}.")
         return _SWITCH[text.lower()]
-    # The runtime says what is wrong with a number that is none.
+    # Text that is not a number is passed on, and the runtime reports the error.
     with suppress(KeyError, ValueError):
         return _NUMBERS[name](text)
     return text

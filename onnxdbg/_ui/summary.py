@@ -13,7 +13,7 @@ _FINDINGS_SHOWN = 20
 _ROWS_SHOWN = 8
 _GOOD, _BAD = "var(--jp-success-color1, #2e7d32)", "var(--jp-error-color1, #c62828)"
 _MUTED = "color:var(--jp-ui-font-color2, #666)"
-# What stands in the widget's place where that cannot be shown.
+# Shown in place of the widget where the notebook cannot display one.
 _HINT = "Run the cell to open the debugger."
 PLACEHOLDER = {
     "text/plain": _HINT,
@@ -22,7 +22,7 @@ PLACEHOLDER = {
 
 
 class SavedSummary:
-    """An output that follows a session, so that a saved notebook shows where it last stood."""
+    """A static cell output that follows a session, so that a saved notebook shows its last stop."""
 
     def __init__(self, subject: Driver | ReportRecord) -> None:
         self.id = f"onnxdbg-{uuid4().hex}"
@@ -37,7 +37,7 @@ class SavedSummary:
                 self._display(update=True)
 
     def _gist(self) -> object:
-        """Changes with the text. None during a run, which the summary does not follow."""
+        """A key that changes whenever the summary's text does. None means not to update now."""
         if isinstance(self._subject, ReportRecord):
             return None
         now = self._subject.snapshot()

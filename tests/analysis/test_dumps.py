@@ -216,7 +216,7 @@ def test_dumps_that_cannot_be_used_are_refused(wrong, tmp_path):
         (tmp_path / "torch.json", INPUTS, "Pickles are never loaded"),
         (tmp_path / "absent.npz", INPUTS, "No such file"),
         (save("npz", tmp_path, wrong), None, 'lacks the input "x"'),
-        (wrong, {"x": normal(4, 8, seed=1)}, 'another "x"'),
+        (wrong, {"x": normal(4, 8, seed=1)}, '"x" differs from the one in the dump'),
     ]:
         with pytest.raises(OnnxDbgError, match=message):
             onnxdbg.compare(MODEL, inputs, against=against)

@@ -327,5 +327,5 @@ def test_a_finding_at_another_size_can_be_reproduced(tmp_path):
 
 
 def test_probe_is_a_switch():
-    with pytest.raises(onnxdbg.OnnxDbgError, match="probe is True or False"):
+    with pytest.raises(onnxdbg.OnnxDbgError, match="probe must be True or False"):
         onnxdbg.diagnose(parse(f"m {BAKED}"), probe="rows")

@@ -69,7 +69,7 @@ def test_the_command_line_gives_each_option_to_the_runtime_that_has_it():
 @pytest.mark.parametrize(
     ("option", "said"),
     [
-        ("thread=1", 'no option of onnxruntime or reference. Did you mean "threads"'),
+        ("thread=1", 'not an option of onnxruntime or reference. Did you mean "threads"'),
         ("threads=many", "threads is a whole number"),
         ("config=1", "config.KEY=VALUE"),
     ],

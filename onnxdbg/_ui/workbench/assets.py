@@ -5,7 +5,7 @@ from pathlib import Path
 from onnxdbg._errors import OnnxDbgError, quoted
 
 FOLDER = Path(__file__).with_name("static")
-# What a mount may ask for.
+# The scripts that the browser may request.
 SCRIPTS = ("workbench.js", "layout.js")
 
 

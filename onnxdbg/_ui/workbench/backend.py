@@ -61,7 +61,7 @@ class Backend:
             self._reader.submit(answer, call)
 
     def settle(self, seconds: float) -> None:
-        """Waits for the requests so far to be answered, but for each thread at most so long."""
+        """Waits up to `seconds` for each thread to answer the requests that it has so far."""
         for thread in () if self._closed else (self._runner, self._reader):
             wait([thread.submit(lambda: None)], seconds)
 
@@ -110,7 +110,9 @@ class Backend:
         )
 
     def _answer(self, request_id: str, call: Callable[[], Any]) -> None:
-        """An exception that escaped a message handler or a thread would be shown nowhere."""
+        """Runs a request and sends its result, or its error, which would otherwise be shown
+        nowhere.
+        """
         try:
             reply = call()
             result, buffers = reply if isinstance(reply, Binary) else (reply, [])
@@ -123,14 +125,14 @@ class Backend:
     def _run(self, label: str, call: Callable[[], Any], paused: Event) -> Any:
         try:
             with self._ownership.held(label, background=True) as self._own_work:
-                # Only now, since taking a session forgets a pause that came before.
+                # Checked only after taking the session, since that clears an earlier pause.
                 return None if paused.is_set() else call()
         finally:
             self._own_work = None
             self._send_state()
 
     def _changed(self) -> None:
-        """Work that takes long is announced at intervals. A quick step repaints only once."""
+        """Sends the new state, at intervals during long work so that a quick step repaints once."""
         if self._own_work is None and self._ownership.activity is None:
             self._push_state()
         elif not self._beat_is_due:
@@ -146,7 +148,7 @@ class Backend:
             self._changed()
 
     def _push_state(self) -> None:
-        """However fast a script steps, at most one state is waiting to be sent."""
+        """Queues a state message unless one is waiting, so a fast script cannot pile them up."""
         if not self._state_is_due and not self._closed:
             self._state_is_due = True
             self._reader.submit(self._send_state)

@@ -28,7 +28,10 @@ _moves, _goes_back = command(MOVING), command("Going back")
 
 
 class _Layer(NamedTuple):
-    """A session that the workbench made from the one before it. `repair` has all fixes so far."""
+    """A session that the workbench derived from the previous one, by a fork or a fix.
+
+    `repair` holds all the fixes applied so far.
+    """
 
     session: Driver
     change: Change
@@ -36,7 +39,11 @@ class _Layer(NamedTuple):
 
 
 class Commands:
-    """`first` is the user's session or report. Forks and fixes are shown in its place."""
+    """The commands of one workbench.
+
+    `first` is the user's session or report. Forks and fixes are stacked on it, and the latest is
+    shown.
+    """
 
     def __init__(self, first: Driver | ReportRecord, on_change: Callable[[], object]) -> None:
         self.first = first
@@ -52,7 +59,7 @@ class Commands:
     @property
     def session(self) -> Driver:
         if not isinstance(shown := self.shown, Driver):
-            raise OnnxDbgError("A report is finished, and takes no commands.")
+            raise OnnxDbgError("A report can only be browsed. To step, open a session.")
         return shown
 
     @property
@@ -60,7 +67,7 @@ class Commands:
         return [layer.change for layer in self._layers]
 
     def release(self) -> None:
-        """Closes the forks. The first session is its maker's to close."""
+        """Closes the forks. The first session stays open, since the user owns it."""
         if self._unsubscribe is not None:
             self._unsubscribe()
         for layer in self._layers:
@@ -125,7 +132,7 @@ class Commands:
     def fork(self, source: Source, point: list[int], scope: str, text: str) -> Edit:
         name, session = source["name"], self.session
         if not self.queries.in_scope(source):
-            raise OnnxDbgError(f"{quoted(name)} is not in scope where the session rests.")
+            raise OnnxDbgError(f"{quoted(name)} is not in scope at the session's current node.")
         value, now = (
             edited(session.value(name), source["path"], point, scope, text),
             session.snapshot(),
@@ -144,7 +151,9 @@ class Commands:
 
     @command("Trying the fix")
     def try_fix(self, finding: int) -> None:
-        """Goes on in the repaired model, with its diagnosis."""
+        """Applies a finding's remedy, and shows a new session on the repaired model with its
+        report.
+        """
         report, shown = self.queries.required_index().report, self.shown
         if isinstance(shown, Driver):
             repair = shown.repair(report, report.findings[finding])
@@ -162,7 +171,7 @@ class Commands:
 
     @command("Saving")
     def save_fix(self) -> str:
-        """Writes beside the notebook under a new name, and says what it wrote."""
+        """Saves the repaired model beside the notebook, and returns a message that says where."""
         if (repair := self._repair) is None:
             raise OnnxDbgError("There is no fix to save. Try one first.")
         repair.save(path := self._new_path("repaired-{}.onnx"))
@@ -179,7 +188,10 @@ class Commands:
 
     @immediate
     def toggle_breakpoint(self, graph: str, index: int) -> None:
-        """A breakpoint that has other nodes too keeps them."""
+        """Sets or clears a breakpoint on one node.
+
+        A breakpoint on several nodes keeps the others.
+        """
         session, op = self.session, self.queries.graph(graph).numbered[index]
         graphs = self.queries.known_graphs.values()
         spots = {point: spots_of(point, graphs) for point in session.snapshot().breakpoints}
@@ -233,13 +245,16 @@ class Commands:
         return [point for point in self.session.snapshot().breakpoints if id(point) == number]
 
     def _new_path(self, ending: str) -> Path:
-        """In the kernel's working directory. `ending` has a place for a number."""
+        """An unused path in the working directory. The `{}` in `ending` is filled with a number."""
         stem = re.sub(r"[^\w-]+", "_", self.first.model.name.partition(".")[0])[:40]
         paths = (Path(f"{stem}-{ending.format(number)}") for number in itertools.count(1))
         return next(path for path in paths if not path.exists())
 
 
 def _with_accumulated_errors(report: ReportRecord) -> None:
-    """The browser asks for them next, and the run that they take would hold up its questions."""
+    """Computes the accumulated errors now.
+
+    The browser asks for them next, and running the model then would block its other queries.
+    """
     for row in report.rows[:1]:
         row.their_end_to_end()

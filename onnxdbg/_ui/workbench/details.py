@@ -31,7 +31,10 @@ def value_line(name: str, ref: Ref | None, role: str = "", declared: str = "") -
 
 
 def node_details(seen: Sighting, *, saved: bool = False) -> NodeDetails:
-    """A `saved` report says nothing of the elements of weights, which may be private."""
+    """Builds the Node panel's data.
+
+    A `saved` report omits weights' values, which may be private.
+    """
     op = seen.node.op
 
     def line(name: str, role: str = "") -> ValueLine:
@@ -66,7 +69,7 @@ def node_details(seen: Sighting, *, saved: bool = False) -> NodeDetails:
 
 
 def execution_name(graph: Graph, frame: str) -> str:
-    """Such as `Loop[3] › then_branch`. Empty in the main graph, which runs only once."""
+    """Names a frame, as in `Loop[3] › then_branch`. The main graph's name is empty."""
     names = []
     for iteration in reversed(iterations_in(frame)):
         assert graph.owner is not None
@@ -130,7 +133,10 @@ def _source(seen: Sighting) -> Code | None:
 
 
 def _code_at(op: Op, file: str | None, line: int | None) -> str | None:
-    """The line as the exporter recorded it. A model must not get to name a file to be read."""
+    """The source line as the exporter recorded it.
+
+    The file is never opened, since an untrusted model must not choose what is read.
+    """
     frame = re.compile(rf'File "{re.escape(file or "")}", line {line}\b.*\n +(?!File ")(\S.*)')
     found = (frame.search(entry.value) for entry in op.proto.metadata_props)
     return next((match[1] for match in found if match), None)

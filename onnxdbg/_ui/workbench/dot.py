@@ -12,7 +12,7 @@ import graphviz
 from onnxdbg._ui.workbench.protocol import Box, Wire
 
 _POINTS_PER_INCH = 72
-# The ids of the points where a value crosses the top and the bottom of its group begin so.
+# The id prefixes of the points where a wire crosses the top and the bottom of its group.
 INLET, OUTLET = "a", "z"
 
 

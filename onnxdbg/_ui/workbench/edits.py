@@ -1,4 +1,4 @@
-"""Turns what a person typed under a tensor into a new value, and a fork that it matters to."""
+"""Applies an edit typed in the Tensor panel, and decides where the resulting fork starts."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,14 +14,18 @@ from onnxdbg._ui.workbench.tensors import is_numeric, real
 
 
 class Start(NamedTuple):
-    """The moment that a fork goes on from, and what the person should know about that."""
+    """Where a fork starts in the run, with a remark for the user about that choice."""
 
     moment: int
     remark: str | None
 
 
 def start_of_fork(now: Snapshot, name: str) -> Start:
-    """Where the session rests, unless every reader has run: then before the first of them."""
+    """Chooses where a fork that edits `name` starts.
+
+    That is the current stop, unless all of the value's readers have run. The fork then goes back to
+    before the first reader, so that the edit has an effect.
+    """
     home, cursor = now.position.home_of(name), now.viewpoint.cursor
     graph, frame = home.frame.graph, home.frame.address
     begun = home.index + (home.frame is not now.position.frame)

@@ -1,4 +1,4 @@
-"""Steps and reports as the figures that colour the graph and fill the timeline and the table."""
+"""Converts steps and reports to the data behind the graph's colours, the timeline and the table."""
 
 import math
 import sys
@@ -50,7 +50,7 @@ def source(node: NodeRecord, name: str, view: View = "identical") -> Source:
 
 
 def step_figures(step: StepRecord) -> StepFacts:
-    """A node with a body has no costs of its own: the browser adds up those of the body."""
+    """A step's time, memory and range. A node with a body costs 0: the browser sums the body."""
     tensors = [tensor for value in step.output_values.values() for tensor in tensors_in(value)]
     peak, nonfinite = 0.0, False
     for array in (real(tensor) for tensor in tensors if tensor.size and is_numeric(tensor)):
@@ -98,7 +98,11 @@ def _finding(finding: FindingRecord, index: ReportIndex) -> Finding:
 
 
 def _tensor_of(finding: FindingRecord, index: ReportIndex) -> Source | None:
-    """An error is about what its node reads. Any other finding shows only what it has measured."""
+    """The tensor to show for a finding.
+
+    For an error it is an input of the failing node. For other kinds it is the value that the
+    finding compared.
+    """
     if finding.kind == "error" and finding.nodes:
         node = finding.nodes[0]
         seen = Sighting.of(node, None, index)
@@ -123,7 +127,10 @@ def check_figures(rows: Sequence[Row], providers: Mapping[str, str]) -> Check:
 
 
 def _largest(errors: Sequence[float]) -> float | None:
-    """JSON has no infinity, so the largest number stands for it."""
+    """The largest error that is not NaN.
+
+    JSON has no infinity, so that becomes the largest float.
+    """
     known = [min(error, sys.float_info.max) for error in errors if not math.isnan(error)]
     return max(known, default=None)
 

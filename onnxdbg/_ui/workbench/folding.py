@@ -24,7 +24,7 @@ def constant_shapes(graph: Graph) -> dict[str, tuple[int, ...]]:
 
 
 def hosts_of(graph: Graph, *, arithmetic: bool) -> dict[Op, Op]:
-    """For each node that is not drawn, the first drawn node that needs it."""
+    """Maps each folded node to its host: the first drawn node that needs its result."""
     small = {
         name for name, shape in constant_shapes(graph).items() if math.prod(shape) <= _SHAPE_SIZE
     }

@@ -1,4 +1,4 @@
-"""Nests a graph's drawn nodes in groups: by module where nodes tell theirs, else by position."""
+"""Arranges a graph's drawn nodes in nested groups: by module if known, or else by position."""
 
 from __future__ import annotations
 
@@ -26,7 +26,11 @@ Scope = tuple[str, ...]
 
 @dataclass
 class Group:
-    """`depth` is the length of its module's path. `folded` counts its nodes that have no box."""
+    """A group of nodes and subgroups that can be folded into one box.
+
+    `depth` is the length of its module path. `folded` counts its nodes that have no box of their
+    own.
+    """
 
     label: str
     children: list[Group | Op]
@@ -51,9 +55,10 @@ def group_ops(ops: Sequence[Op], hosts: Mapping[Op, Op]) -> Group:
 
 
 def _folded_beside(scopes: Mapping[Op, Scope], hosts: Mapping[Op, Op]) -> dict[Op, list[int]]:
-    """A folded node counts for its own module, which need not be that of the box it is drawn in.
+    """Decides in which group each folded node is counted.
 
-    Each is put beside a drawn node of that module, as the length of the module's path.
+    It counts in its own module, which need not be the module of its host. The result maps a drawn
+    node of that module to the module depths of the folded nodes counted with it.
     """
     members = {scope[:n]: op for op, scope in scopes.items() for n in range(len(scope) + 1)}
     beside: dict[Op, list[int]] = {}
@@ -75,7 +80,7 @@ def _count_folded(group: Group, beside: Mapping[Op, list[int]], outer_depth: int
 
 
 def _loose_nodes_in_parts(items: list[Group | Op]) -> list[Group | Op]:
-    """Long runs of single nodes would push the modules between them off the screen."""
+    """Groups long runs of ungrouped nodes, which would push the modules off the screen."""
     gathered: list[Group | Op] = []
     for loose, run in itertools.groupby(items, lambda item: isinstance(item, Op)):
         part = list(run)
@@ -92,7 +97,7 @@ def _within_limit(items: list[Group | Op]) -> list[Group | Op]:
 
 
 def _scopes(ops: Sequence[Op]) -> list[Scope]:
-    """A node that tells no module is put in the one that its neighbours share."""
+    """Each node's module path. A node without one gets the path that its neighbours share."""
     told = [_scope(op) for op in ops]
     before = list(itertools.accumulate(told, _latest))
     after = list(itertools.accumulate(reversed(told), _latest))[::-1]
@@ -134,7 +139,7 @@ def _level(ops: Sequence[Op], scopes: dict[Op, Scope], depth: int) -> list[Group
 
 
 def _units(ops: Sequence[Op], labels: Sequence[str | None]) -> list[tuple[str | None, list[Op]]]:
-    """Gathers the nodes of each label, in a new unit wherever joining would close a cycle."""
+    """Groups the nodes by label. A label gets a new group where joining would make a cycle."""
     units: list[tuple[str | None, list[Op]]] = []
     if not any(labels):
         return [(None, list(ops))]
@@ -175,7 +180,7 @@ def _in_order(feeders: Sequence[set[int]]) -> Iterator[int]:
 
 
 def _cut_into_parts(items: list[Group | Op]) -> list[Group | Op]:
-    """Cuts a long run where the fewest values pass, which tends to be between two layers."""
+    """Splits a long list into groups where the fewest values cross, usually between layers."""
     passing = _values_passing(items)
     size = len(items) / math.ceil(len(items) / _PART_SIZE)
     cuts = [0]

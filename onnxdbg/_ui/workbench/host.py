@@ -1,4 +1,4 @@
-"""What the workbench needs from its notebook: the interrupt, and the ends of cells."""
+"""Tells the workbench when its notebook is interrupted, and when a cell ends."""
 
 import sys
 from typing import Any, Protocol
@@ -22,12 +22,13 @@ def drops_messages_of_threads() -> bool:
 
 
 def join(guest: Guest) -> None:
-    """Call it from a cell. The guest is forgotten once nothing else holds it."""
+    """Registers a workbench for these events, by weak reference. Call it while a cell runs."""
     _guests.add(guest)
     shell: Any = get_ipython()
     if not hasattr(shell, "kernel"):
         return
-    # ipykernel installs this handler when the cell ends. Its own ignores an interrupt from then on.
+    # ipykernel installs this handler when the cell ends. Its default one would ignore interrupts
+    # between cells.
     shell.kernel.saved_sigint_handler = _on_interrupt
     if _after_cell not in shell.events.callbacks["post_run_cell"]:
         shell.events.register("post_run_cell", _after_cell)

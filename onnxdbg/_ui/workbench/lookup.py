@@ -22,7 +22,7 @@ def worst_row(rows: Sequence[Row]) -> Row | None:
 
 
 def home_of(graph: Graph, frame: str, name: str) -> tuple[Graph, str]:
-    """The graph that defines a name which `graph` sees, and the address of its frame."""
+    """The graph that defines the value `name`, as seen from `graph`, and its frame's address."""
     while graph.owner is not None and graph.role != FUNCTION:
         if name in graph.producers or name in graph.inputs or name in graph.initializers:
             break
@@ -38,16 +38,16 @@ class ReportIndex:
         self.by_step: dict[str, list[Row]] = {}
         for row in report.rows:
             self.by_step.setdefault(row.node.address, []).append(row)
-        # The pairs that findings measured beside the report's own, such as the optimised graph's.
+        # Comparisons that findings made in addition, such as against the optimised graph.
         rows = [f.row for f in reversed(report.findings) if f.row and f.row.sides]
         self.of_findings = {(row.node.frame, row.name): row for row in rows}
 
     def is_of_its_inputs(self, finding: FindingRecord) -> bool:
-        """False for a fault that shows only on other inputs than those of the report's run."""
+        """Whether the finding shows on the report's own inputs, and not only on probed ones."""
         return finding.inputs in (None, self.report.execution.inputs)
 
     def own_node(self, node: NodeRecord) -> NodeRecord:
-        """The report's model is a sorted copy, where the session's nodes are out of order."""
+        """The same node in the report's model, which may be a sorted copy of the original."""
         model = self.report.model
         op = (
             None
@@ -59,7 +59,7 @@ class ReportIndex:
 
 @dataclass(frozen=True)
 class Witness:
-    """What one run knows of one execution."""
+    """One execution of a node, as recorded in one run."""
 
     viewpoint: Viewpoint
     node: NodeRecord
@@ -69,14 +69,14 @@ class Witness:
         return self.viewpoint.step_of(self.node)
 
     def ref(self, name: str) -> Ref | None:
-        """An input is what the node really read, even if a fork has replaced it since."""
+        """Looks up a value. For an input, that is what the node read, even if a fork changed it."""
         if self.step is not None and name in self.step.inputs:
             return self.step.inputs[name]
         home = self.viewpoint.position_in(*home_of(self.node.op.graph, self.node.frame, name))
         return home.own(name) if home else None
 
     def other_executions(self) -> Iterator[NodeRecord]:
-        """The earlier ones, latest first, and then the later ones."""
+        """The node's other executions: the earlier ones, latest first, and then the later ones."""
         op, (execution, cursor) = self.node.op, self.viewpoint
         here = self.viewpoint.moment_at(op.graph, self.node.frame, op.index)
         for indices in (range(here, 0, -1), range(here + 1, cursor + 1)):
@@ -108,7 +108,7 @@ class Sighting:
 
     @cached_property
     def position(self) -> Position | None:
-        """How far its frame has come: in the session if there is one, and else in the report."""
+        """How far the node's frame has run in the session, or in the report if there is none."""
         if not self.witnesses:
             return None
         first = self.witnesses[0]
@@ -131,7 +131,7 @@ class Sighting:
         )
 
     def comparison(self, name: str, *, of_finding: bool = False) -> Row | None:
-        """The report's row, unless a random node has since given the session another value."""
+        """The report's row for a value. None if the session has other random numbers for it."""
         if self.index is None:
             return None
         if of_finding:
@@ -142,7 +142,7 @@ class Sighting:
         return None if distance(ref.get(), row.our_end_to_end.get()).error else row
 
     def nearest(self) -> NodeRecord | None:
-        """An execution that has run, where the frame of this one has not even been entered."""
+        """Another execution of the node to offer, if this one's frame has not been entered."""
         if self.step is not None or self.position is not None or not self.node.frame:
             return None
         return next((node for one in self.witnesses for node in one.other_executions()), None)

@@ -14,7 +14,7 @@ def parameters_of(graph: Graph, folded: Container[Op]) -> dict[Op, int]:
 
 
 def _claimed(graph: Graph, folded: Container[Op], called: set[int]) -> dict[Op, int]:
-    """`called` has the functions whose weights an earlier call has claimed."""
+    """Counts weights by node. `called` holds the functions whose weights are already counted."""
     weights = {name: math.prod(shape) for name, shape in constant_shapes(graph).items() if shape}
     counts = {}
     for op in graph.ops:

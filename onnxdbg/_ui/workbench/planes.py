@@ -1,4 +1,4 @@
-"""A plane through a tensor, small whatever its size: reduced to a tile, or as a few exact cells."""
+"""Shows a 2-D slice of a tensor of any size: as a downsampled tile, or as a few exact cells."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +29,10 @@ _LONGEST_TEXT = 500
 def tile(
     sides: Sequence[Side], plane: Plane, region: Region, *, saved: bool = False
 ) -> Binary[Tile]:
-    """Each block shows its element of the largest magnitude, so no outlier or NaN is lost."""
+    """Downsamples a region.
+
+    Each block keeps its largest magnitude, so no outlier or NaN is lost.
+    """
     crops = {label: real(crop) for label, crop in _crops(sides, plane, region).items()}
     if comparable(sides):
         crops[DIFFERENCE] = difference(*crops.values())
@@ -80,7 +83,7 @@ def _crops(sides: Sequence[Side], plane: Plane, region: Region) -> dict[str, Arr
 
 
 def _grid(array: Array, plane: Plane) -> Array:
-    """The plane as a matrix, without a copy. It is empty where only the other side reaches it."""
+    """The slice as a matrix, without a copy. Empty if the slice lies outside this side's shape."""
     axes = [axis for axis in plane["axes"] if axis is not None]
     cuts: Any = [
         slice(None) if a in axes else slice(i, i + 1) for a, i in enumerate(plane["point"])
@@ -106,7 +109,7 @@ def _reduced(grid: Array, side: int) -> Array:
 
 
 def _shortened(blocks: Array) -> Array:
-    """With no more digits than a heatmap writes, so that it compresses well."""
+    """Drops the digits that a heatmap does not show, so that the saved page compresses well."""
     fraction, exponent = np.frexp(blocks)
     return np.asarray(np.ldexp(np.trunc(np.ldexp(fraction, _SAVED_BITS)), exponent - _SAVED_BITS))
 

@@ -27,7 +27,7 @@ class Visit(Spot):
 
 
 class Place(Visit):
-    """An execution, with what names it."""
+    """An execution of a node, with the node's address, name and operator."""
 
     address: str
     name: str
@@ -35,9 +35,9 @@ class Place(Visit):
 
 
 class Source(TypedDict):
-    """A value as one execution sees it, or its frame if `index` is null.
+    """Identifies a value to show, as seen by one execution, or by its frame if `index` is null.
 
-    `path` leads into sequences. A `view` that the value lacks stands for "identical".
+    `path` indexes into sequences. If the value has no such `view`, "identical" is used.
     """
 
     graph: str
@@ -66,7 +66,7 @@ class Level(TypedDict):
 
 
 class BreakpointState(TypedDict):
-    """`spots` are the nodes that get a dot."""
+    """A breakpoint or a watch. `spots` are the nodes that get a dot in the graph."""
 
     id: int
     text: str
@@ -96,7 +96,7 @@ class Setup(TypedDict):
 
 
 class Change(TypedDict):
-    """An edit of a value, or a remedy, that sets what is on show apart from the user's own."""
+    """A fork or a fix that was applied on top of the user's own session."""
 
     kind: Literal["fork", "fix"]
     text: str
@@ -140,7 +140,7 @@ class State(TypedDict):
 
 
 class OutlineNode(TypedDict):
-    """`box` is its own, or that of the node that it is folded into."""
+    """A node of the graph. `box` is the id of its box, or of the box that it is folded into."""
 
     name: str
     op: str
@@ -174,9 +174,9 @@ class Box(TypedDict):
 
 
 class Wire(TypedDict):
-    """The part of a value's way that lies within one group.
+    """The part of an edge that lies within one group.
 
-    Where an end is a group, its port is the outlet or inlet inside it at which the wire goes on.
+    If an end is a group, its port names the point inside that group where the edge continues.
     """
 
     tail: str
@@ -193,7 +193,7 @@ class GroupLayout(TypedDict):
 
 
 class Crumb(TypedDict):
-    """One of the graphs on the way to a body. `loop` says that it runs in iterations."""
+    """One step of the breadcrumb trail to a body. `loop` is true if that graph has iterations."""
 
     key: str
     label: str
@@ -201,7 +201,7 @@ class Crumb(TypedDict):
 
 
 class Outline(TypedDict):
-    """`shapes` are as the file declares them: a number or a symbol for each axis."""
+    """The static structure of one graph. `shapes` are the declared ones, with symbols."""
 
     key: str
     trail: list[Crumb]
@@ -225,7 +225,7 @@ class Code(TypedDict):
 
 
 class Finding(TypedDict):
-    """`tensor` is the value that it is about, if that can be shown."""
+    """A finding. `tensor` is the value that it is about, if that can be shown."""
 
     kind: str
     message: str
@@ -239,7 +239,7 @@ class Finding(TypedDict):
 
 
 class Report(TypedDict):
-    """`checked` is how many checks there are to ask for."""
+    """A report without its per-node checks. `checked` is how many of those can be requested."""
 
     ok: bool
     counts: dict[str, int]
@@ -251,7 +251,7 @@ class Report(TypedDict):
 
 
 class ValueLine(TypedDict):
-    """`known` says that the value can be opened."""
+    """One line in a list of values. `known` is true if the value can be opened."""
 
     name: str
     role: str
@@ -266,9 +266,10 @@ class ValueList(TypedDict):
 
 
 class NodeDetails(TypedDict):
-    """`execution` names the one on show, and `remark` says if it has not run.
+    """The content of the Node panel.
 
-    `nearest` is then an execution that has. `opset` is null for an operator that onnx lacks.
+    `execution` names the execution shown. If it has not run, `remark` says so and `nearest` is one
+    that has. `opset` is null for an operator that onnx does not define.
     """
 
     execution: str
@@ -301,9 +302,10 @@ class Worst(TypedDict):
 
 
 class TensorSummary(TypedDict):
-    """`shape` covers both sides. `start` is the element to look at first.
+    """Statistics of a tensor on one or two sides.
 
-    `range` has the ends of the histograms.
+    `shape` is large enough for both sides. `start` is the element to show first, and `range` holds
+    the ends of the histograms.
     """
 
     kind: Literal["tensor"]
@@ -318,7 +320,7 @@ class TensorSummary(TypedDict):
 
 
 class CollectionSummary(TypedDict):
-    """`page` is how many rows are sent at a time."""
+    """One page of a sequence or a map. `page` is how many rows are sent at a time."""
 
     kind: Literal["collection"]
     type: str
@@ -329,7 +331,7 @@ class CollectionSummary(TypedDict):
 
 
 class Choice(TypedDict):
-    """A view that a value has, and how far apart its two sides are."""
+    """A view that the user can choose for a value, with the error between its two sides."""
 
     view: View
     label: str
@@ -338,7 +340,7 @@ class Choice(TypedDict):
 
 
 class Summary(TypedDict):
-    """`execution` says whose value this is, and `view` which of the `views` is on show."""
+    """The content of the Tensor panel. `view` says which of the `views` is shown."""
 
     execution: str
     view: View
@@ -356,7 +358,7 @@ class Plane(TypedDict):
 
 
 class TileSide(TypedDict):
-    """It has `rows` and `columns` of the region, reduced to `height` by `width` blocks."""
+    """One side of a tile: `rows` by `columns` elements, reduced to `height` by `width` blocks."""
 
     label: str
     rows: int
@@ -366,21 +368,21 @@ class TileSide(TypedDict):
 
 
 class Tile(TypedDict):
-    """Each side's blocks are a buffer of float64."""
+    """A downsampled region of a plane. Each side's blocks come in a buffer of float64."""
 
     region: Region
     sides: list[TileSide]
 
 
 class CellSide(TypedDict):
-    """An element that only the other side has is null."""
+    """One side's elements as text. An element that only the other side has is null."""
 
     label: str
     rows: list[list[str | None]]
 
 
 class Cells(TypedDict):
-    """`partial` says that the plane has more than these."""
+    """A few exact elements of a plane. `partial` is true if the plane has more."""
 
     top: int
     left: int
@@ -389,7 +391,7 @@ class Cells(TypedDict):
 
 
 class Edit(TypedDict):
-    """Where a fork shows the edited value, and what the person should know of its effect."""
+    """The reply to an edit: where the fork has the new value, and a remark for the user."""
 
     source: Source
     remark: str | None

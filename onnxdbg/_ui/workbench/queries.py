@@ -44,7 +44,7 @@ _MOST_GRAPHS = 200
 
 
 class Queries:
-    """A saved report asks the same questions, without a session."""
+    """The read-only requests of the browser, for a session or for a report without one."""
 
     def __init__(self, subject: Driver | ReportRecord) -> None:
         self.subject = subject
@@ -89,7 +89,7 @@ class Queries:
 
     @question
     def values(self, graph: str, frame: str, filter: str) -> ValueList:
-        """Those in scope in a frame, as far as the session has run it."""
+        """The values in scope in a frame, as far as the session has run it."""
         session = self._session()
         position = session.position_in(self.graph(graph), frame) if session else None
         visible = position.visible() if position else {}
@@ -129,7 +129,7 @@ class Queries:
         return self.known_graphs.get(key) or find_graph(self.model, key)
 
     def learn_graphs(self, graphs: Sequence[Graph]) -> None:
-        """An operator's schema function is a graph only once a session has entered it."""
+        """Registers graphs found while stepping, such as an operator's expanded function."""
         self.known_graphs = self.known_graphs | {graph_key(graph): graph for graph in graphs}
 
     def execution_of(self, graph: str, index: int, frame: str) -> NodeRecord:
@@ -140,7 +140,7 @@ class Queries:
         return Sighting.of(node, self._session(), self._report_index())
 
     def in_scope(self, source: Source) -> bool:
-        """Whether the name means this very value where the session rests, so a fork can set it."""
+        """Whether this exact value is in scope at the session's stop, so that a fork can set it."""
         if not isinstance(self.subject, Driver) or (now := self.subject.snapshot()).closed:
             return False
         name, ref = source["name"], self._find(source)[0]
@@ -168,7 +168,7 @@ class Queries:
         return index
 
     def _find(self, source: Source) -> tuple[Ref | None, Sighting | None]:
-        """Without a node, a value is looked up at its producer, or else in its frame."""
+        """Finds a value. If the source names no node, it is looked up at its producer or frame."""
         graph, frame, name = self.graph(source["graph"]), source["frame"], source["name"]
         session, index = self._session(), self._report_index()
         op = None if source["index"] is None else graph.numbered[source["index"]]
@@ -183,7 +183,7 @@ class Queries:
         return next(filter(None, refs), graph.initializers.get(name)), None
 
     def _views(self, source: Source) -> tuple[View, dict[View, Versions]]:
-        """The view to show, and all that the value has."""
+        """The view to show, and all the views that the value has."""
         name, subject, index = source["name"], self.subject, self._report_index()
         ref, seen = self._find(source)
         first = subject.kernels.name if isinstance(subject, Driver) else subject.sides[0]
@@ -200,7 +200,7 @@ class Queries:
 
 
 def _page(items: Iterator[Item]) -> list[Item]:
-    """As many as take a moment to compute, so that other questions are answered in between."""
+    """Takes items for a short time only, so that other queries are answered between pages."""
     deadline, page = time.monotonic() + _SECONDS_A_PAGE, []
     for item in items:
         page.append(item)
@@ -210,7 +210,7 @@ def _page(items: Iterator[Item]) -> list[Item]:
 
 
 def _graphs_of(model: Model) -> Iterator[Graph]:
-    """The outermost first."""
+    """The model's graphs, outermost first."""
     graphs = [model.graph]
     for graph in graphs:
         yield graph

@@ -1,4 +1,4 @@
-"""Asks of a report what the browser would ask, so that a saved page can answer without a kernel."""
+"""Records the replies that the browser will need, so that a saved page works without a kernel."""
 
 import base64
 import re
@@ -75,7 +75,7 @@ class _Recorder:
         return int(report["checked"])
 
     def _executions(self) -> Iterator[NodeRecord]:
-        """Those of each loop's first iteration, and of the iterations that have a finding."""
+        """The executions to save: each loop's first iteration, and iterations with a finding."""
         named = [node for finding in self._report.findings for node in finding.nodes]
         ways = {node.frame[: end.end()] for node in named for end in _iterations(node)}
         yield from map(NodeRecord, self._report.model.graph.ops)
@@ -85,7 +85,7 @@ class _Recorder:
                 yield step.node
 
     def _without_values(self, op: Op) -> None:
-        """The answer for any execution in a body that the page does not hold."""
+        """Saves a reply without values, for the executions of `op` that the page leaves out."""
         if op.graph.owner is not None:
             node = details.node_details(Sighting.of(NodeRecord(op), None, None), saved=True)
             for line in (*node["inputs"], *node["outputs"]):
@@ -118,7 +118,7 @@ class _Recorder:
         return True
 
     def _view(self, source: Source) -> Summary:
-        """Keeps the plane in which the worst element lies."""
+        """Saves one view of a value, with the plane that holds its worst element."""
         summary: Summary = self._ask("summary", source=source, start=0)
         content = summary["content"]
         if content["kind"] == "collection":

@@ -17,7 +17,7 @@ class Binary(NamedTuple, Generic[Result]):
 
 @dataclass(frozen=True)
 class Handling:
-    """`label` is what the status line says while a command runs."""
+    """How a request is run. `label` is what the status line says while a command runs."""
 
     kind: Literal["question", "immediate", "command"]
     label: str = ""
@@ -27,14 +27,14 @@ class Handling:
         return method
 
 
-# It changes nothing, and is answered also during a run.
+# A question changes nothing, and is answered even during a run.
 question = Handling("question")
-# It takes effect at once, also during a run.
+# An immediate request takes effect at once, even during a run.
 immediate = Handling("immediate")
 
 
 def command(label: str) -> Handling:
-    """It may take long, and runs after the commands before it."""
+    """Marks a request that may take long. Commands run one at a time, in order."""
     return Handling("command", label)
 
 

@@ -1,4 +1,4 @@
-"""Says what the workbench has on show, and where its session stands."""
+"""Builds the state messages, which tell the browser what is shown and where the session is."""
 
 import itertools
 import time
@@ -19,7 +19,7 @@ from onnxdbg._ui.workbench.queries import Queries
 
 
 class _Version:
-    """A number that changes whenever it is asked about another object than the last time."""
+    """A counter that goes up whenever `of` is given a different object than the last time."""
 
     def __init__(self) -> None:
         self._seen: object = None
@@ -32,7 +32,7 @@ class _Version:
 
 
 class States:
-    """Numbers the states of one workbench, and the things that they are about."""
+    """Builds one workbench's states, with version numbers for its model, run and report."""
 
     def __init__(self) -> None:
         self._serials = itertools.count(1)
@@ -40,7 +40,7 @@ class States:
         self._spots: dict[tuple[BreakpointRecord, str, int], list[Spot]] = {}
 
     def of(self, queries: Queries | None, activity: Activity | None = None) -> State:
-        """`activity` is the workbench's own work, which is all there is without a session."""
+        """The current state. `activity` is work that the workbench itself started."""
         subject = queries and queries.subject
         now = subject.snapshot() if isinstance(subject, Driver) else None
         report = subject if isinstance(subject, ReportRecord) else now and now.report

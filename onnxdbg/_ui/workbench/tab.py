@@ -25,13 +25,13 @@ from onnxdbg._ui.workbench.requests import command, question
 
 _INPUT_FILES = ("*.npz", "*.npy", "*.pb", "*.json", "test_data_set_*")
 _SECONDS_BETWEEN_LOOKS = 1.0
-# A page that was closed or reloaded does not say so, and only the latest can still be there.
+# A closed or reloaded page sends no notice, so only the latest few connections are kept.
 _MOST_PAGES = 3
 _opens = command("Opening the model")
 
 
 class TabBackend(Backend):
-    """`name` is the model's path as JupyterLab knows it. The kernel starts in its folder."""
+    """Serves a tab. `name` is the model's path in JupyterLab. The kernel starts in its folder."""
 
     def __init__(self, name: str, send: Send) -> None:
         super().__init__(None, send)
@@ -39,13 +39,13 @@ class TabBackend(Backend):
         self._file: Path | None = None
         self._dims: dict[str, int] = {}
         self._error: str | None = None
-        # Of the model and of the inputs file, when they were read.
+        # The file stamps of the model and of the inputs file, from when they were read.
         self._stamps: list[object] = []
         self._restart_later()
         Thread(target=self._watch_the_folder, name="onnxdbg-files", daemon=True).start()
 
     def opened_again(self, name: str) -> None:
-        """A page finds its session again, unless that is no longer of the file by this name."""
+        """Reconnects a reloaded page to its session, and restarts that if the file has changed."""
         self.moved(name)
         if self._stamps and self._stamps[0] != stamp_of(self._path):
             self._restart_later()
@@ -56,7 +56,7 @@ class TabBackend(Backend):
 
     @question
     def moved(self, name: str) -> None:
-        """The file was renamed, or a folder above it was."""
+        """Follows the model to its new path, after it or one of its folders was renamed."""
         way = os.path.relpath(name, self._name.parent)
         before, self._path = self._path, Path(os.path.normpath(self._path.parent / way))
         self._name = Path(name)
@@ -70,7 +70,7 @@ class TabBackend(Backend):
 
     @_opens
     def choose_inputs(self, file: str | None) -> None:
-        """A file in the model's folder, or None for generated inputs."""
+        """Restarts with an inputs file from the model's folder. None generates the inputs."""
         self._open(None if file is None else self._path.with_name(file), self._dims)
 
     @_opens
@@ -79,7 +79,7 @@ class TabBackend(Backend):
         self._open(None, others if size is None else others | {dimension: size})
 
     def _open(self, inputs: Path | None, dims: Mapping[str, int]) -> None:
-        """Inputs that do not fit leave the old session in place."""
+        """Opens a new session. If that fails, the old session stays and the error is shown."""
         stamps: list[object] = [stamp_of(path) for path in (self._path, inputs) if path]
         try:
             session = unwrap(debug(self._path, inputs, dims={} if inputs else self._usable(dims)))
@@ -101,7 +101,7 @@ class TabBackend(Backend):
             old.first.close()
 
     def _usable(self, dims: Mapping[str, int]) -> dict[str, int]:
-        """A model that was exported again may have other dimensions."""
+        """Keeps the dimensions that the model still has, since it may have been exported again."""
         symbols = _symbols(load_model(self._path).graph) if dims else {}
         return {symbol: size for symbol, size in dims.items() if symbol in symbols}
 
@@ -145,7 +145,7 @@ def _symbols(graph: Graph) -> dict[str, tuple[str, int]]:
 
 
 class _Tab:
-    """Each model has a kernel. A reloaded page opens a new comm, and finds its session there."""
+    """The one tab of this kernel. A reloaded page opens a new comm to the same session."""
 
     def __init__(self) -> None:
         self._backend: TabBackend | None = None

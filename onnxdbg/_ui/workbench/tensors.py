@@ -74,7 +74,7 @@ def collection_summary(value: Value, start: int) -> protocol.CollectionSummary:
 def tensor_summary(
     sides: Sequence[Side], counted: Callable[[Value], Value] | None = None
 ) -> protocol.TensorSummary:
-    """`counted` zeroes the elements that do not count, such as padding."""
+    """Summarises a tensor's sides. `counted` zeroes the elements to ignore, such as padding."""
     first = sides[0].array
     numbers = [real(side.array) for side in sides if is_numeric(side.array)]
     finite = [_finite(array)[0] for array in numbers]
@@ -109,7 +109,7 @@ def tensor_summary(
 
 
 def alike(sides: Sequence[Side]) -> list[Side]:
-    """The sides that a plane through the first one also cuts."""
+    """The sides that can be shown with the first: of the same rank, and all numeric or all not."""
     first = sides[0].array
     return [
         side
@@ -129,7 +129,7 @@ def comparable(sides: Sequence[Side]) -> bool:
 
 
 def difference(a: Array, b: Array) -> Array:
-    """Absolute, and zero where both have the same NaN or Inf."""
+    """The absolute difference, which is zero where both sides have the same NaN or Inf."""
     if a.dtype.kind in "iu" and b.dtype == a.dtype:
         # float64 would lose a small difference between two large integers.
         low, high = (np.asarray(f(a, b)).astype(np.uint64) for f in (np.minimum, np.maximum))
@@ -178,7 +178,7 @@ def _histogram(array: Array, low: float, high: float) -> list[int]:
 
 
 def _worst(sides: Sequence[Side], counted: Callable[[Value], Value]) -> protocol.Worst | None:
-    """None where the sides differ in a way that no element shows, such as their rank."""
+    """The element most worth looking at. None if there is none, as when the ranks differ."""
     if len(alike(sides)) < len(sides) or not is_numeric(sides[0].array):
         return None
     if len({side.array.shape for side in sides}) > 1:

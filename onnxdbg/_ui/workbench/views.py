@@ -29,7 +29,7 @@ class Versions:
         return [Side(label, value) for label, value in values if isinstance(value, np.ndarray)]
 
     def remark(self, path: Sequence[int]) -> str | None:
-        """Says so where the sides have different types or shapes."""
+        """A sentence that describes the sides' types and shapes, if they differ."""
         types = {label: describe(value) for label, value in self.values(path).items()}
         told = " and ".join(f"{kind} in {label}" for label, kind in types.items())
         return f"It is {told}." if len(set(types.values())) > 1 else None
@@ -38,7 +38,7 @@ class Versions:
 def views_of(
     ref: Ref | None, sides: Sequence[str], row: Row | None, of_finding: Row | None
 ) -> dict[View, Versions]:
-    """`ref` is the value in the run on show, and `row` its comparison with the second side."""
+    """The views of a value. `ref` is the value in the run shown, and `row` is its comparison."""
     views: dict[View, Versions] = {}
 
     def add(view: View, row: Row, pair: tuple[Ref, Ref | None], gap: Distance) -> None:

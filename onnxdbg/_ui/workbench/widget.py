@@ -23,7 +23,7 @@ _shown: dict[str, tuple[str, list["Workbench"]]] = {}
 
 
 class Workbench(anywidget.AnyWidget):
-    """Its synced state is only a small loader, so a notebook that saves it stays small."""
+    """The widget. It syncs only a small loader, so a notebook that saves it stays small."""
 
     _esm = (assets.FOLDER / "widget.js").read_text(encoding="utf-8")
     # Whether the browser must ask for the messages that are waiting for it.
@@ -51,7 +51,7 @@ class Workbench(anywidget.AnyWidget):
             self._backend.stop_own_work()
 
     def cell_ended(self) -> None:
-        """A program that runs the notebook takes no update of an output after this."""
+        """Updates the summary now, since a program that runs the notebook ignores later updates."""
         self._update_summary()
         self._deliver_waiting()
 
@@ -89,7 +89,10 @@ def show_widget(subject: Driver | ReportRecord, summary: SavedSummary | None) ->
 
 
 def _replace_in_cell(widget: Workbench) -> None:
-    """ipywidgets keeps every widget, so each rerun of a cell would keep one more model's values."""
+    """Closes the widgets from the cell's previous execution.
+
+    ipywidgets keeps every widget alive, so each rerun would otherwise leak a model's values.
+    """
     request = getattr(get_ipython(), "parent_header", {})
     cell = request.get("metadata", {}).get("cellId")
     if cell is None:
