@@ -24,7 +24,8 @@ from onnxdbg._runtimes.failures import Interrupted
 from onnxdbg._runtimes.head_start import head_start
 from onnxdbg._runtimes.saved_graph import run_untouched, run_untouched_repeatedly
 
-# A run that is longer may prove endless, and then little of it is judged.
+# Only this many steps are sent to the second runtime early. A longer run may turn out to be
+# endless, and only its start is then judged.
 _SENT_EARLY = 20_000
 _JUDGED_OF_ENDLESS = 1000
 
@@ -42,9 +43,10 @@ def compare(subject: Subject, recorded: Execution | None, progress: Progress) ->
 def compared(
     subject: Subject, recorded: Execution | None, progress: Progress, *, repeats: bool = False
 ) -> Iterator[tuple[Comparison, WholeModel]]:
-    """Goes on from `recorded`, where a session has come some way. The workers stay open inside.
+    """Runs the comparison, and keeps its workers open for the `with` block.
 
-    `repeats` runs the untouched model more than once, even where it seems right.
+    `recorded` is the part of the run that a session has already done. With `repeats`, the
+    unmodified model runs several times even if its first result looks right.
     """
     untouched = run_untouched_repeatedly if repeats else run_untouched
 
@@ -73,7 +75,7 @@ def compared(
         error = run.error
         unsorted = error and isinstance(error.failure, Unsorted) and not subject.model.sort
         if error and unsorted and not run.execution.altered:
-            # Converters write such files, and onnxruntime sorts them without a word.
+            # Converters write unsorted files, and onnxruntime sorts them silently.
             note = f"The nodes are not sorted, which onnx's checker rejects: see {error.node}."
             noted = Inputs(run.inputs, (*subject.inputs.notes, note))
             again = replace(subject, model=subject.model.in_dependency_order(), inputs=noted)
@@ -85,7 +87,7 @@ def compared(
         verdicts = pipeline.compare(run, other, criterion, tick)
         nodes = Comparison(subject, run, kernels, other, criterion, verdicts, tick)
         whole = check_whole_model(nodes, live, early, untouched)
-        # After all that is really wrong.
+        # Findings about lower precision come after the real faults.
         findings, notes = precision_effects(nodes)
         yield nodes, replace(whole, findings=whole.findings + findings, notes=notes + whole.notes)
 

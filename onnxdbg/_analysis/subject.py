@@ -19,7 +19,10 @@ from onnxdbg._runtimes.resources import Resources
 
 @dataclass(frozen=True)
 class Subject:
-    """`runtime` is stepped, and compared with the runtime `against` or else with the `dump`."""
+    """A model, its inputs and the settings of a comparison.
+
+    `runtime` is stepped, and is compared with the runtime `against` or else with `dump`.
+    """
 
     model: Model
     inputs: Inputs
@@ -35,7 +38,7 @@ class Subject:
         return replace(self, resources=replace(self.resources, **resources))
 
     def kernels(self) -> Kernels:
-        """The stepped runtime's. One that has only kernels gets the rest from onnxruntime."""
+        """Opens the stepped runtime. The reference falls back to onnxruntime for what it lacks."""
         for sparse in self.model.sparse:
             require_small_when_dense(sparse, self.resources.limits)
         runner = self.runtime.open(self.model, self.resources)

@@ -1,4 +1,7 @@
-"""The one pipeline: cut a run into regions at the paired values, and judge each."""
+"""The pipeline behind every comparison.
+
+It cuts a run into regions at the values that both sides have, and judges each region.
+"""
 
 from onnxdbg._analysis.compare.comparison import Comparison
 from onnxdbg._analysis.compare.criterion import Criterion

@@ -15,7 +15,10 @@ from onnxdbg._progress import Progress
 
 @dataclass(frozen=True)
 class Comparison:
-    """`kernels` made the run. `verdicts` has one for each of its steps, by address."""
+    """A run, the side it was compared with, and a verdict for each step by its address.
+
+    `kernels` are those that made the run.
+    """
 
     subject: Subject
     run: Run
@@ -24,7 +27,7 @@ class Comparison:
     criterion: Criterion
     verdicts: Mapping[str, Verdict]
     progress: Progress
-    # What to call our side, where that is not its runtime.
+    # The name of our side in messages, if it is not the runtime's name.
     name: str = ""
 
     @property
@@ -33,13 +36,16 @@ class Comparison:
 
     @cached_property
     def precision(self) -> Precision:
-        """Where a side computes in lower precision, whole models cannot agree more closely."""
+        """The coarsest type that either side was found to compute in.
+
+        Whole models cannot be expected to agree more closely than its rounding.
+        """
         lowered = filter(None, (verdict.lowered for verdict in self.verdicts.values()))
         return coarsest(*{one.cause.precision for one in lowered})
 
     @cached_property
     def sides(self) -> tuple[str, str]:
-        """What to call the two. A version and a provider are added only where they matter."""
+        """The names of the two sides in messages, with a version or provider only if needed."""
         ours, theirs = self.kernels.runner, self.other.kernels and self.other.kernels.runner
         alike = theirs is not None and ours.name == theirs.name
         first = self.name or (ours.label if alike or ours.is_accelerated else ours.name)

@@ -1,4 +1,4 @@
-"""Decides whether two results differ by more than rounding. Nothing else does."""
+"""Decides whether two results differ by more than rounding. No other module decides that."""
 
 from __future__ import annotations
 
@@ -27,25 +27,31 @@ from onnxdbg._model.values import Array, Value, identical, is_float
 from onnxdbg._runtimes.failures import RunFailure
 
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
-# Their own rounding is all that a linear kernel can get wrong, so they need no wider type.
+# A linear kernel's only error is the rounding of its sums, so it need not be rerun in a wider type.
 _LINEAR = ("MatMul", "Gemm", "Conv", "ConvTranspose")
 _WITHOUT_SUMS = operators.EXACT | operators.POINTWISE_ARITHMETIC
-# Runs with noise: a large region gets fewer.
+# How many runs with noise to make. A large region gets fewer.
 _FEWEST_SAMPLES, _MOST_SAMPLES, _MOST_NOISY_STEPS = 4, 16, 20_000
-# Among this many elements, chance cannot have kept every effect far too small.
+# With this many differing elements, it is not chance if the noise moves none of them nearly far
+# enough.
 _MANY_ELEMENTS = 32
 _OUT_OF_REACH = 100
 _RARE = 0.01
-# With a given rtol, the tensor's size excuses nothing in a part that is this much quieter.
+# With a user's rtol, the tensor's typical size excuses nothing in a part whose values are this many
+# times smaller.
 _FAR_QUIETER = 256
 
 
 @dataclass(frozen=True)
 class Criterion:
-    """A tolerance that the user gave is the last word. docs/verdicts.md has the rules."""
+    """The rules for judging a difference, which docs/verdicts.md describes.
+
+    A tolerance that the user gave overrides the automatic allowances.
+    """
 
     tolerance: Tolerance
-    # Allows every element the same, by the tensor's typical size, and measures nothing.
+    # If set, every element gets the same allowance, from the tensor's typical size, and no noise is
+    # measured.
     roughly: bool = False
 
     @property
@@ -53,7 +59,10 @@ class Criterion:
         return self.tolerance == Tolerance() and not self.roughly
 
     def judge(self, region: Region, name: str, ours: Value, theirs: Value) -> Difference | None:
-        """None if rounding in the region can turn one result for its output into the other."""
+        """Compares two results for the region's output `name`.
+
+        None if rounding explains the gap.
+        """
         found = self._difference(region, name, ours, theirs)
         if found is None or not self._may_widen(region):
             return found
@@ -65,16 +74,16 @@ class Criterion:
     def rough_difference(
         self, region: Region, name: str, ours: Value, theirs: Value
     ) -> Difference | None:
-        """A gap that is large beside the tensor's typical element, whatever its cause."""
+        """A difference that is large relative to the tensor's typical element, whatever its cause."""
         return replace(self, roughly=True).judge(region, name, ours, theirs)
 
     def departure(self, region: Region, name: str, ours: Value, theirs: Value) -> Difference | None:
-        """As `judge`, but rounding that has been amplified until it is large counts too."""
+        """Like `judge`, but also reports rounding that has been amplified until it is large."""
         given = region, name, ours, theirs
         return self.rough_difference(*given) or self.judge(*given)
 
     def is_widened(self, region: Region, name: str, theirs: Value) -> bool:
-        """Whether `theirs` is what float16 nodes give if they hand on their results in float32."""
+        """Whether `theirs` matches the float16 nodes run with float32 intermediate results."""
         rough = replace(self, roughly=True)
         return self._may_widen(region) and rough.agrees_if_widened(region, name, theirs)
 
@@ -109,7 +118,11 @@ class Criterion:
         return None
 
     def _gaps(self, region: Region, name: str, position: int, ours: Array, theirs: Array) -> Gaps:
-        """Each allowance is tried only on the elements that the cheaper ones have left."""
+        """The elements that differ by more than all allowances.
+
+        The allowances are tried from the cheapest to the dearest, each only on the elements that
+        are still unexplained.
+        """
         last = region.computing[-1] if region.computing else None
         types = {step.op.op_type for step in region.computing}
         plain = region.is_one_kernel and types <= _WITHOUT_SUMS and region.precision is None
@@ -155,7 +168,7 @@ def _beyond_leeway(gaps: Gaps, step: StepRecord, name: str, region: Region) -> G
 def _beyond_noise(gaps: Gaps, effects: Iterator[Array], region: Region) -> Gaps:
     if not np.isfinite(gaps.excess).all():
         return gaps
-    # A tie falls to either side, and no further.
+    # For discrete results, noise can only flip a tie, so its effect gets no safety factor.
     factor = NOISE_FACTOR if gaps.ours.dtype.kind == "c" or is_rounded(gaps.ours) else 1
     # It takes four samples for a tie to have fallen both ways.
     fewest = 1 if region.is_one_kernel and factor > 1 else _FEWEST_SAMPLES
@@ -169,13 +182,14 @@ def _beyond_noise(gaps: Gaps, effects: Iterator[Array], region: Region) -> Gaps:
             break
     excused = gaps.excess <= allowed
     if not region.is_one_kernel and 0 < (~excused).mean() <= _RARE:
-        # Where noise flips ties all over a tensor, a few samples cannot reach every one.
+        # If noise flips ties all over a tensor, a few samples will miss some. So the rare elements
+        # that are left get the median allowance.
         excused |= gaps.excess <= np.median(allowed[excused])
     return gaps.without(excused)
 
 
 def _noise_effects(region: Region, name: str, position: int, gaps: Gaps) -> Iterator[Array]:
-    """How far each run with noise moves the elements in question."""
+    """Yields, for each run with noise, how far it moves the differing elements."""
     measured = _without_own_rounding(region)
     maker, samples = measured.maker(name), measured.noisy_outputs
     outputs = measured.other_outputs or measured.outputs
@@ -194,7 +208,10 @@ def _noise_effects(region: Region, name: str, position: int, gaps: Gaps) -> Iter
 
 
 def _without_own_rounding(region: Region) -> Region:
-    """One kernel in float64, where it can be, so that one which loses precision is not excused."""
+    """The region on which to measure noise: a single kernel is run in float64 if it can be.
+
+    Otherwise a kernel that loses precision would excuse its own error.
+    """
     if region.precision or not region.is_one_kernel or not region.computing:
         return region
     (step,) = region.computing
@@ -207,7 +224,11 @@ def _without_own_rounding(region: Region) -> Region:
 
 
 def _may_be_anything(maker: StepRecord, name: str, ours: Value, theirs: Value) -> bool:
-    """An optional output that nothing reads, or the shape of a scan output of no iterations."""
+    """Whether an output is exempt from comparison.
+
+    That holds for an optional output that nothing reads, and for the shape of a scan output after
+    zero iterations.
+    """
     graph = maker.op.graph
     used = [one for one in maker.outputs if one in graph.consumers or one in graph.outputs]
     empty = all(isinstance(one, np.ndarray) and one.shape[:1] == (0,) for one in (ours, theirs))

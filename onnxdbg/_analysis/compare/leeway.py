@@ -15,7 +15,7 @@ from onnxdbg._runtimes.resources import Resources
 
 
 def leeway(op: Op, values: Mapping[str, Ref], resources: Resources) -> dict[str, Array]:
-    """For each output, how far each element may be off. Infinite where it is unspecified."""
+    """The error that the operator allows in each element of each output. Inf if unspecified."""
     if (function := microsoft.leeway_of(op, values)) is not None:
         kernels = Kernels(Reference().open(op.graph.model, resources))
         with suppress(RunFailure):

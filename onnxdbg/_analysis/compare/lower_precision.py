@@ -31,7 +31,7 @@ _FLOAT16, _BFLOAT16 = np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)
 
 @dataclass(frozen=True)
 class Cause:
-    """`precision` is the type whose rounding is about as large as its effect on a node."""
+    """A kind of lower precision. `precision` is the type whose rounding has a similar effect."""
 
     name: str
     precision: np.dtype[Any]
@@ -59,7 +59,7 @@ _FEWEST_ELEMENTS = 16
 
 
 class Sides(NamedTuple):
-    """`region` runs on the kernels that gave `exact`. `low` is the other side's result."""
+    """Two results to explain: `exact` from the kernels of `region`, `low` from the other side."""
 
     region: Region
     name: str
@@ -84,7 +84,7 @@ def cause_of(
 
 
 def _has_short_factors(bits: int, dtype: np.dtype[Any], sides: Sides) -> bool:
-    """Rounding the factors of each product to that many bits accounts for most of the gap."""
+    """Whether rounding the factors of each product to `bits` bits explains most of the gap."""
     region = sides.region
     multiplies = any(s.entered or s.op.op_type in _PRODUCTS for s in region.steps)
     if sides.exact.dtype != np.float32 or not multiplies:
@@ -98,7 +98,7 @@ def _has_short_factors(bits: int, dtype: np.dtype[Any], sides: Sides) -> bool:
 
 
 def _is_computed_in(dtype: np.dtype[Any], sides: Sides) -> bool:
-    """Every number is one that the narrower type can hold, which the exact ones are not."""
+    """Whether all of `low` is representable in the narrower `dtype`, while `exact` is not."""
     if sides.exact.itemsize <= dtype.itemsize or not _fits(sides.low, dtype):
         return False
     inexact = int(np.count_nonzero(sides.exact.astype(dtype) != sides.exact))
@@ -106,7 +106,7 @@ def _is_computed_in(dtype: np.dtype[Any], sides: Sides) -> bool:
 
 
 def _sums_in_float16(sides: Sides) -> bool:
-    """The gap is noise, no larger than rounding every partial sum to float16 makes it."""
+    """Whether the gap is noise, no larger than rounding each partial sum to float16 would give."""
     region = sides.region
     if not (region.is_one_kernel and len(region.steps) == 1 and _fits(sides.low, _FLOAT16)):
         return False
@@ -140,7 +140,7 @@ def _is_approximate(sides: Sides) -> bool:
 
 
 def _is_noise(gap: Array, exact: Array, sides: Sides) -> bool:
-    """Neither a few wrong elements, nor a wrong factor or offset."""
+    """Whether the gap looks like noise: not a few wrong elements, a wrong factor or an offset."""
     if gap.size < _FEWEST_ELEMENTS:
         return sides.on_accelerator
     gap, exact = gap.ravel(), np.nan_to_num(exact, posinf=0, neginf=0).ravel()
@@ -151,7 +151,7 @@ def _is_noise(gap: Array, exact: Array, sides: Sides) -> bool:
 
 
 def _is_within(dtype: np.dtype[Any], sides: Sides) -> bool:
-    """No single element is further off than that type's rounding can take it."""
+    """Whether every element is within what rounding to `dtype` can cause."""
     region = replace(sides.region, precision=dtype)
     return Criterion(Tolerance()).judge(region, sides.name, sides.exact, sides.low) is None
 
@@ -171,7 +171,7 @@ _EVIDENCE: tuple[tuple[Cause, Callable[[Sides], bool]], ...] = (
 
 
 class _ShortFactors(WrappedLeaves):
-    """Leaves that keep only some bits of the mantissa of each float32 factor."""
+    """Runs nodes with the mantissa of each float32 factor cut to `bits` bits, as TF32 does."""
 
     def __init__(self, leaves: Leaves, bits: int, truncates: bool) -> None:
         super().__init__(leaves)

@@ -26,15 +26,18 @@ from onnxdbg._runtimes.reference import Reference
 # A real kernel may be off by this many times the effect of the noise.
 NOISE_FACTOR = 4
 _ULPS = 2
-# A fused integer kernel rounds once where separate nodes round often, so near a tie it differs.
+# A fused integer kernel rounds once where separate nodes round several times, so results differ
+# near a tie. This is how near, as a share of one quantisation step.
 _OF_A_QUANTISATION_STEP = 0.02
-# Each term of a larger weight also has a factor that gets noise.
+# A larger weight gets no noise. That saves time, and the activations that it multiplies get noise
+# anyway.
 _LARGEST_NOISY_WEIGHT = 1 << 16
-# Their other inputs set a size or must stay whole numbers.
+# How many of the first inputs get noise. The others set a size or must stay whole numbers.
 _NOISY_INPUTS = {"Pow": 1, "Resize": 1, "Upsample": 1, "Range": 0, "QuantizeLinear": 1}
 _SHORT_MANTISSA = 1 << 4
 _QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
-# Drawing a sign for each element would take longer than the kernels. A prime fits no axis.
+# Random signs repeat with this period, since drawing one for each element would take longer than
+# the kernels. It is prime so that it lines up with no axis.
 _PERIOD = 65521
 _SIGNS = np.tile(np.random.default_rng(0).choice(np.array([-1, 1], np.float32), _PERIOD), 2)
 
@@ -42,7 +45,7 @@ Watcher = Callable[[StepRecord, Mapping[str, Ref]], object]
 
 
 def with_noise(region: Region, sample: int, watch: Watcher | None = None) -> dict[str, Ref]:
-    """The outputs. Each `sample` has other noise, and the same on every call."""
+    """Runs the region with rounding noise, and returns its outputs. `sample` seeds the noise."""
     leaves = _Noisy(region, sample)
 
     def run(step: StepRecord, inputs: Mapping[str, Ref]) -> Mapping[str, Ref]:
@@ -58,7 +61,7 @@ def with_noise(region: Region, sample: int, watch: Watcher | None = None) -> dic
 
 
 def in_wider_type(region: Region, dtype: np.dtype[Any]) -> Region:
-    """The region as it runs when no float is narrower than `dtype`. Raises what stops it."""
+    """Reruns the region with no float narrower than `dtype`. Raises `RunFailure` if it fails."""
     leaves = Widening(region.leaves, dtype)
     return replace(region, leaves=leaves, other_outputs=region.on(leaves))
 
@@ -87,7 +90,7 @@ class WrappedLeaves:
 
 
 class Widening(WrappedLeaves):
-    """Leaves with which no float is narrower than `dtype`."""
+    """Runs nodes with every float that is narrower than `dtype` converted to `dtype`."""
 
     def __init__(self, leaves: Leaves, dtype: np.dtype[Any]) -> None:
         super().__init__(leaves)
@@ -106,13 +109,13 @@ class Widening(WrappedLeaves):
 
 
 class _Noisy(WrappedLeaves):
-    """Leaves that round otherwise wherever a correct kernel may.
+    """Runs nodes with noise added wherever a correct kernel may round differently.
 
-    Two random signs cancel half of the time. So for a node without sums, four samples in a row
-    share their signs, and turn them in each of the four ways.
+    Two random signs cancel half of the time. So for a node without sums, four consecutive samples
+    use the same signs, and flip them in each of the four possible ways.
     """
 
-    # The step of the region that is running. It has the leaf itself, or the leaf in its body.
+    # The region's step that is running: the leaf itself, or a node whose body holds it.
     step: StepRecord
 
     def __init__(self, region: Region, sample: int) -> None:
@@ -132,7 +135,8 @@ class _Noisy(WrappedLeaves):
         if not exact or self._region.precision is not None:
             values = {**values, **self._noisy_inputs(step, values, computed)}
         outcome = self._leaves.run(node, values)
-        # The criterion allows a lone kernel its own error outright.
+        # A single kernel's output needs no noise, since the criterion allows for its error
+        # directly.
         if self._region.is_one_kernel or (exact and op.op_type != "Cast"):
             return outcome
         made = outcome.recorded
@@ -193,7 +197,10 @@ def _quantisation_step(step: StepRecord, data: Array) -> float:
 
 
 def _moved(value: Array, relative: float, absolute: float | Array, start: Any) -> Value:
-    """Each element up or down by that much, as the signs from `start` say, unless it overflows."""
+    """Adds relative and absolute noise to each element, unless that would overflow.
+
+    `start` is the position in `_SIGNS` from which the directions are taken.
+    """
     flat = as_native(value).reshape(-1)
     signs = _SIGNS[start : start + min(_PERIOD, flat.size)].astype(flat.dtype, copy=False)
     factors, moved = 1 + relative * signs, np.empty(flat.shape, value.dtype)
@@ -210,7 +217,7 @@ def _moved(value: Array, relative: float, absolute: float | Array, start: Any) -
 
 
 def _is_exact(value: Array) -> bool:
-    """Whether all its numbers are round, as in a mask or a size that is computed in floats."""
+    """Whether all elements are round numbers, as in a mask or a size computed in floats."""
     flat = as_native(value).reshape(-1)
     whole_below = 1 / (8 * ulp(value.dtype))
     with np.errstate(all="ignore"):

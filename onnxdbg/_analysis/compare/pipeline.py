@@ -36,7 +36,7 @@ class Pair(NamedTuple):
 
 
 class Lowered(NamedTuple):
-    """The `differences` that lower precision explains. `side` is 0 if ours has it, and else 1."""
+    """A lower precision that explains `differences`. `side` uses it: 0 for ours, 1 for theirs."""
 
     cause: Cause
     side: int
@@ -45,27 +45,27 @@ class Lowered(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
-    """On one step. `ours` and `theirs` are its paired outputs, on identical inputs."""
+    """The result of comparing one step. `ours` and `theirs` are its outputs on identical inputs."""
 
     state: State
     reason: str = ""
     ours: Mapping[str, Ref] = field(default_factory=dict)
     theirs: Mapping[str, Ref] = field(default_factory=dict)
     differences: Mapping[str, Difference] = field(default_factory=dict)
-    # What one side raised instead.
+    # The error, if one side failed instead of giving outputs.
     failure: RunFailure | None = None
-    # The steps in which a difference can have arisen. Of a region that differs, in order.
+    # For a region that differs: the steps that may have caused the difference, in order.
     suspects: Sequence[StepRecord] = ()
     lowered: Lowered | None = None
 
     @property
     def as_difference(self) -> Verdict:
-        """As it would be if lower precision were no excuse."""
+        """The verdict with the differences that lower precision had excused."""
         return replace(self, differences=self.lowered.differences) if self.lowered else self
 
 
 class Unchecked(Exception):
-    """A counterpart has nothing to say of a region. The text reads after "Unchecked, as"."""
+    """Raised when a counterpart cannot evaluate a region. The text follows "Unchecked, as"."""
 
 
 RANDOM = Verdict("unchecked", "the result is random")
@@ -73,48 +73,56 @@ FOLLOWS = Verdict("unchecked", "it depends on nodes that differ earlier")
 DROWNED = Verdict("unchecked", "rounding alone is large enough to hide a fault")
 _UNORDERED = Verdict("unchecked", "a TopK before it may give its results in any order")
 _DROWNING_ERROR = 0.1
-# A region that agrees clears its nodes of a later difference only if it is this much closer.
+# A region that agrees clears its nodes of a later difference only if its error is this many times
+# smaller.
 _CLEARLY_LESS = 5
 
 
 class Counterpart(ABC):
-    """The other side of a comparison. It says what it can do, so that nobody asks for its class."""
+    """The other side of a comparison: a runtime, a dump, a second model and so on.
+
+    Its attributes and methods say what it can do, so the pipeline never checks its class.
+    """
 
     name: str
-    # Set if it can run any one node.
+    # Set if this side can run any single node.
     kernels: Kernels | None = None
-    # It is another runtime's work on the same nodes, so either side may use lower precision.
+    # Set if this side is another runtime running the same nodes, so either side may use lower
+    # precision.
     may_lower_precision = False
-    # For a step that lies in no region, and for one inside a region that differs.
+    # The verdicts for a step that lies in no region, and for a step inside a region that differs.
     unpaired = Verdict("unchecked", "no paired value is made from the result")
     inside_a_difference = Verdict("unchecked", "it lies in a region that differs")
 
     @abstractmethod
     def paired(self, step: StepRecord) -> Collection[str]:
-        """Those of the step's outputs for which it has a value of its own."""
+        """The names of the step's outputs for which this side has a value."""
 
     @abstractmethod
     def evaluate(self, region: Region) -> Mapping[str, Pair]:
-        """Each output of the region on both sides. Raises `Unchecked`, or what stops it."""
+        """Both sides' values for each output of the region. Raises `Unchecked` or `RunFailure`."""
 
     @abstractmethod
     def end_to_end(self, node: NodeRecord, name: str) -> Ref | None:
-        """Its value when it runs on its own results throughout."""
+        """This side's value when it runs the whole model on its own intermediate results."""
 
     def followed_on(self, run: Run) -> Leaves | None:
-        """If it cannot run on our values, the leaves with which we run again on its values."""
+        """The leaves with which to rerun our side on this side's values.
+
+        None if that is not needed, because this side can run on our values.
+        """
         return None
 
     def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:
-        """Hears each verdict, and says whether later regions start from the paired values."""
+        """Receives each verdict, and returns whether later regions start from this side's values."""
         return True
 
     def is_accelerated(self, side: int) -> bool:
-        """Whether our side, which is 0, or its own runs on another provider than the CPU's."""
+        """Whether a side runs on a provider other than the CPU. 0 is our side, and 1 is this one."""
         return False
 
     def draws(self, run: Run, step: StepRecord) -> bool:
-        """Whether it draws other random numbers at this step."""
+        """Whether this side draws its own random numbers at the step, so it cannot be compared."""
         return step.node.address in run.random
 
 
@@ -136,7 +144,11 @@ def compare(
 def judge_region(
     region: Region, other: Counterpart, criterion: Criterion, *, in_doubt: bool = False
 ) -> Verdict:
-    """`in_doubt` says that some steps are suspects already, so a large gap needs no explaining."""
+    """Evaluates a region on both sides, and returns the verdict.
+
+    `in_doubt` says that some of its steps are already suspects. A large gap is then put down to
+    them, and is not a new fault.
+    """
     try:
         pairs = other.evaluate(region)
     except Unchecked as reason:
@@ -161,7 +173,7 @@ def judge_region(
     if differences and any(map(is_unordered, inner)):
         return replace(_UNORDERED, ours=ours, theirs=theirs)
     if not differences and is_unordered(op) and set(op.outputs) <= pairs.keys():
-        # Each output is right as a set, but an index may stand beside another's value.
+        # Each output is right as a set, but an index may still be paired with the wrong value.
         name, sides = op.outputs[0], (values_by_index(op, side) for side in (ours, theirs))
         if found := criterion.rough_difference(replace(pairs[name].region, steps=()), name, *sides):
             differences[name] = replace(found, text=f"in the order of its indices {found.text}")
@@ -184,16 +196,17 @@ class _Walk:
         self._follows, self._leaves = following is not None, following or run.leaves
         self._stage = f"Comparing with {other.name}"
         self._order: dict[StepRecord, int] = {}
-        # The step that made each value which the other side does not have.
+        # The producer of each value that the other side does not have.
         self._unpaired: dict[Ref, StepRecord] = {}
-        # The nodes with a body in which something is paired.
+        # The nodes whose body holds a paired value.
         self._opened: set[str] = set()
-        # The unpaired values that a region which agrees has seen in full, with its error.
+        # The unpaired values that fully contributed to a region that agrees, with that region's
+        # error.
         self._confirmed: dict[Ref, float] = {}
         self._suspects: set[StepRecord] = set()
 
     def visit(self, step: StepRecord) -> Mapping[str, Ref]:
-        """Gives the other side's values that stand in for the step's outputs from here on."""
+        """Judges a step, and returns the other side's values that replace its outputs from here on."""
         self._progress(self._stage, len(self._order), len(self._run.steps))
         self._order[step] = len(self._order)
         handed_on: Mapping[str, Ref] = {}
@@ -214,7 +227,7 @@ class _Walk:
         return handed_on
 
     def verdict_on(self, address: str) -> Verdict:
-        """A body in which nothing is paired has been judged as part of its node."""
+        """A step's verdict. In a body with no paired value, it is that of the body's node."""
         owner = address
         while owner not in self.verdicts and "/" in owner:
             owner = owner.rsplit("/", 2)[0]
@@ -231,7 +244,7 @@ class _Walk:
         region = Region(steps, {name: last.outputs[name] for name in names}, self._leaves)
         if any(self._other.draws(self._run, step) for step in steps):
             return self._random(region)
-        # One fault shows in every later region that has its node. It is still one fault.
+        # A fault shows again in every later region that includes its node. Report it only once.
         earlier = self._suspects.intersection(steps)
         verdict = judge_region(region, self._other, self._criterion, in_doubt=bool(earlier))
         if verdict.reason == FOLLOWS.reason:
@@ -241,7 +254,7 @@ class _Walk:
             verdict = Verdict("agree", reason, verdict.ours, verdict.theirs, lowered=lowered)
         elif verdict.differences:
             verdict = replace(verdict, suspects=self._suspects_of(last, verdict))
-            # A side that ran on our values has no fault of its own to pass on.
+            # If the other side ran on our values, its fault cannot reach later regions.
             self._suspects.update(verdict.suspects if self._follows else ())
         elif verdict.state == "agree" and steps[1:] and self._follows:
             self._confirm(last, _error(verdict))
@@ -276,7 +289,7 @@ class _Walk:
         return replace(RANDOM, theirs={name: pair.theirs for name, pair in pairs.items()})
 
     def _mark(self, steps: Sequence[StepRecord], verdict: Verdict) -> None:
-        """A step in several regions keeps the first verdict, unless a later region clears it."""
+        """Gives steps a verdict. A step keeps its first one, unless a later region clears it."""
         for step in steps:
             known = self.verdicts.get(step.node.address)
             cleared = verdict.state == "agree" and step not in self._suspects
@@ -300,7 +313,8 @@ class _Walk:
         def maker(reader: StepRecord, ref: Ref) -> StepRecord | None:
             if ref not in self._unpaired or self._confirmed.get(ref, math.inf) <= error:
                 return None
-            # A wrong index or size would have shown. A wrong element may have been left out.
+            # A wrong index or size would have shown in the result, but a wrong element may have
+            # been dropped before it.
             if is_float(element_dtype(ref.get())) and operators.drops_elements(reader.op):
                 return None
             self._confirmed[ref] = error

@@ -12,24 +12,24 @@ from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
 from onnxdbg._model.values import Ref
 
-# Recorded values, each with the one that stands in for it.
+# Maps recorded values to their replacements.
 Changes = dict[Ref, Ref]
 
 
 @dataclass(eq=False)
 class Region:
-    """The `steps` that make `outputs`, in order. One node is the smallest, the model the largest.
+    """The `steps` that compute `outputs`, in order: anything from one node to the whole model.
 
-    `precision` is set where the other side computed or stored the values in a coarser type.
+    `precision` is set if the other side computed or stored the values in a coarser type.
     """
 
     steps: Sequence[StepRecord]
     outputs: Mapping[str, Ref]
     leaves: Leaves
     precision: Precision = None
-    # What `leaves` give for the outputs, if they are not those that the steps ran on.
+    # The outputs that `leaves` give, if the steps were recorded with other leaves.
     other_outputs: Mapping[str, Ref] | None = None
-    # The outputs of each run with rounding noise so far, which later verdicts use again.
+    # The outputs of the runs with rounding noise so far, cached for later verdicts.
     noisy_outputs: list[Mapping[str, Ref]] = field(default_factory=list, init=False)
 
     @cached_property
@@ -49,13 +49,13 @@ class Region:
         return {ref: step for step in self.steps for ref in step.outputs.values()}
 
     def on(self, leaves: Leaves) -> dict[str, Ref]:
-        """The outputs on other kernels. Raises what stops them."""
+        """Reruns the region on other kernels, and returns its outputs. Raises `RunFailure`."""
         return self.rerun(lambda step, inputs: run_alone(step.node, inputs, leaves).outputs)
 
     def rerun(
         self, run: Callable[[StepRecord, Mapping[str, Ref]], Mapping[str, Ref]]
     ) -> dict[str, Ref]:
-        """The outputs, when `run` gives each step's results from its inputs as they are by then."""
+        """Reruns the region, calling `run(step, inputs)` for each step, and returns its outputs."""
         last_reader = {ref: step for step in self.steps for ref in step.inputs.values()}
         kept = set(self.outputs.values())
         changes: Changes = {}
@@ -71,7 +71,7 @@ class Region:
 def behind(
     last: Iterable[StepRecord], maker: Callable[[StepRecord, Ref], StepRecord | None]
 ) -> set[StepRecord]:
-    """`last` and the steps that feed them. The walk ends where `maker` gives none for an input."""
+    """The steps in `last` and their ancestors. The walk stops where `maker` returns None."""
     found = set(last)
     pending = list(found)
     while pending:

@@ -18,7 +18,7 @@ from onnxdbg._runtimes.base import Outcome
 
 
 class Run:
-    """Its steps and values. Nothing changes it, and its leaves can run any of its steps again."""
+    """The steps and values of a finished execution. It is immutable, but its steps can be rerun."""
 
     def __init__(self, execution: Execution) -> None:
         self.execution = execution
@@ -33,7 +33,7 @@ class Run:
 
     @cached_property
     def producers(self) -> dict[Ref, StepRecord]:
-        """The step that first gave each value, which for a body's result is inside the body."""
+        """The step that first produced each value. For a body's result, that is inside the body."""
         return {ref: step for step in reversed(self.steps) for ref in step.outputs.values()}
 
     @cached_property
@@ -58,9 +58,10 @@ class Run:
 
 
 class Reusing:
-    """Leaves for a second run, in which a step whose inputs are as before need not run again.
+    """Leaves for a second run, which skip any step whose inputs are the same as in the first.
 
-    `known` gives such a step's outputs, if they are at hand. `leaves_for` runs any other.
+    `known` returns such a step's outputs, if it has them. `leaves_for` picks what runs the other
+    steps.
     """
 
     def __init__(
@@ -76,7 +77,7 @@ class Reusing:
     def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
         step = self._first.by_address.get(node.address)
         if step is not None:
-            # Random numbers stay as they were drawn, for as long as they fit.
+            # Random numbers are reused as long as the inputs keep their types and shapes.
             drawn = node.address in self._first.random
             known, alike = (step.outputs, _fits) if drawn else (self._known(step), same)
             if known and all(alike(values[name], ref) for name, ref in step.inputs.items()):

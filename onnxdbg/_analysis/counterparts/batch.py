@@ -1,4 +1,4 @@
-"""The same model run another way: a row's share of a batch, against that row alone."""
+"""Compares one row of a batch, run alone, with the same row inside the batch."""
 
 from collections.abc import Collection, Mapping
 
@@ -13,7 +13,10 @@ from onnxdbg._model.values import Array, Ref, Value, frozen, identical, is_float
 
 
 class InTheBatch(Counterpart):
-    """`batch` ran on `rows` rows. Each node of the lone row runs on that row's share of them."""
+    """The side on which `row` ran inside a batch of `rows` rows.
+
+    Each node of the lone row runs on that row's slice of the batch's values.
+    """
 
     name = "the batch"
 
@@ -21,7 +24,7 @@ class InTheBatch(Counterpart):
         self._batch, self._rows, self._row = batch, rows, row
 
     def share(self, node: NodeRecord, name: str, alone: Value) -> Array | None:
-        """None for a value in which the row has no place of its own."""
+        """The row's slice of a value of the batch. None if the value has no such slice."""
         whole = self.whole(node, name)
         if not (isinstance(whole, np.ndarray) and isinstance(alone, np.ndarray) and alone.size):
             return None
@@ -45,7 +48,10 @@ class InTheBatch(Counterpart):
         return Reusing(run, lambda step: run.leaves)
 
     def paired(self, step: StepRecord) -> Collection[str]:
-        """Not indices, which may count from the start of the batch."""
+        """The outputs to compare.
+
+        Indices are left out, as they may count from the batch's start.
+        """
         values, outputs = step.output_values, self._batch.graph.outputs
         return [
             name

@@ -16,7 +16,10 @@ from onnxdbg._model.values import Array, Ref, Value, frozen, holds, identical, i
 
 
 class DumpedValues(Counterpart):
-    """Each node runs on the dump's own inputs, so only the culprit is blamed."""
+    """A dump as the other side.
+
+    Each node runs on the dump's inputs, so only the culprit differs.
+    """
 
     may_lower_precision = True
 
@@ -43,7 +46,8 @@ class DumpedValues(Counterpart):
         for name, ours in region.outputs.items():
             dumped = self._dump.value(last.node, name) or ours
             value, stored_in = in_the_models_form(dumped.get(), ours.get())
-            # A value of its own for a coarse one, which marks the regions that read it.
+            # A coarse value gets its own `Ref` even if it is equal, to mark the regions that read
+            # it.
             same = identical(value, ours.get()) and not stored_in
             theirs = ours if same else self._store.keep(value, ours.constant)
             self._fitted[last.node.address, name] = theirs
@@ -54,7 +58,7 @@ class DumpedValues(Counterpart):
         return pairs
 
     def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:
-        """Of a wrong value that overflowed when it was saved, nobody knows what was read next."""
+        """False for a wrong value that overflowed when saved, since its true content is unknown."""
         wrong = (verdict.theirs[name] for name in verdict.differences)
         return not holds(np.isinf, [ref for ref in wrong if ref in self._coarse])
 
@@ -63,7 +67,11 @@ class DumpedValues(Counterpart):
 
 
 def in_the_models_form(dumped: Value, ours: Value) -> tuple[Value, Precision]:
-    """Dumps often hold int32 for int64, a flat buffer, or a coarser float, which is named too."""
+    """Converts a dumped value to the type and shape of ours.
+
+    Dumps often hold int32 for int64, a flat buffer, or a coarser float. That coarser type is
+    returned too.
+    """
     if isinstance(ours, list) and isinstance(dumped, list) and len(dumped) == len(ours):
         elements = [in_the_models_form(*pair) for pair in zip(dumped, ours, strict=True)]
         return [value for value, _ in elements] or ours, coarsest(*(one for _, one in elements))

@@ -33,7 +33,7 @@ from onnxdbg._runtimes.saved_graph import SavedGraph
 
 
 class Rewrite(NamedTuple):
-    """Original nodes whose result, which `row` has, comes out otherwise when they are optimised."""
+    """Original nodes whose result changes when they are optimised. `row` holds both results."""
 
     ops: Sequence[Op]
     row: Row
@@ -42,7 +42,11 @@ class Rewrite(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    """`faulty` reaches an output. If no region does, the graph gave `clean_outputs`."""
+    """The result of checking the optimised graph.
+
+    `faulty` is a wrong rewrite that reaches an output. If there is none, `clean_outputs` holds what
+    the optimised graph gave.
+    """
 
     faulty: Rewrite | None = None
     clean_outputs: Mapping[str, Value] | None = None
@@ -97,7 +101,7 @@ class OptimisedGraph(Counterpart):
         return {name: Pair(ref, values[name], region) for name, ref in region.outputs.items()}
 
     def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:
-        """Going on with our own value shows whether the optimiser makes up for a difference."""
+        """Continues from our value after a difference, in case the optimiser compensates later."""
         return not verdict.suspects
 
     def draws(self, run: Run, step: StepRecord) -> bool:
@@ -115,7 +119,7 @@ class OptimisedGraph(Counterpart):
 
 
 class _Unoptimised(Reusing):
-    """Runs the original nodes, but for those that the optimised graph has run on these values.
+    """Runs the original nodes, except those that the optimised graph ran on the same values.
 
     A node that agreed in both runtimes runs in the first one, which is usually in this process.
     """

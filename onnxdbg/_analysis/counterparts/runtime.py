@@ -32,7 +32,10 @@ _IN_BODY = "a node in its body differs"
 
 
 class LiveRuntime(Counterpart):
-    """`ours` are the first runtime's kernels. `forked` says that a fork has replaced values."""
+    """A second runtime as the other side.
+
+    `ours` are the first runtime's kernels. `forked` says that a fork has replaced values.
+    """
 
     kernels: Kernels
     may_lower_precision = True
@@ -45,7 +48,7 @@ class LiveRuntime(Counterpart):
         self.rescue = _Rescue(ours, self.kernels)
         self._subject, self._ours, self._forked = subject, ours, forked
         self._batches: Batches | None = None
-        # The side that has control flow of its own.
+        # The runtime that can run a loop or a branch as a whole.
         sides = (self.kernels.runner, ours.runner)
         self._native = next((side for side in sides if side.runtime.runs_models), None)
         self._spoilt_bodies: set[str] = set()
@@ -90,7 +93,7 @@ class LiveRuntime(Counterpart):
         return (self._ours, self.kernels)[side].runner.is_accelerated
 
     def end_to_end(self, node: NodeRecord, name: str) -> Ref | None:
-        """The first call takes a run of its own, after the comparison has closed its workers."""
+        """Its accumulated value. The first call reruns the model, on workers of its own."""
         with self._running:
             if self._own_run is None and self._run is not None:
                 run, self._run = self._run, None
@@ -103,7 +106,7 @@ class LiveRuntime(Counterpart):
         return step.outputs.get(name) if step else None
 
     def own_run(self, run: Run, progress: Progress) -> Run:
-        """The model node by node in this runtime, on its own results."""
+        """Runs the model node by node in this runtime, on its own intermediate results."""
         self._own_run = self._own_run or _on_own_results(
             run, self._results, self.kernels, self._ours, progress
         )
@@ -134,7 +137,10 @@ class LiveRuntime(Counterpart):
         return f"{self._ours.name} lacks {reason}"
 
     def _control_flow(self, step: StepRecord) -> Mapping[str, Ref]:
-        """A node whose body agrees is run whole, which checks the rest of it."""
+        """Runs a loop, branch or call as a whole.
+
+        If its body agrees, that checks the control flow.
+        """
         if self._forked:
             raise Unchecked("values were replaced by a fork")
         if step.node.address in self._spoilt_bodies:
@@ -162,7 +168,7 @@ def _on_own_results(
 
 
 class _Rescue:
-    """Leaves that go on with the second runtime's result where the first one raises."""
+    """Runs nodes in the first runtime, and continues with the second's result if that fails."""
 
     def __init__(self, ours: Kernels, theirs: Kernels) -> None:
         self._ours, self._theirs = ours, theirs

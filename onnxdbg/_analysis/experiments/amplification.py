@@ -22,7 +22,7 @@ _SAMPLES = 4
 
 
 class Cause(NamedTuple):
-    """`text` ends a sentence on how far outputs are apart. It says "rounding" if measured so."""
+    """Why outputs differ. `text` completes a sentence that says by how much."""
 
     text: str
     is_rounding: bool
@@ -78,7 +78,10 @@ class _Amplifier:
 
 
 def _sampled_error(a: Value, b: Value) -> float:
-    """The same error in every value of a run takes longer than the run. It only picks a name."""
+    """The error of a sample of the elements.
+
+    Measuring all of them would take longer than the run, and this only picks a node to name.
+    """
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.shape == b.shape:
         # An odd stride, so that it does not keep to one channel.
         stride = a.size // _SAMPLED_ELEMENTS | 1

@@ -17,13 +17,14 @@ from onnxdbg._model.graph import Graph
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import describe_type
 
-# Each annotation that is proved necessary takes a bisection, and each trial loads the model.
+# Proving that one annotation is at fault takes a bisection, and each trial loads the model. So only
+# a few searches are made among many annotations.
 _FEW, _SEARCHES_AMONG_MANY = 64, 3
 _OTHERS_TOLD = 2
 
 
 class Stale(NamedTuple):
-    """`truth` is what is left of the annotation, without all that the run contradicts."""
+    """An annotation that the run contradicts. `truth` is the part of it that still holds."""
 
     name: str
     node: NodeRecord | None
@@ -59,7 +60,7 @@ def stale_annotations(*runs: Run) -> list[Stale]:
 
 
 def blame_annotations(run: Run, healthy: Callable[[onnx.ModelProto], bool]) -> list[Stale]:
-    """The stale annotations that must all go for the model to be healthy, if that cures it."""
+    """The fewest stale annotations whose removal makes the model `healthy`. Empty if none do."""
 
     def cures(stale: Sequence[Stale]) -> bool:
         return healthy(edited(run.model, partial(retract_all, stale)).proto)
@@ -89,7 +90,7 @@ def annotation_remedy(stale: Sequence[Stale]) -> Remedy:
 
 
 def others_told(stale: Sequence[Stale]) -> list[str]:
-    """Lines on those after the first."""
+    """The message lines for the stale annotations after the first."""
     lines = [f"  Also, {one.text}." for one in stale[1 : 1 + _OTHERS_TOLD]]
     if rest := [one.name for one in stale[1 + _OTHERS_TOLD :]]:
         lines.append(f"  The run also contradicts those of {listed(rest)}.")

@@ -19,7 +19,7 @@ STAGE = "Trying a remedy"
 
 
 class Experiment:
-    """`subject` is what was compared in `nodes`, with the change made. Runs are made on demand."""
+    """Applies a remedy to what `nodes` compared, and runs the result on demand."""
 
     def __init__(self, nodes: Comparison, remedy: Remedy) -> None:
         self.remedy = remedy
@@ -28,7 +28,7 @@ class Experiment:
 
     @cached_property
     def run(self) -> Run:
-        """Node by node. As in a comparison, the second runtime helps out where the first raises."""
+        """The node-by-node run. As in a comparison, the second runtime runs nodes that fail."""
         subject = self.subject
         with closing(subject.kernels()) as kernels:
             live = LiveRuntime(subject, subject.against, kernels) if subject.against else None
@@ -39,7 +39,7 @@ class Experiment:
         return Run(execution)
 
     def outputs(self, level: str | None = None) -> Outputs:
-        """Of the whole model, run as the user runs it. Raises what stops it."""
+        """Runs the whole model as the user would, and returns its outputs. Raises `RunFailure`."""
         subject = self.subject
         self._nodes.progress(STAGE, 0, 1)
         with native_runner(subject) as runner:
@@ -56,11 +56,14 @@ class Experiment:
 
     @cached_property
     def runs_through(self) -> bool:
-        """Node by node, and whole. A missing kernel or an optimiser's fault is another matter."""
+        """Whether the model runs, node by node and whole. Missing kernels are ignored.
+
+        The optimiser is off, so its faults do not count either.
+        """
         return self.run.error is None and isinstance(self.failure("none"), Unsupported | None)
 
     def gets_past(self, step: StepRecord) -> bool:
-        """Whether a node that failed now runs, and so does the model unless a later node fails."""
+        """Whether the node that failed now runs. The model may still fail at a later node."""
         if (error := self.run.error) is None:
             return self.runs_through
         if error.step is None or is_same_node(error.step.op, step.op):
@@ -73,7 +76,7 @@ class Experiment:
 
 
 def native_runner(subject: Subject) -> AbstractContextManager[Runner]:
-    """Of the runtime that the user runs whole models in."""
+    """Opens the runtime that runs whole models for the user."""
     sides = filter(None, (subject.against, subject.runtime))
     if (native := next((side for side in sides if side.runs_models), None)) is None:
         raise Unsupported(subject.runtime.name, "it runs only single nodes")
@@ -85,7 +88,7 @@ def is_same_node(a: Op, b: Op) -> bool:
 
 
 def node_key(op: Op) -> Hashable:
-    """It lasts through an edit, which changes the numbers of nodes and not what they make."""
+    """Identifies a node across edits by its first output, since edits renumber the nodes."""
     return graph_key(op.graph), op.outputs[:1]
 
 

@@ -7,12 +7,12 @@ from onnxdbg._analysis.numerics.distances import relative_error
 from onnxdbg._errors import counted, quoted
 from onnxdbg._runtimes.microsoft import lowered_type
 
-# Below this, the kernel has not made use of it.
+# Below this error, the kernel evidently computed in full precision.
 _FULL_PRECISION = 2e-5
 
 
 def lowered_notes(whole: Trial, outputs: Outputs) -> list[str]:
-    """`outputs` are those of the untouched model."""
+    """Notes on the error that `accuracy_level` causes. `outputs` are the unmodified model's."""
     nodes, errors, kinds = whole.nodes, {}, set()
     for address, step in nodes.run.by_address.items():
         verdict = nodes.verdicts[address]

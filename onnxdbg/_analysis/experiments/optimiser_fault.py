@@ -41,7 +41,7 @@ class _Cure(NamedTuple):
 
 
 def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> FindingRecord:
-    """`whole` is known to show the fault. `rewrite` is where it starts, if that is known."""
+    """The finding for a fault that `whole` shows. `rewrite` is where it starts, if known."""
     group, part = _smallest_part(whole, rewrite)
     nodes, part = _into_bodies(tuple(map(NodeRecord, group)), part)
     levels = whole.runner.levels
@@ -89,7 +89,7 @@ def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> Fi
 
 
 def fault_beside_float16(whole: Trial) -> bool:
-    """Float16 rounding can drown a fault of other nodes, so those are tried without it."""
+    """Whether a pass breaks the nodes without float16. Float16 rounding can hide such a fault."""
     if len(ops := _without_float16(whole)) in (0, len(whole.computing_ops)):
         return False
     part = whole.part(ops)
@@ -103,7 +103,7 @@ def _without_float16(whole: Trial) -> list[Op]:
 
 
 def _chief_nodes(nodes: _Nodes, rewrite: Rewrite | None, symptom: str) -> _Nodes:
-    """Of a large group, most nodes only bring about the shapes or constants that the pass needs."""
+    """The nodes worth naming. In a large group, most only supply shapes or constants."""
     if len(nodes) <= _NODES_NAMED:
         return nodes
     # onnxruntime names what it adds after the node or the value that it starts from.
@@ -126,7 +126,7 @@ def _effect(whole: Trial) -> float | None:
 
 
 def _cure(whole: Trial, part: Trial, culprits: Sequence[str]) -> _Cure:
-    """Options that work for the whole model. `culprits` are the passes that do for the part."""
+    """Finds options that fix the whole model. Disabling `culprits` is known to fix `part`."""
     if not whole.node_by_node:
         whole = replace(whole, with_drawn=True)
     shows = whole.breaks_when_optimised()
@@ -151,7 +151,7 @@ def _cure(whole: Trial, part: Trial, culprits: Sequence[str]) -> _Cure:
 
 
 def _without_a_config_entry(whole: Trial, culprits: Sequence[str]) -> _Cure | None:
-    """Some entries switch on a pass that trades accuracy for speed."""
+    """Finds a config entry that causes the fault, as some trade accuracy for speed."""
     runner = whole.runner
     config = runner.runtime.options.get("config", {})
     for key in config if config and whole.breaks_when_optimised() else ():
@@ -175,7 +175,10 @@ def _disabling(
 
 
 def _cures_model(whole: Trial, culprits: Sequence[str]) -> bool:
-    """Where rounding hid the fault in the outputs, that it still does proves nothing."""
+    """Whether disabling these passes fixes the whole model.
+
+    If rounding hid the fault in the outputs anyway, the stricter, rough comparison is used.
+    """
     hidden = not whole.breaks_when_optimised()
     return not whole.breaks_when_optimised(None, culprits, roughly=hidden)
 
@@ -196,7 +199,7 @@ def _into_bodies(nodes: _Nodes, part: Trial) -> tuple[_Nodes, Trial]:
         if position.node is None and (caller := position.frame.caller) and caller.node
         if caller.node.address in addresses
     ]
-    # Of a loop's iterations, the first and the last.
+    # Only the first and the last iteration of a loop are tried.
     for end in dict.fromkeys(ends[:1] + ends[-1:]):
         body = [op for op in end.frame.graph.ops if not op.is_standard("Constant")]
         if group := part.smallest_part(Trial.breaks_when_optimised, body, end):
@@ -206,7 +209,10 @@ def _into_bodies(nodes: _Nodes, part: Trial) -> tuple[_Nodes, Trial]:
 
 
 def _starting_groups(whole: Trial, rewrite: Rewrite | None) -> list[Sequence[Op]]:
-    """A rewrite may need a node's neighbours, or shapes that only its ancestors give."""
+    """Groups of nodes to start shrinking from, smallest first.
+
+    A rewrite may need a node's neighbours, or shapes that only its ancestors give.
+    """
     every = whole.computing_ops
     if rewrite is None:
         return [every, _without_float16(whole)]
@@ -219,7 +225,7 @@ def _starting_groups(whole: Trial, rewrite: Rewrite | None) -> list[Sequence[Op]
 
 
 def _passes_to_disable(part: Trial, known: Sequence[str] = ()) -> list[str]:
-    """Those that it takes besides the `known` ones."""
+    """The fewest passes to disable, in addition to `known`, for the fault to go."""
 
     def cures(names: Sequence[str]) -> bool:
         return not part.breaks_when_optimised(None, [*known, *names])

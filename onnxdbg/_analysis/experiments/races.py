@@ -1,4 +1,7 @@
-"""Results that change from run to run. They are no fault of a pass, and mislead every search."""
+"""Detects results that change from run to run.
+
+They are not the fault of an optimiser pass, and would mislead every bisection.
+"""
 
 import math
 import time
@@ -23,7 +26,7 @@ from onnxdbg._runtimes.failures import RunFailure
 
 
 class Patience(NamedTuple):
-    """How often to run again: `fewest` times, and up to `most` for as long as `seconds` last."""
+    """How often to repeat a run: at least `fewest` times, then up to `most` within `seconds`."""
 
     fewest: int
     most: int
@@ -38,7 +41,7 @@ _SUSPECTS_TRIED = 3
 
 
 class Unsteady(NamedTuple):
-    """Two runs of `trial`. The later one differs, or raised."""
+    """Two runs of `trial`, of which the later gave other results or failed."""
 
     trial: Trial
     first: Outputs
@@ -48,13 +51,13 @@ class Unsteady(NamedTuple):
 def unsteady_among(
     whole: Trial, first: Outputs, later: Iterable[list[Value] | RunFailure]
 ) -> Unsteady | None:
-    """`later` are runs that were made already. A node that invites a race gets more."""
+    """Looks for a change among runs already made, and then tries nodes that are prone to races."""
     named = (one if isinstance(one, RunFailure) else whole.named(one) for one in later)
     return _first_to_differ(whole, first, named) or _racing_scatter(whole)
 
 
 def unsteady(trial: Trial, first: Outputs | None = None) -> Unsteady | None:
-    """To ask before a difference is put down to anything else."""
+    """Checks for results that vary between runs. Call it before blaming anything else."""
     return _repeated(trial, _TO_CONFIRM, first) or _racing_scatter(trial)
 
 
@@ -77,7 +80,7 @@ def unsteady_finding(whole: Trial, seen: Unsteady) -> FindingRecord:
         rule = ", which the specification forbids without a reduction" if undefined else ""
         lines.append(f"  {repeats:,} of its indices repeat an earlier one{rule}.")
     if remedy is not None:
-        lines.append("That is a race between threads, and no fault of an optimiser pass.")
+        lines.append("That is a race between threads, not the fault of an optimiser pass.")
     finding = FindingRecord(
         "inconsistent",
         lines,
@@ -124,7 +127,7 @@ def _first_to_differ(
 
 
 def _racing_scatter(trial: Trial) -> Unsteady | None:
-    """onnxruntime shares a ScatterND's updates among threads, though two may go to one place."""
+    """Repeats ScatterND nodes with duplicate indices, whose updates race in onnxruntime."""
     if trial.runner.runtime.options.get("threads") == 1:
         return None
     worst: dict[Op, tuple[int, StepRecord]] = {}
@@ -137,7 +140,7 @@ def _racing_scatter(trial: Trial) -> Unsteady | None:
 
 
 def _patience_for(repeats: int) -> Patience:
-    """A handful of updates is not worth a second thread to any runtime."""
+    """Fewer duplicate indices get fewer runs, since no runtime splits a few among threads."""
     return _FOR_A_SUSPECT._replace(most=min(max(repeats, 20), _FOR_A_SUSPECT.most))
 
 
@@ -157,7 +160,7 @@ def _steps(seen: Unsteady) -> Sequence[StepRecord]:
 
 
 def _leaves(trial: Trial) -> Iterator[StepRecord]:
-    """Its steps that run a kernel, at any depth."""
+    """The trial's steps that run a kernel, at any depth."""
     outer = {step.node.address for step in trial.region.steps}
     for step in trial.stepped.steps:
         computes = not (step.entered or step.op.is_standard("Constant"))
@@ -186,7 +189,7 @@ def _located(seen: Unsteady) -> Unsteady | None:
 
 
 def _one_thread(whole: Trial, part: Trial) -> Remedy | None:
-    """If the part, which was seen to be unsteady, and the whole both repeat themselves on it."""
+    """The remedy of using one thread, if that makes both the part and the whole repeatable."""
     runner = whole.runner
     runtime = runner.runtime.with_options(threads=1)
     if runtime is None or runner.runtime.options.get("threads") == 1:

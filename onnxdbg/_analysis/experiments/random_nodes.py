@@ -15,7 +15,7 @@ _NODES_NAMED = 4
 
 
 def random_note(whole: Trial, untouched: Untouched) -> str:
-    """The effect is told where the model ran more than once."""
+    """A note on the random nodes, with their effect if the model ran more than once."""
     steps = reversed(whole.stepped.steps)
     first_draws = {s.op: s.node for s in steps if operators.is_random(s.op, s.inputs)}
     nodes = list(map(str, reversed(first_draws.values())))

@@ -12,16 +12,17 @@ _FEW = 32
 
 
 def shortest_prefix(items: Sequence[T], suffices: Callable[[Sequence[T]], bool]) -> Sequence[T]:
-    """All of `items` is known to suffice."""
+    """The shortest prefix that suffices, by bisection. The whole of `items` must suffice."""
     return items[: 1 + bisect_left(range(1, len(items)), True, key=lambda n: suffices(items[:n]))]
 
 
 def fewest(
     items: Sequence[T], suffices: Callable[[Sequence[T]], bool], searches: int | None = None
 ) -> list[T]:
-    """A subset from which none can be spared, in the order of `items`, which is known to suffice.
+    """A minimal subset that suffices, in the order of `items`. The whole of `items` must suffice.
 
-    Each member takes a bisection. After that many `searches`, all that is still in doubt is kept.
+    Finding each member takes one bisection. After `searches` of them, all remaining candidates are
+    kept.
     """
     rest, needed = list(items), list[T]()
     while rest and len(needed) != searches:
@@ -33,7 +34,7 @@ def fewest(
 
 
 def smallest_group(ops: Sequence[Op], fails: Callable[[Sequence[Op]], bool]) -> Sequence[Op]:
-    """Cuts from the end, then from the start, then one by one. `ops` is known to fail."""
+    """Shrinks a failing group of nodes: from the end, from the start, and then one by one."""
     group = shortest_prefix(ops, fails)
     related = ancestors(group[-1], set(group).__contains__)
     if len(related) < len(group) and fails(related):

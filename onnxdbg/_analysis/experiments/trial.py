@@ -38,7 +38,10 @@ class Departure(NamedTuple):
 
 @dataclass(frozen=True)
 class Trial:
-    """`region` has its steps in the node-by-node run `stepped`. No `model` is the untouched one."""
+    """A model or a part of it to run whole, with its node-by-node results to compare against.
+
+    `region` holds its steps in the run `stepped`. If `model` is None, it is the unmodified model.
+    """
 
     nodes: Comparison
     runner: Runner
@@ -46,9 +49,10 @@ class Trial:
     region: Region
     feeds: Mapping[str, Ref]
     model: onnx.ModelProto | None = None
-    # Set to search for a failure, which other wrong numbers must not stand in for.
+    # Set when searching for an error, so that wrong numbers do not count as the same fault.
     must_fail: bool = False
-    # Set where a random node itself is rewritten. Every new session draws the same numbers.
+    # Set to compare random outputs too, when a random node itself is rewritten. That works because
+    # every new session draws the same numbers.
     with_drawn: bool = False
 
     @classmethod
@@ -75,7 +79,7 @@ class Trial:
         return self.run("none")
 
     def part(self, ops: Sequence[Op], end: Position | None = None) -> Trial:
-        """Some nodes of the main graph, or of the body that ends at `end`."""
+        """A trial of some nodes of the main graph, or of the body that ends at `end`."""
         types = None if end else self.stepped.static_types
         end = end or self.stepped.execution.main
         model, feeds = extract(ops, end.lookup, types)
@@ -86,7 +90,7 @@ class Trial:
         return replace(self, region=region, feeds=feeds, model=model)
 
     def alone(self, step: StepRecord) -> Trial:
-        """One execution of a node, at any depth."""
+        """A trial of one execution of one node, at any depth."""
         model, feeds = extract([step.op], {**step.inputs, **step.outputs}.get)
         region = Region([step], step.outputs, self.stepped.leaves, self.nodes.precision)
         return replace(self, region=region, feeds=feeds, model=model)
@@ -94,7 +98,7 @@ class Trial:
     def smallest_part(
         self, fails: Callable[[Trial], bool], ops: Sequence[Op], end: Position | None = None
     ) -> Sequence[Op]:
-        """Empty if even all of `ops` do not fail by themselves."""
+        """The fewest of `ops` that still fail. Empty if even all of them together do not."""
         if not (ops and fails(self.part(ops, end))):
             return ()
         return smallest_group(ops, lambda group: fails(self.part(group, end)))
@@ -109,7 +113,7 @@ class Trial:
         return self.named(outputs)
 
     def runs(self) -> Generator[Outputs, None, None]:
-        """As the user runs it, again and again in one session."""
+        """Yields the outputs of repeated runs in one session, set up as the user runs it."""
         runs = self.runner.run_repeatedly(self.feeds, model=self.model, spinning=True)
         with closing(runs):
             for outputs in runs:
@@ -126,11 +130,11 @@ class Trial:
         return self._first(self.nodes.criterion.judge, ours, theirs)
 
     def departure(self, ours: Outputs, theirs: Outputs) -> Departure | None:
-        """The same, but rounding that the model has amplified counts too."""
+        """Like `difference`, but rounding that the model has amplified counts too."""
         return self._first(self.nodes.criterion.departure, ours, theirs)
 
     def difference_from(self, outputs: Outputs, one_thread: bool = False) -> Departure | None:
-        """Of a new run."""
+        """Runs the model again, and compares the result with `outputs`."""
         try:
             return self.difference(outputs, self.run(one_thread=one_thread))
         except RunFailure as failure:
@@ -178,7 +182,7 @@ class Trial:
         return Case(kind, piece, self.runner.runtime, tolerance, expected, level, found)
 
     def whole_case(self, kind: str) -> Case:
-        """With the model's own inputs and outputs, as they are declared."""
+        """A reproducer of the whole model, with its inputs and outputs as declared."""
         piece = with_only_fed_inputs(self_contained(self.stepped.model), self.feeds)
         tolerance, level = self.nodes.subject.tolerance, self.runner.levels[-1]
         return Case(kind, piece, self.runner.runtime, tolerance, level=level)

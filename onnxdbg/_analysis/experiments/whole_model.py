@@ -25,14 +25,16 @@ from onnxdbg._runtimes.saved_graph import RunUntouched, SavedGraph, Untouched, s
 
 @dataclass
 class WholeModel:
-    """`refusal` says why the runtime lacks what it takes to run the model."""
+    """The result of checking the whole model. `refusal` is set if the runtime cannot load it."""
 
     findings: list[FindingRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     refusal: Unsupported | None = None
-    # Two levels of one runtime share their kernels, and can be compared only as whole models.
+    # Set if two setups of one runtime were compared. They share their kernels, so only whole models
+    # can differ.
     two_levels: bool = False
-    # That also accounts for a loop or a branch that fails as a whole.
+    # Set if a stale annotation was blamed. That also explains a loop or a branch that fails as a
+    # whole.
     blames_annotation: bool = False
 
 
@@ -61,7 +63,10 @@ def check_whole_model(
 
 
 def _fails_alone(nodes: Comparison, runner: Runner, *, bodies: bool = False) -> bool:
-    """Whether a leaf, or a node with a body, fails. Then so does the whole, for a known cause."""
+    """Whether a node fails by itself in this runtime, which explains a failure of the whole.
+
+    `bodies` asks about nodes with a body instead of leaves.
+    """
     return any(
         failure.runtime == runner.name and not isinstance(failure, Unsupported)
         for address, verdict in nodes.verdicts.items()
@@ -70,7 +75,11 @@ def _fails_alone(nodes: Comparison, runner: Runner, *, bodies: bool = False) -> 
 
 
 class _Check:
-    """`first` is held against the first runtime's nodes. `stepped` runs this runtime's own."""
+    """Checks the whole model in one runtime.
+
+    `first` compares it with the first runtime's node-by-node run. `stepped` makes such a run in
+    this runtime.
+    """
 
     def __init__(
         self, first: Trial, stepped: Callable[[], Run], early: HeadStart, result: WholeModel
@@ -121,7 +130,10 @@ class _Check:
         return OptimisedGraph(self._nodes, self._runner, saved).survey() if saved else Survey()
 
     def _regions_account_for(self, outputs: Outputs) -> bool:
-        """If watching the optimised graph changed its result, its regions prove nothing."""
+        """Whether the optimised graph's regions all agree, and so explain these outputs.
+
+        They prove nothing if exposing the graph's values changed its result.
+        """
         watched = self._survey.clean_outputs
         steady = watched is not None and not self._first.departure(watched, outputs)
         return steady and not self._beside_float16
@@ -131,7 +143,7 @@ class _Check:
         return self._optimises and fault_beside_float16(self._first)
 
     def _check_regions(self, untouched: Untouched) -> None:
-        """They are all that can be checked of outputs that depend on random numbers."""
+        """Checks the optimised graph's regions, since random outputs cannot be compared."""
         first, survey = self._first, self._survey
         if not survey.faulty:
             self._note(f"{random_note(first, untouched)}{survey}")
@@ -142,7 +154,10 @@ class _Check:
             self._find(self._random_rewrite(first, told, survey.faulty))
 
     def _random_rewrite(self, whole: Trial, told: str, rewrite: Rewrite) -> FindingRecord:
-        """A provider may refuse the node that a pass removes. The CPU can then name that pass."""
+        """The finding for a wrong rewrite in a model with random outputs.
+
+        A provider may refuse the node that the pass removes, so the pass is then sought on the CPU.
+        """
         symptom, on_cpu = told or "That reaches an output.", self._runner.runtime.on_cpu()
         if on_cpu is not None and not told:
             with closing(on_cpu.open(self._runner.model, self._runner.resources)) as runner:
@@ -151,7 +166,7 @@ class _Check:
         return optimiser_finding(whole, symptom, rewrite)
 
     def _fails_without_random_nodes(self) -> bool:
-        """What an accelerator fuses shows in no region, so the model is cut at its random nodes."""
+        """Checks the model without its random nodes, as no region shows an accelerator's fusions."""
         first = self._first
         random = {address.partition("/")[0] for address in first.stepped.random}
         ops = [op for op in first.computing_ops if op.address not in random]
@@ -170,11 +185,12 @@ class _Check:
         return seen is not None
 
     def _first_runtime_accounts_for(self, outputs: Outputs) -> bool:
-        """Where nodes and rewritten regions all agree, the runtime need not run node by node."""
+        """Whether the first runtime's nodes explain the outputs, which saves a second stepped run."""
         first = self._first
         if (departure := first.departure(outputs, first.node_by_node)) is None:
             return True
-        # One tie that falls otherwise parts two runtimes. Its own nodes are the quicker proof.
+        # In a quantised model, one tie that rounds the other way separates two runtimes. It is
+        # quicker to compare with this runtime's own nodes.
         if any(quantises(step.op) for step in first.stepped.steps):
             return False
         cause = cache(partial(size_and_cause, first, outputs, first.node_by_node))
@@ -237,7 +253,7 @@ class _Check:
             pass
         elif not self._nodes.nodes_agree:
             self._note(message)
-        # Nodes run alone on one thread, and some kernels quantise each thread's share apart.
+        # Single nodes run on one thread, and some kernels quantise each thread's share separately.
         elif not whole.difference_from(stepped, one_thread=True):
             self._note(f"{message} That comes from the number of threads: on one, they agree.")
         else:
@@ -245,7 +261,7 @@ class _Check:
 
     def _watching(self, departure: Departure) -> str:
         told = departure.told("the whole model", "separate nodes")
-        return f"Watching changes the result of {self._name}: the {told}."
+        return f"Running node by node changes the result of {self._name}: the {told}."
 
     def _widens_float16(self, whole: Trial, outputs: Outputs, departure: Departure) -> bool:
         name = departure.output

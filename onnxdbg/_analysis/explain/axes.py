@@ -1,4 +1,4 @@
-"""Which input an axis of a result has its size from, for operators that change sizes."""
+"""Finds the input that gives an output axis its size, for operators that change sizes."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -20,7 +20,7 @@ SELECTIONS = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 
 
 class Hop(NamedTuple):
-    """From an output of a node to one of its inputs."""
+    """One step of tracing a size backwards, from a node's output to the input `name`."""
 
     name: str
     target: int | tuple[int, ...]
@@ -36,7 +36,7 @@ def is_selected(step: StepRecord, axis: int) -> bool:
 
 
 def kept_axis(step: StepRecord, tensors: Mapping[str, Array], axis: int, size: int) -> Hop:
-    """Sizes may be equal by chance here, as a kernel's and a small image's often are."""
+    """Traces an axis by the operator's rules, since sizes here are often equal by chance."""
     op = step.op
     rest = [tensors.get(name) for name in (*op.inputs[1:], "", "", "")]
     before, rank = tensors[op.inputs[0]].shape[axis], tensors[op.inputs[0]].ndim
@@ -51,7 +51,7 @@ def kept_axis(step: StepRecord, tensors: Mapping[str, Array], axis: int, size: i
         return Hop(op.inputs[1], (axis,))
     if op.op_type == "Slice" and size != before and rest[1] is not None:
         axes = [one % rank for one in (range(len(rest[1])) if rest[2] is None else rest[2])]
-        # Any other end counts from the data's, or lies beyond it.
+        # Any other `end` is relative to the end of the data, or lies beyond it.
         if 0 <= (end := rest[1][axes.index(axis)]) < before:
             return Hop(op.inputs[2], (axes.index(axis),), changed=end != size)
     exact = bool(size and before) and not (size % before and before % size)

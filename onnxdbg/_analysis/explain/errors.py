@@ -35,7 +35,7 @@ _LONGEST_REASON = 400
 def error_finding(
     nodes: Comparison, step: StepRecord, failures: Sequence[RunFailure]
 ) -> FindingRecord:
-    """`failures` has one entry where the other runtime ran the node, and two where both raised."""
+    """The finding for a node that fails. `failures` has one entry for each runtime that failed."""
     if all(isinstance(one, Unsupported) for one in failures) and (lack := _unknown(nodes, step)):
         return lack
     refuses = any(one.runtime and not isinstance(one, Died | OverLimit) for one in failures)
@@ -55,7 +55,7 @@ def error_finding(
         other = nodes.kernels.name if alone == nodes.other.name else nodes.other.name
         lines.append(f"It runs in {other}, on the same inputs.")
     elif contradicts and step.outputs:
-        lines.append(f"{step.runtime} runs it without a word.")
+        lines.append(f"{step.runtime} runs it without an error.")
     named, explained = [node], len(lines)
     if misfit and misfit.parts and (undeclared := _against_declaration(nodes.run)):
         lines.append(undeclared)
@@ -65,12 +65,12 @@ def error_finding(
         advice, constants = baked
         lines.append(advice)
         named += list(dict.fromkeys(origin.node for origin in constants if origin.node))[:2]
-    # A broken rule, a malformed graph, or two runtimes that refuse alike.
+    # The model is certainly at fault if it breaks a rule, is malformed, or fails in both runtimes.
     certain = misfit or not raised[0].runtime or len({f.runtime for f in raised}) > 1
     suspect = "model" if certain and not isinstance(raised[0], Unsupported) else None
     runtimes = [failure.runtime for failure in raised]
     op = node.op
-    # Alone, a node that overwrites another's value has nothing to overwrite.
+    # A node that overwrites another's value would not fail alone, so it gets no reproducer.
     overwrites = any(op.graph.producers[name] is not op for name in op.outputs if name)
     case = None if overwrites else partial(case_of_step, "error", step, nodes.subject, runtimes)
     value = misfit.parts[0][0] if misfit and misfit.parts else None
@@ -81,7 +81,7 @@ def error_finding(
 def invalid_finding(
     nodes: Comparison, step: StepRecord, breach: Breach, failures: Sequence[RunFailure]
 ) -> FindingRecord:
-    """The breach is that of the step, or of a node in its bodies."""
+    """The finding for an invalid node. The breach may be that of a node in its bodies."""
     runtimes = [failure.runtime for failure in failures]
     where = f" in {runtimes[0]}" if len(runtimes) == 1 else ""
     reason = breach.text.rstrip(".")
@@ -92,7 +92,7 @@ def invalid_finding(
         makers, value = [], None
         lines = [f"{step.node} fails{where}, for {breach.step.node} in its body: {reason}."]
     if isinstance(breach, WrongType):
-        lines.append("ONNX converts no type without a Cast.")
+        lines.append("ONNX never converts types implicitly. It needs a Cast.")
     if step.outputs:
         lines.append("The model is invalid, though a lenient runtime can run it on these inputs.")
     case = partial(case_of_step, "error", step, nodes.subject, runtimes)
@@ -163,7 +163,7 @@ def _remarks(step: StepRecord, name: str, traced: _Traced) -> list[str]:
 
 
 def _against_declaration(run: Run) -> str | None:
-    """An input whose size is not the one that the model declares explains any later misfit."""
+    """A sentence on an input whose size is not the declared one, which explains later errors."""
     for name, ref in run.inputs.items():
         declared, value = run.graph.annotations.get(name), ref.get()
         if declared is None or not isinstance(value, np.ndarray):
@@ -178,7 +178,7 @@ def _against_declaration(run: Run) -> str | None:
 
 
 def _fixed_index(misfit: Misfit, traced: _Traced) -> tuple[str, list[Origin]] | None:
-    """An index goes beyond a dynamic dimension, because it or a loop's length is a constant."""
+    """Explains an index beyond a dynamic dimension by a constant index or trip count."""
     if misfit.needs is None:
         return None
     (_, _, index), (_, _, axis) = traced
@@ -200,7 +200,7 @@ def _fixed_index(misfit: Misfit, traced: _Traced) -> tuple[str, list[Origin]] | 
 def _fixed_at_export(
     step: StepRecord, misfit: Misfit, traced: _Traced
 ) -> tuple[str, list[Origin]] | None:
-    """One side follows an input's dynamic dimension, and the other, a constant, does not."""
+    """Explains unequal sizes where one follows a dynamic dimension and the other is constant."""
     if misfit.sides is None:
         return None
     halves = traced[: misfit.split], traced[misfit.split :]
@@ -219,7 +219,7 @@ def _fixed_at_export(
             if origin and origin.dimension and origin.dimension not in follows
             if origin.size and have and origin.in_proportion and origin.size * need % have == 0
         ]
-        # Where several dimensions would do, the one whose size the constant spells out.
+        # If several dimensions would fit, prefer the one whose size appears in the constant.
         sizes = {_number_at(step, name, target) for name, target, _ in fixed}
         fits.sort(key=lambda fit: fit[1] not in sizes or fit[1] == 1)
         if fits:

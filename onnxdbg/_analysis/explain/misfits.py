@@ -22,10 +22,10 @@ from onnxdbg._runtimes import microsoft
 
 @dataclass(frozen=True)
 class Misfit:
-    """`parts` are the numbers at fault: an input's name, with an axis or an element's index.
+    """A rule on sizes or indices that a node's inputs break.
 
-    Where two sides must be equal, `sides` holds both totals and `split` says how many of the parts
-    make up the first.
+    `parts` are the numbers at fault: an input's name, with an axis or an element's index. If two
+    totals must be equal, `sides` holds both, and the first `split` parts make up the first total.
     """
 
     text: str
@@ -55,7 +55,7 @@ class _Operands:
         return position < len(self.names) and bool(self.names[position])
 
     def numbers(self, position: int, attribute: str) -> list[int]:
-        """What newer opsets take as an input and older ones as an attribute."""
+        """A list of integers that newer opsets take as an input, and older ones as an attribute."""
         given = self[position] if self.has(position) else self.op.attributes.get(attribute, [])
         return [int(item) for item in np.ravel(given)]
 
@@ -178,7 +178,7 @@ def _blocks(x: _Operands) -> Iterator[Misfit]:
     block = x.op.attributes["blocksize"]
     for axis in (2, 3):
         if (size := x[0].shape[axis]) % block:
-            text = f"axis {axis} of {quoted(x.names[0])} is {size}, and no multiple of {block}"
+            text = f"axis {axis} of {quoted(x.names[0])} is {size}, not a multiple of {block}"
             yield Misfit(text, [(x.names[0], axis)], multiple=block)
 
 

@@ -17,7 +17,10 @@ from onnxdbg._model.values import describe
 
 
 def node_findings(nodes: Comparison, *, bodies: bool) -> list[FindingRecord]:
-    """One for each node, however often it runs. `bodies` includes loops, branches and calls."""
+    """One finding for each node that differs or fails, however often it runs.
+
+    With `bodies`, loops, branches and calls get findings too.
+    """
     differing: dict[Op, list[StepRecord]] = {}
     for address, step in nodes.run.by_address.items():
         if nodes.verdicts[address].state == "differ" and (bodies or not step.entered):
@@ -25,7 +28,7 @@ def node_findings(nodes: Comparison, *, bodies: bool) -> list[FindingRecord]:
     findings, mistyped = [], set[StepRecord]()
 
     def is_consequence(step: StepRecord) -> bool:
-        """A lenient runtime runs a node on a wrong type, and hands that type on."""
+        """Whether the step fails only because an earlier invalid node passed on a wrong type."""
         return bool(mistyped) and has_type_from(nodes.run, find_breach(step), mistyped)
 
     for first, *repeats in differing.values():

@@ -1,4 +1,4 @@
-"""Follows the integers that a NaN or Inf was cast to. They look sound, but are undefined."""
+"""Follows the integers that a NaN or Inf was cast to. They look valid, but are undefined."""
 
 from collections.abc import Hashable, Mapping
 from typing import Generic, TypeVar
@@ -22,7 +22,10 @@ def casts_to_integer(step: StepRecord) -> bool:
 
 
 class CastIntegers(Generic[Cause]):
-    """A cause is `used` once its integers matter, which a Where or an index can prevent."""
+    """Tracks such integers through a run.
+
+    A cause is `used` once its integers affect a result. A Where or an index may discard them first.
+    """
 
     def __init__(self) -> None:
         self.casts: dict[Cause, StepRecord] = {}
@@ -84,7 +87,7 @@ class CastIntegers(Generic[Cause]):
 
 
 def _leaves_sight(op: Op, name: str) -> bool:
-    """A model's output is used by whoever runs it, and a loop stacks or tests its body's."""
+    """Whether a value escapes tracking, as an output of the model or of a loop's body."""
     graph = op.graph
     handed_on = graph.role in (FUNCTION, "then_branch", "else_branch")
     return name in graph.outputs and not handed_on

@@ -1,7 +1,7 @@
-"""Labels each NaN and Inf with its origins, so that one pass follows any number of them.
+"""Labels each NaN and Inf with its origins, so that one pass can follow any number of them.
 
-A value has an array of labels, 0 for a sound element. Where two origins meet in one element they
-get a new label, which stands for both.
+A value has an array of labels, with 0 for a finite element. Where two origins meet in one element,
+it gets a new label that stands for both.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
@@ -15,7 +15,10 @@ Origin = TypeVar("Origin", bound=Hashable)
 
 
 class Labels(Generic[Origin]):
-    """A label is `deliberate` if all that it stands for was given, or looks like a mask."""
+    """The table of labels.
+
+    One is `deliberate` if all its origins are inputs, constants or masks.
+    """
 
     def __init__(self) -> None:
         self._origins: list[Origin | None] = [None]
@@ -33,7 +36,7 @@ class Labels(Generic[Origin]):
         return self._label(parts, None, parts, all(self._deliberate[part] for part in parts))
 
     def merged(self, a: Array, b: Array) -> Array:
-        """Element by element."""
+        """Joins two arrays of labels, element by element."""
         merged, both = np.array(np.maximum(a, b), np.int32), (a != b) & (a != 0) & (b != 0)
         if both.any():
             pairs, inverse = np.unique(
@@ -48,7 +51,10 @@ class Labels(Generic[Origin]):
         return np.asarray(np.frombuffer(self._deliberate, bool)[labels])
 
     def origins(self, labels: Iterable[int], seen: set[int] | None = None) -> Iterator[Origin]:
-        """Those that the labels stand for. Labels in `seen` are passed over, and added to it."""
+        """The origins that the labels stand for.
+
+        Labels in `seen` are skipped, and new ones added.
+        """
         pending, seen = list(labels), set() if seen is None else seen
         while pending:
             if (label := pending.pop()) not in seen:
@@ -58,7 +64,7 @@ class Labels(Generic[Origin]):
                     yield origin
 
     def standing_for(self, origin: Origin) -> Array:
-        """For each label, whether the origin is among its own."""
+        """For each label, whether it includes this origin."""
         found: list[bool] = []
         for own, parts in zip(self._origins, self._parts, strict=True):
             found.append(own is origin or any(found[part] for part in parts))

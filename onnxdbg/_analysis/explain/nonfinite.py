@@ -23,9 +23,9 @@ from onnxdbg._model.values import Array, Ref, as_native, frozen, is_float, tenso
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.failures import RunFailure, Unsupported
 
-# They leave out or test an element without computing anything from it.
+# These operators select or test elements without computing anything from them.
 _SELECTING = operators.DATA_MOVEMENT | {"IsNaN", "IsInf", "Imputer"}
-# They treat minus infinity as "not there", which is what a mask wants.
+# These operators treat minus infinity as "not there", as a mask intends.
 _APPLY_MASKS = {"Softmax", "LogSoftmax", "ReduceLogSumExp", "Attention", "MultiHeadAttention"}
 _APPLY_MASKS |= {"Exp", "Max", "ReduceMax", "ArgMax", "TopK", "Clip", "Equal", "Less", "Greater"}
 # Here an infinite constant is a mask or a bound. In a MatMul it is a broken weight.
@@ -37,17 +37,17 @@ _EXACT_AT_A_POLE = {("Div", "Atan"), ("Log", "Max"), ("Log", "Clip")}
 
 @dataclass(eq=False)
 class Birth:
-    """A node that made NaN or Inf out of sound values, or read it from `weight`."""
+    """The origin of a NaN or Inf: a node that made it from finite values or read it in `weight`."""
 
     step: StepRecord
     name: str
     tensor: Array
     bad: Array
     weight: str | None = None
-    # It looks like a mask's, and is one if only operators that apply masks consume it.
+    # Set if it looks like a mask's -inf. It is harmless if only operators that apply masks read it.
     like_mask: bool = False
     repeats: int = 0
-    # The first node that computed sound-looking numbers from it.
+    # The first node that computed finite numbers from it, and so hid it.
     absorbed_by: StepRecord | None = None
     # The node at which the run ends because of it.
     breaks: StepRecord | None = None
@@ -63,7 +63,7 @@ class NonFinite:
     def __init__(self, run: Run, progress: Progress) -> None:
         self._run = run
         self._labels: Labels[Birth] = Labels()
-        # The labels of each value's elements. None for a value that is sound.
+        # The labels of each value's elements. None if all of them are finite.
         self._marks: dict[Ref, Array | None] = {}
         # The step that gave a value its NaN or Inf, and the values that it had them from.
         self._came_from: dict[Ref, tuple[StepRecord | None, Sequence[Ref]]] = {}
@@ -109,7 +109,7 @@ class NonFinite:
         return any(birth.breaks and self.does_harm(birth) for birth in self._births.values())
 
     def follows(self, step: StepRecord, *, fails: bool) -> bool:
-        """Whether a finding of a NaN or Inf accounts for the step's failing, or differing."""
+        """Whether a reported NaN or Inf explains why the step fails or differs."""
         causes = self._causes(step, fails)
         # Runtimes may cast it to any integer. That matters only where the integer is used.
         return any(map(self.does_harm, causes)) or (
@@ -117,7 +117,7 @@ class NonFinite:
         )
 
     def path(self, birth: Birth) -> list[StepRecord]:
-        """The steps that carry it to its output."""
+        """The steps that carry a NaN or Inf to the model's output."""
         carries, path = self._labels.standing_for(birth), []
         pending: Sequence[Ref] = [self._run.outputs[birth.output or ""]]
         while ref := next((r for r in pending if carries[self._labels_in([r])].any()), None):
@@ -140,7 +140,7 @@ class NonFinite:
         return present(*(marks for ref in refs if (marks := self._marks.get(ref)) is not None))
 
     def _marks_of(self, ref: Ref) -> Array | None:
-        """A value that no step made is an input, a weight, or a slice that a Scan took."""
+        """A value's labels. If no step made it, it is an input, a weight or a slice from a Scan."""
         if ref not in self._marks:
             self._marks[ref], sources = None, [] if ref.constant else self._latest
             if (tensor := _spoilt(ref)).size:
@@ -177,7 +177,7 @@ class NonFinite:
                 self._absorb(step, set(lost) - set(present(*(m[made[0] != 0] for m in spread))))
 
     def _absorb(self, step: StepRecord, labels: Iterable[int]) -> None:
-        """The step has made sound-looking numbers of all the elements with these labels."""
+        """Records that the step has turned all elements with these labels into finite numbers."""
         op_type, born_here = step.op.op_type, step.op in self._births
         seen = self._absorbed.setdefault((op_type, born_here), set())
         for birth in self._labels.origins(labels, seen):
@@ -214,7 +214,7 @@ class NonFinite:
             return move(step, marks)[name]
         if not (read and tensors) or step.op.op_type in operators.DATA_MOVEMENT:
             return np.array(labels.joined(present(*read.values())))
-        # A mask's Inf accounts for more Inf, but the NaN that it turns into is new.
+        # A mask's Inf explains an Inf in the result. If it turns into NaN, that NaN is a new fault.
         masks = {
             key: labels.deliberate(marks) & np.isinf(given[key]) for key, marks in read.items()
         }
@@ -231,7 +231,7 @@ class NonFinite:
         label = np.int32(self._labels.joined(present(*read.values())))
         if any(marks.all() for marks in read.values()):
             return spread + label
-        # What is still bad once every bad input element is made sound has arisen here.
+        # Rerun with finite inputs. Any element that is still NaN or Inf originates here.
         mended = dict(step.inputs)
         for key, value in operands(step).items():
             if self._marks[step.inputs[key]] is not None:
@@ -263,13 +263,13 @@ def operands(step: StepRecord) -> dict[str, Array]:
 
 
 def _spoilt(ref: Ref) -> Array:
-    """The value's first tensor that is not finite, or an empty one."""
+    """The value's first tensor that holds NaN or Inf, or else an empty array."""
     floats = (tensor for tensor in tensors_in(ref.get()) if is_float(tensor.dtype))
     return next((tensor for tensor in floats if not np.isfinite(tensor).all()), np.empty(0))
 
 
 def _is_like_mask(step: StepRecord, output: Array, bad: Array) -> bool:
-    """Minus infinity from a mask's own fill value, or as the logarithm of a mask's zeros."""
+    """Whether a -inf comes from a mask's fill value, or from the logarithm of a mask's zeros."""
     op_type = step.node.op_type
     if op_type not in operators.ELEMENTWISE or not np.all(as_native(output)[bad] < 0):
         return False

@@ -1,4 +1,4 @@
-"""Says each kind of lower precision once: where it is, what it does, and how to turn it off."""
+"""Reports each kind of lower precision once: where it is, its effect, and how to turn it off."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,7 +24,7 @@ _NARROW_OPTIONS = (
     "An option of the runtime usually asks for it, such as trtexec's --fp16 or --bf16, "
     "trt_fp16_enable, or OpenVINO's precision."
 )
-# The evidence, and the way out. None of these ways is tried here.
+# For each cause: the evidence, and how to turn it off. That advice is not tried.
 _WORDING = {
     lower.TF32: (
         "Rounding the factors of each product to 10 bits accounts for the difference.",
@@ -50,7 +50,10 @@ _WORDING = {
 
 
 def precision_effects(nodes: Comparison) -> tuple[list[FindingRecord], list[str]]:
-    """A finding if it harms the outputs, or passes a tolerance that the user gave. Else a note."""
+    """The findings and notes on lower precision.
+
+    It is a finding if it harms the outputs or exceeds the user's tolerance, and otherwise a note.
+    """
     findings, notes = [], []
     by_cause: dict[lower.Cause, dict[str, Verdict]] = {}
     for address, verdict in nodes.verdicts.items():
@@ -70,7 +73,7 @@ def precision_effects(nodes: Comparison) -> tuple[list[FindingRecord], list[str]
             *_WORDING[cause],
         ]
         if nodes.criterion.is_automatic and (effect or 0) <= _HARMLESS:
-            held = f"Whole models were held only to {cause.precision.name}'s rounding."
+            held = f"Whole models were compared only to {cause.precision.name} precision."
             notes.append(" ".join([*lines, held] if nodes.other.kernels else lines))
             continue
         case = partial(
@@ -103,7 +106,7 @@ def _own_error(verdict: Verdict) -> float:
 
 
 def _effect(nodes: Comparison, verdicts: Mapping[str, Verdict]) -> float | None:
-    """Of these nodes' errors alone, so that a real fault elsewhere does not count."""
+    """The output error that these nodes alone cause, so that a fault elsewhere does not count."""
     run = nodes.run
     leaves = _WithGaps(Reusing(run, lambda step: run.leaves), verdicts)
     again = Execution(run.graph, run.inputs, leaves)
@@ -116,7 +119,7 @@ def _effect(nodes: Comparison, verdicts: Mapping[str, Verdict]) -> float | None:
 
 
 class _WithGaps(WrappedLeaves):
-    """Leaves that add to a node's results the gap between the two sides that was seen there."""
+    """Runs nodes, and adds to each result the gap that was measured there between the sides."""
 
     def __init__(self, leaves: Reusing, verdicts: Mapping[str, Verdict]) -> None:
         super().__init__(leaves)

@@ -46,10 +46,11 @@ class Origin:
     in_proportion: bool = True
     # For a Loop's counter: its trip count, where that is a constant.
     trips: int | None = None
-    # The input and its axis, whether that is dynamic or not. Or else, whether it is an element.
+    # `axis` is the model input and axis that the number is the size of, dynamic or not. `is_data`
+    # is set if it is an element of an input instead.
     axis: tuple[str, int] | None = None
     is_data: bool = False
-    # For a constant: the node that reads it, or that makes a size of the number that it gave.
+    # For a constant: the node that reads it, or that turns its number into a size.
     use: Use | None = None
 
     @property
@@ -70,7 +71,10 @@ class Provenance:
     def follow(
         self, name: str, ref: Ref, target: int | Index, reader: StepRecord | None = None
     ) -> Origin | None:
-        """`target` is an axis, or an element's index. Shape and Reshape turn one into the other."""
+        """Traces a size or an element back to its origin.
+
+        `target` is an axis or an element's index. Shape and Reshape turn one into the other.
+        """
         derived, in_proportion = False, True
         use = Use(reader, name, target) if reader else None
         while isinstance(value := ref.get(), np.ndarray):
@@ -126,7 +130,7 @@ class Provenance:
         )
 
     def _counter(self, ref: Ref) -> Origin | None:
-        """If the value counts the iterations of a Loop that the run ended in."""
+        """The origin of a value that is the counter of a Loop in which the run ended, or None."""
         for caller, inner in pairwise(self._last.stack()):
             loop, frame = caller.node, inner.frame
             if not (loop and loop.op.is_standard("Loop")):
@@ -170,7 +174,8 @@ class Provenance:
             inner = axis - op.attributes.get("axis", 0) % tensors[op.inputs[0]].ndim
             if 0 <= inner < tensors[op.inputs[1]].ndim:
                 return Hop(op.inputs[1], inner)
-        # Otherwise an axis of the same size, best in the same place counted from either end.
+        # Otherwise take an input axis of the same size, preferably at the same position from either
+        # end.
         same = [
             (other != axis - value.ndim + t.ndim, other != axis, step.inputs[n].constant, n, other)
             for n, t in tensors.items()
@@ -190,7 +195,7 @@ class Provenance:
         return Hop(alike[0], axis, changed=True) if alike else None
 
     def _merged_axis(self, step: StepRecord, size: int) -> Hop | None:
-        """An axis that several were merged into grows with the one of them that is dynamic."""
+        """Traces a merged axis to one of its factors, preferably a dynamic one."""
         name = step.op.inputs[0]
         factors = []
         for axis, factor in enumerate(np.asarray(step.input_values[name]).shape):
@@ -235,7 +240,7 @@ def empty_selection(provenance: Provenance, step: StepRecord) -> tuple[str, Node
 
 
 def _trip_count_hop(step: StepRecord, ref: Ref, value: Array, target: int | Index) -> Hop | None:
-    """A Loop's scan output has one row for each trip."""
+    """Traces the first axis of a Loop's scan output to the trip count."""
     op = step.op
     scanned = [step.outputs.get(name) for name in op.outputs[len(op.inputs) - 2 :]]
     if not (op.is_standard("Loop") and op.inputs[0] and target == 0 and ref in scanned):
@@ -245,7 +250,7 @@ def _trip_count_hop(step: StepRecord, ref: Ref, value: Array, target: int | Inde
 
 
 def _moved_from(step: StepRecord, moved: list[str], output: str, index: Index) -> Hop | None:
-    """Numbers the elements of the inputs from 1, and sees which number arrives."""
+    """Finds an output element's source by numbering the inputs' elements and running the node."""
     serials, total = {}, 1
     for name in moved:
         data = np.asarray(step.input_values[name])

@@ -11,12 +11,12 @@ from onnxdbg._model.loading import self_contained
 from onnxdbg._model.values import describe
 from onnxdbg._runtimes.failures import RunFailure, TooNew, Unsupported
 
-# onnxruntime has kernels for few operators of an older one.
+# onnxruntime has kernels for few operators of older opsets.
 OLDEST_OPSET = 7
 
 
 def refusals(nodes: Comparison, refusal: Unsupported) -> list[FindingRecord]:
-    """One finding for a version, and else one for each operator that the runtime lacks."""
+    """Findings for a refused model: one for its version, or else one for each missing operator."""
     lacking: dict[str, list[tuple[StepRecord, RunFailure]]] = {}
     for step in nodes.run.steps:
         failure = nodes.verdicts[step.node.address].failure
@@ -36,7 +36,7 @@ def refusals(nodes: Comparison, refusal: Unsupported) -> list[FindingRecord]:
     findings = []
     for (step, failure), *others in leaves:
         op = step.op
-        # Whoever brings an operator of their own knows that the runtime lacks it.
+        # A user who supplies a custom operator already knows that the runtime lacks it.
         sides = filter(None, (nodes.kernels, nodes.other.kernels))
         if op.domain and any(side.overrides(op) for side in sides):
             continue
@@ -46,7 +46,7 @@ def refusals(nodes: Comparison, refusal: Unsupported) -> list[FindingRecord]:
             f"  {failure}",
         ]
         if is_deprecated := bool(op.schema and op.schema.deprecated):
-            lines = [f"{head}: {step.node} is of an operator that opset {opset} no longer has."]
+            lines = [f"{head}: {step.node} uses an operator that opset {opset} no longer has."]
         if repeats := len({other.op for other, _ in others} - {op}):
             lines.append(f"  The same goes for {counted(repeats, 'more node')}.")
         case = partial(case_of_step, "error", step, nodes.subject, [failure.runtime])

@@ -9,7 +9,7 @@ Shapes = dict[str, tuple[object, ...]]
 
 
 def specified_shapes(step: StepRecord) -> tuple[str, Shapes]:
-    """What fixes them, and those that it does fix."""
+    """The name of the rule that fixes the output shapes, and the shapes that it fixes."""
     if step.op.is_standard("MaxPool", "AveragePool", "LpPool"):
         return "the specification's formula for the output's size", _pooled(step)
     inferred = output_types(step.op, step.inputs)
@@ -23,7 +23,7 @@ def specified_shapes(step: StepRecord) -> tuple[str, Shapes]:
 
 
 def _pooled(step: StepRecord) -> Shapes:
-    """onnx's inference departs from the formula here: it applies ceil_mode under auto_pad too."""
+    """The pooling formula's shapes. onnx's inference wrongly applies ceil_mode with auto_pad."""
     given, shape = step.op.attributes, getattr(step.inputs[step.op.inputs[0]].get(), "shape", ())
     if given.get("auto_pad", "NOTSET") == "NOTSET" and given.get("ceil_mode"):
         return {}  # The versions of the specification disagree on the last window.

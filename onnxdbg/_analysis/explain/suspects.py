@@ -1,4 +1,7 @@
-"""Asks further witnesses which of two disagreeing runtimes is wrong. It never guesses."""
+"""Consults other implementations to tell which of two disagreeing runtimes is wrong.
+
+Without evidence, it names no suspect.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,12 +28,13 @@ from onnxdbg._runtimes.worker.ort_session import CPU
 _ADMITS = re.compile(
     r"not (yet )?(supported|implemented)|unsupported|only supports?", re.IGNORECASE
 )
-# What it is, the side whose code or habits it shares (and so cannot clear), and how to hear it.
+# A witness has a description, the side whose code or behaviour it shares (and which it therefore
+# cannot clear), and a function that runs it.
 _Witness = tuple[str, Kernels | None, Callable[[], Sequence[Value]]]
 
 
 def with_suspect(nodes: Comparison, finding: FindingRecord, step: StepRecord) -> FindingRecord:
-    """For a node that differs, or that raises in just one runtime."""
+    """Adds the evidence and the suspect, for a node that differs or fails in only one runtime."""
     ours, theirs = nodes.kernels, nodes.other.kernels
     if finding.suspect or step.entered or theirs is None:
         return finding
@@ -51,7 +55,7 @@ def with_suspect(nodes: Comparison, finding: FindingRecord, step: StepRecord) ->
     elif (failure := nodes.verdicts[step.node.address].failure) and _ADMITS.search(failure.reason):
         rule, shapes = specified_shapes(step)
         ran = [side for side, made in results.items() if made and _has_shapes(made, shapes)]
-        note(f"the error admits a lack of support, and {rule}", ran if shapes else [], None)
+        note(f"the error says that it is not supported, and {rule}", ran if shapes else [], None)
     for description, partial_to, hear in _witnesses(nodes, step, (ours, theirs)):
         try:
             testimony = dict(zip(step.op.outputs, hear(), strict=False))
@@ -59,7 +63,7 @@ def with_suspect(nodes: Comparison, finding: FindingRecord, step: StepRecord) ->
             continue
         backed = [side for side, made in results.items() if _backs(nodes, step, testimony, made)]
         note(description, backed, partial_to)
-    conclusion = "Nothing settles which is right."
+    conclusion = "There is no evidence of which runtime is right."
     if heard:
         conclusion = f"{'The evidence conflicts' if len(accused) > 1 else 'Evidence'}: "
         conclusion += f"{'; '.join(heard)}."
@@ -79,7 +83,7 @@ def _witnesses(nodes: Comparison, step: StepRecord, sides: Sequence[Kernels]) ->
 
     if (wide := widened(step.inputs, np.dtype(np.float64))) != step.inputs:
         for side, name in zip(sides, nodes.sides, strict=True):
-            # An accelerator leaves float64 to the CPU, which is heard below.
+            # An accelerator leaves float64 to the CPU, which is a separate witness below.
             if not side.runner.is_accelerated:
                 yield f"{name} in float64", side, partial(run, side, wide)
     for side in sides:
@@ -88,13 +92,15 @@ def _witnesses(nodes: Comparison, step: StepRecord, sides: Sequence[Kernels]) ->
         if ran_there and is_new and (on_cpu := side.runner.runtime.on_cpu()):
             yield f"{side.name} on the CPU", side, partial(ask, on_cpu)
     stock = Kernels(Reference().open(subject.model, subject.resources))
-    # The body of one of onnxruntime's own operators is the reference's kernel.
+    # For onnxruntime's own operators the function body is the reference's kernel, so it is no
+    # independent witness.
     if op.schema and (function := expansion(op, step.inputs)):
         body = partial(run_function, op, function, step.inputs, stock)
         yield "the operator's function body", None, lambda: body().outputs
     if all(side.runner.kernel_id(op) != stock.runner.kernel_id(op) for side in sides):
         yield "the corrected, built-in operator", None, partial(ask, Reference())
-    # Such a runtime follows the common ones in places where they depart from the specification.
+    # A third runtime often copies the popular ones where they depart from the specification, so it
+    # cannot clear them.
     followed = next((side for side in reversed(sides) if side.runner.runtime.runs_models), None)
     for title, runtime in third_opinions().items():
         if all(side.name != runtime.name for side in sides):

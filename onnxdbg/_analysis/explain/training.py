@@ -1,4 +1,4 @@
-"""Tells a node that was exported in training mode."""
+"""Recognises a node that was exported in training mode."""
 
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators

@@ -1,4 +1,4 @@
-"""An operator that no runtime has: what it is, and the ways out. None of them is tried here."""
+"""Explains an operator that no runtime has, and gives advice. The advice is not tried."""
 
 import difflib
 
@@ -12,7 +12,7 @@ _OF_PYTORCH = ("org.pytorch", "pkg.onnxscript", "prim", "aten")
 
 
 def first_opset(op: Op) -> int | None:
-    """The opset that brought the operator, if the model's is older."""
+    """The opset that introduced the operator, if the model's opset is older."""
     every = onnx.defs.get_all_schemas_with_history()
     versions = [s.since_version for s in every if (s.name, s.domain) == (op.op_type, op.domain)]
     return min(versions) if versions and op.schema is None else None
@@ -50,4 +50,4 @@ def about_unknown(op: Op, has_libraries: bool) -> tuple[str, list[str]] | None:
 def _resembling(op: Op) -> str:
     standard = {one.name.lower(): one.name for one in onnx.defs.get_all_schemas() if not one.domain}
     near = difflib.get_close_matches(op.op_type.lower().replace("_", ""), standard, 1, 0.75)
-    return f", of which {standard[near[0]]} has a like name" if near else ""
+    return f", of which {standard[near[0]]} has a similar name" if near else ""

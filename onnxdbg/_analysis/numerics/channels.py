@@ -1,4 +1,4 @@
-"""Finds the channels whose error a norm hides, because others are far larger."""
+"""Finds channels whose error the overall norm hides, because other channels are far larger."""
 
 import math
 from typing import NamedTuple
@@ -9,14 +9,15 @@ from onnxdbg._model.values import Value, is_float
 
 # A channel is hidden if its own error is this many times that of the whole, and not negligible.
 _TIMES, _NOTABLE = 10, 0.02
-# Of a few elements, all may be small by chance: the more channels, the likelier.
+# The fewest elements that a channel needs. A few may all be small by chance, and more channels make
+# that likelier.
 _FEWEST, _FEWEST_OF_MANY, _MANY = 4, 8, 16
-# Below this share of the largest channel lies what is meant as 0, such as a softmax's tail.
+# A channel below this share of the largest is effectively 0, like a softmax's tail.
 _FAINT = 1e-5
 
 
 class Hidden(NamedTuple):
-    """`error` is that of these channels. `weighed` is the whole's, with all channels made equal."""
+    """Channels with a hidden error. `weighed` is the tensor's error if all channels count alike."""
 
     axis: int
     channels: tuple[int, ...]
@@ -35,7 +36,7 @@ class Hidden(NamedTuple):
 
 
 def hidden_channels(ours: Value, theirs: Value, whole: float) -> Hidden | None:
-    """`whole` is the relative error of the value as one."""
+    """Finds the hidden channels, if any. `whole` is the relative error of the entire tensor."""
     if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)):
         return None
     if ours.shape != theirs.shape or not is_float(theirs.dtype) or not 0 < whole < 1 / _TIMES:
@@ -52,7 +53,7 @@ def hidden_channels(ours: Value, theirs: Value, whole: float) -> Hidden | None:
             errors = np.where(size > _FAINT**2 * size.max(), np.sqrt(gap / size), 0)
             if not (lost := errors > max(_TIMES * whole, _NOTABLE)).any():
                 continue
-            # A channel that a Relu has all but silenced has no scale of its own.
+            # A channel that a Relu has almost entirely zeroed has no meaningful scale.
             filled = np.count_nonzero(y, others)
             errors[2 * filled <= filled.max()] = 0
             if (channels := np.flatnonzero(lost & (errors > 0))).size:

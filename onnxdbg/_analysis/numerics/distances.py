@@ -1,4 +1,4 @@
-"""Figures for how far apart two values are. They inform, and the criterion decides."""
+"""Measures of how far apart two values are. They are only shown: `Criterion` gives verdicts."""
 
 import math
 from typing import NamedTuple, TypeGuard
@@ -24,7 +24,7 @@ _SAFE_SUMS = (1e-15, 1e30)
 
 
 def distance(a: Value, b: Value) -> Distance:
-    """Infinite where the shapes, or the places of NaN and Inf, differ."""
+    """The distance between two values. Infinite if their shapes, NaNs or Infs do not match."""
     if a is b:
         return SAME
     pair = _comparable(a, b)

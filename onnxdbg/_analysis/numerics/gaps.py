@@ -1,4 +1,4 @@
-"""The elements in which two tensors are further apart than is allowed so far."""
+"""The elements in which two tensors differ by more than the allowances applied so far."""
 
 from __future__ import annotations
 
@@ -60,7 +60,11 @@ def _items(mapping: dict[Any, Any], order: dict[Any, Any]) -> Array:
 
 @dataclass(frozen=True)
 class Gaps:
-    """`places` index the flat tensors. `excess` is the rest of each gap, infinite for a NaN."""
+    """The elements that still differ.
+
+    `places` are their flat indices. `excess` is how far each is beyond its allowance, and is
+    infinite for a NaN.
+    """
 
     ours: Array
     theirs: Array
@@ -96,14 +100,15 @@ class Gaps:
         return replace(self, places=self.places[~excused], excess=self.excess[~excused])
 
     def at_places(self, tensor: Array) -> Array:
-        """The elements of a tensor of the same shape."""
+        """The elements of `tensor`, which has the same shape, at these places."""
         return as_native(np.asarray(tensor.reshape(-1)[self.places]))
 
     def allowing_for_neighbours(self, rtol: float) -> Gaps:
-        """Allows `rtol` times the size of the elements around each, which its terms have too.
+        """Excuses gaps within `rtol` times the size of the neighbouring elements.
 
-        Each axis must vouch for that size, so a loud row or channel excuses nothing in a quiet one.
-        Once a block has an element that is not excused, the later blocks are left as they are.
+        A small result among large neighbours is probably a sum of large terms that cancel. The
+        neighbours along every axis must be that large, so a large row or channel excuses nothing in
+        a small one. The work stops at the first block that has an unexcused element.
         """
         if len(axes := self._long_axes) < 2:
             return self
@@ -122,7 +127,7 @@ class Gaps:
         return self.without(excused)
 
     def beyond_neighbours(self, rtol: float) -> Gaps:
-        """Only the gaps that have neighbours, and are over `rtol` times their size."""
+        """Keeps the gaps that exceed `rtol` times the size of their non-zero neighbours."""
         tensor = np.ascontiguousarray(self.theirs)
         sizes = _size_around(tensor, self.places, self._long_axes, _NEARBY)
         return self.without((sizes == 0) | (self.excess <= rtol * sizes))
@@ -151,7 +156,7 @@ def apart(x: Array, y: Array) -> Array:
 
 
 def _size_around(tensor: Array, places: Array, axes: Sequence[int], offsets: Array) -> Array:
-    """The least, over the axes, of the neighbours' lower median. Zeros and masks do not count."""
+    """The neighbours' lower median along the axis where it is least, without zeros and masks."""
     least = np.full(len(places), np.inf)
     for axis in axes:
         stride, length = tensor.strides[axis] // tensor.itemsize, tensor.shape[axis]

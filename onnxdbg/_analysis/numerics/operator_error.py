@@ -23,7 +23,8 @@ _SATURATING = (
 # In float16 too, these have no terms that cancel.
 _ACCURATE_WHEN_SMALL = ("Tanh", "Erf", "Sin", "Sigmoid")
 _INTERPOLATES = ("Resize", "Upsample", "GridSample", "RoiAlign")
-# Noise on their inputs reaches every term. Others have constants inside, or terms that cancel.
+# For these operators, noise on the inputs reaches every term of the sum. Others have internal
+# constants, or terms that cancel.
 _TRANSPARENT = re.compile(
     "MatMul|Gemm|Conv|Einsum|Reduce|Pool|Norm|Softmax|CumSum|Attention|Scatter|uantize"
 )
@@ -31,12 +32,12 @@ _ULPS_OF_OPAQUE = 256
 
 
 def accumulator_ulp(dtype: np.dtype[Any]) -> float:
-    """Kernels add up narrower floats in float32."""
+    """The unit of rounding in a sum. Kernels accumulate narrower floats in float32."""
     return min(ulp(dtype), ulp(np.dtype(np.float32)))
 
 
 def own_error(step: StepRecord, output: Array) -> tuple[float, float | Array]:
-    """What the kernel may be off by even on exact inputs: relative, and absolute by element."""
+    """The relative and absolute error that a correct kernel may have, even on exact inputs."""
     op, data = step.op, step.input_values.get("".join(step.op.inputs[:1]))
     if step.entered or not (isinstance(data, np.ndarray) and output.size):
         return 0, 0
@@ -52,7 +53,8 @@ def own_error(step: StepRecord, output: Array) -> tuple[float, float | Array]:
         return relative, relative * np.maximum(_largest_nearby(output), _median_size(output))
     if op.is_standard("DFT", "STFT"):
         axis, length = transform_axis_and_length(step, data.shape)
-        # Any length but a power of two needs phases up to that many turns.
+        # A length that is not a power of two needs phase angles of up to `length` turns, which lose
+        # precision.
         relative = unit * (4 * math.pi * length if length & (length - 1) else _ULPS_OF_OPAQUE)
         sizes = np.sqrt(np.square(_sizes(output), dtype=float).mean((axis, -1), keepdims=True))
         return relative, np.broadcast_to(relative * sizes, output.shape)
@@ -82,7 +84,7 @@ def _largest_nearby(image: Array) -> Array:
 
 
 def _median_size(tensor: Array) -> float:
-    """Without zeros and masks."""
+    """The median magnitude of a sample of the elements, without zeros and masks."""
     sample = as_native(tensor.flat[:: tensor.size // 1024 | 1])
     sizes = _sizes(sample[sample > MASK_BELOW])
     return float(np.quantile(sizes[sizes > 0], 0.5, method="lower")) if sizes.any() else 0

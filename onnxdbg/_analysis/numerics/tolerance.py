@@ -9,7 +9,7 @@ import numpy as np
 from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model.values import Array, as_native, float_info, is_float
 
-# A float type that is computed in, or None.
+# The float type that values are computed in, or None.
 Precision: TypeAlias = np.dtype[Any] | None
 
 # Models write -10000 or less where they mean minus infinity.
@@ -41,11 +41,11 @@ class Tolerance:
     def __post_init__(self) -> None:
         for name, bound in (("rtol", self.rtol), ("atol", self.atol)):
             if not (bound is None or (isinstance(bound, int | float | np.number) and bound >= 0)):
-                raise OnnxDbgError(f"{name} is a number from 0, not {bound!r}.")
+                raise OnnxDbgError(f"{name} must be a number of 0 or more, not {bound!r}.")
 
 
 def is_computed_in(dtype: np.dtype[Any]) -> bool:
-    """Float8 and smaller are only for storage."""
+    """Whether kernels compute in this float type. Float8 and smaller are only for storage."""
     return is_float(dtype) and dtype.itemsize > 1
 
 
@@ -92,5 +92,5 @@ def typical_size(array: Array) -> float:
 
 
 def inner(x: Array, y: Array) -> float:
-    """Not `np.dot`, whose threads keep spinning afterwards and starve the worker."""
+    """The dot product. `np.dot`'s threads would keep spinning and starve the worker process."""
     return float(np.einsum("i,i", x, y))

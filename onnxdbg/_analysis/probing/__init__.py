@@ -1,1 +1,1 @@
-"""Faults that two runtimes share: the model is held against itself, on other inputs."""
+"""Finds faults that both runtimes share, by comparing the model with itself on other inputs."""

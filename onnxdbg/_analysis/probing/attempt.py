@@ -21,7 +21,7 @@ from onnxdbg._runtimes.ort import OnnxRuntime
 
 @dataclass
 class Probe:
-    """What the probes share, and what they have found. `diagnose` does not probe again."""
+    """The state that all probes share, and their results. `diagnose` must not probe again."""
 
     nodes: Comparison
     diagnose: Callable[[Subject], ReportRecord]
@@ -45,7 +45,7 @@ class Probe:
         return Run(execution)
 
     def trial(self, run: Run) -> Trial:
-        """In the runtime that runs whole models, if there is one."""
+        """A trial of the run, in a runtime that can run whole models if there is one."""
         runners = [side.runner for side in (self.nodes.other.kernels, self.nodes.kernels) if side]
         runner = max(runners, key=lambda one: one.runtime.runs_models)
         return Trial.untouched(self.nodes, runner, run)
@@ -53,7 +53,7 @@ class Probe:
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    """`sizes` are those that differ from the given ones."""
+    """One run of the model at other sizes. `sizes` holds only those that were changed."""
 
     probe: Probe
     sizes: Sizes
@@ -67,7 +67,7 @@ class Attempt:
 
     @cached_property
     def failure(self) -> RunFailure | None:
-        """Of a node, or else of the whole model."""
+        """The error of a node or, failing that, of the whole model. None if it runs."""
         if self.run.error is not None:
             return self.run.error.failure
         whole = self._whole
@@ -80,13 +80,13 @@ class Attempt:
 
     @property
     def works(self) -> bool:
-        """A declaration that is wrong for the given inputs too is not held against it."""
+        """Whether it runs with the declared output shapes, unless those were wrong already."""
         wrong = self.misdeclared is not None and self.probe.given.misdeclared is None
         return not wrong and self.failure is None
 
     @property
     def runtimes_part(self) -> bool:
-        """Whether the whole model gives other outputs than its nodes, which diagnose looks into."""
+        """Whether the whole model gives different outputs than its nodes run one by one."""
         trial, whole = self.probe.trial(self.run), self._whole
         return isinstance(whole, Mapping) and bool(trial.departure(whole, trial.node_by_node))
 

@@ -1,4 +1,4 @@
-"""The shapes that a model declares for its outputs, against those that they have."""
+"""Checks the outputs' real shapes against those that the model declares."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,7 +11,10 @@ from onnxdbg._model.values import declared_shape, describe, describe_type
 
 
 class Misdeclared(NamedTuple):
-    """No `axis` says that the rank is wrong. `declared` is that axis's size or symbol."""
+    """An output with the wrong shape. If `axis` is None, its rank is wrong.
+
+    `declared` is the size or symbol that the model declares for the axis.
+    """
 
     output: str
     text: str
@@ -20,7 +23,7 @@ class Misdeclared(NamedTuple):
 
 
 def misdeclared_output(run: Run, symbols: Mapping[str, int]) -> Misdeclared | None:
-    """Only the inputs' symbols count, since exporters use others loosely."""
+    """The first misdeclared output. Only the inputs' symbols count, as others are used loosely."""
     for info in run.graph.proto.output:
         shape, value = declared_shape(info.type), run.outputs[info.name].get()
         if shape is None or not isinstance(value, np.ndarray):

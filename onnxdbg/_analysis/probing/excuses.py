@@ -11,7 +11,7 @@ from onnxdbg._model.dimensions import Dimension
 from onnxdbg._model.values import is_float
 from onnxdbg._runtimes.failures import OverLimit, Unsupported
 
-# Their weights are made for so many features.
+# These operators have weights for a fixed number of features.
 _WEIGHTED = (
     *("BatchNormalization", "Conv", "ConvInteger", "ConvTranspose", "Einsum", "GRU", "Gemm"),
     *("GroupNormalization", "InstanceNormalization", "LSTM", "LayerNormalization", "MatMul"),
@@ -20,7 +20,7 @@ _WEIGHTED = (
 
 
 def excuse(failed: Attempt, dimension: Dimension, two: TwoSizes) -> str | None:
-    """A sentence for a note, where no other size works and that is no finding."""
+    """A sentence that says why it is no fault that only one size works, or None if it is one."""
     probe, error = failed.probe, failed.run.error
     if error is None or (step := error.step) is None:
         return None
@@ -40,7 +40,7 @@ def excuse(failed: Attempt, dimension: Dimension, two: TwoSizes) -> str | None:
 
 
 def is_unrolled(failed: Attempt, dimension: Dimension) -> bool:
-    """Whether a constant index is that of the last element, as in a loop that was written out."""
+    """Whether a constant index reads the last element, as in a loop unrolled at export."""
     step = failed.run.error.step if failed.run.error else None
     misfit = find_misfit(step) if step else None
     if not (step and misfit and misfit.needs == dimension.size > 2):
@@ -54,7 +54,7 @@ def is_unrolled(failed: Attempt, dimension: Dimension) -> bool:
 
 
 def _depends_on_other_inputs(failed: Attempt, step: StepRecord, dimension: Dimension) -> bool:
-    """An index that the user gave, or the size of an input that was left as it was."""
+    """Whether the failure comes from an index or a size of an input that was not resized."""
     if (misfit := find_misfit(step)) is None:
         return False
     provenance = Provenance(failed.run)

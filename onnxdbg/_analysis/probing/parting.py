@@ -1,4 +1,4 @@
-"""Where two runs at different sizes of a dimension part, as their shapes show."""
+"""Finds where two runs at different sizes of a dimension diverge, from their shapes."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,10 @@ Track = tuple[int, int]
 
 
 class TwoSizes:
-    """The dimension has the sizes `track`. Steps are those of `first`, which ran to its end."""
+    """Two runs, in which one dimension has the two sizes in `track`.
+
+    The methods return steps of `first`, which ran to its end.
+    """
 
     def __init__(self, first: Run, second: Run, track: Track) -> None:
         self._first, self._second, self.track = first, second, track
@@ -52,7 +55,7 @@ class TwoSizes:
             step = before
 
     def loser(self, last: StepRecord) -> StepRecord | None:
-        """The nearest step, back from `last`, whose inputs vary with the dimension. Its own not."""
+        """The nearest step before `last` whose inputs vary with the dimension, but not its outputs."""
         pending, seen = deque([last]), {last}
         while pending:
             step = pending.popleft()
@@ -85,7 +88,7 @@ class TwoSizes:
 
     @staticmethod
     def _tracks(first: Mapping[str, Ref], second: Mapping[str, Ref]) -> dict[str, list[Track]]:
-        """Of each tensor that has one rank in both. Weights are left out, unread."""
+        """The axis sizes of each tensor with the same rank in both runs. Weights are not read."""
         both = ((name, first[name], second[name]) for name in first if name in second)
         values = ((name, a.get(), b.get()) for name, a, b in both if not a.constant)
         return {

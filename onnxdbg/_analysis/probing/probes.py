@@ -14,7 +14,7 @@ from onnxdbg._analysis.subject import Subject
 def probed(
     nodes: Comparison, known: Sequence[FindingRecord], diagnose: Callable[[Subject], ReportRecord]
 ) -> tuple[list[FindingRecord], list[str]]:
-    """Findings besides those that are `known`, and notes."""
+    """Runs the probes, and returns the findings that are not already `known`, and notes."""
     if nodes.run.execution.altered:
         return [], ["Values were replaced by a fork, so the model was not probed."]
     # Whatever breaks it on the given inputs would be found again at every size.
@@ -49,7 +49,7 @@ def _probe_rows(probe: Probe, rows: Attempt) -> str | None:
 
 
 def _shape_finding(probe: Probe) -> FindingRecord:
-    """A second size shows where the output stops following the dimension."""
+    """The finding for a misdeclared output. A run at a second size shows the node at fault."""
     given = probe.given
     wrong = given.misdeclared
     assert wrong is not None
@@ -65,7 +65,7 @@ def _shape_finding(probe: Probe) -> FindingRecord:
 
 
 def _one_for_each_cause(findings: Sequence[FindingRecord]) -> list[FindingRecord]:
-    """One Reshape may fix the batch, the height and the width."""
+    """Keeps one finding for each node, since one Reshape may fix several dimensions."""
     first: dict[object, FindingRecord] = {}
     for finding in findings:
         first.setdefault(finding.nodes[0].op if finding.nodes else finding.value, finding)

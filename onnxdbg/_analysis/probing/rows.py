@@ -27,7 +27,7 @@ _SIDES = "the row alone", "the batch"
 
 
 class _Lone(NamedTuple):
-    """A row whose outputs, when it runs alone, are not its `shares` of the batch's."""
+    """A row whose outputs alone differ from `shares`, its slices of the batch's outputs."""
 
     error: float
     row: int
@@ -37,7 +37,7 @@ class _Lone(NamedTuple):
 
 
 class RowProbe:
-    """`batch` ran with several rows along `dimension`."""
+    """Compares rows run alone with `batch`, which has several rows along `dimension`."""
 
     def __init__(self, probe: Probe, batch: Attempt, dimension: Dimension) -> None:
         self._probe, self._batch, self._dimension = probe, batch, dimension
@@ -45,9 +45,10 @@ class RowProbe:
         self._inputs = OpenInputs(batch.run.graph, batch.run.inputs)
 
     def run(self) -> str | None:
-        """Says what was compared, or gives None where a finding or a note says more.
+        """Runs the probe, and returns a phrase that says what was compared.
 
-        Raises `Unchecked` where rows cannot be compared.
+        Returns None if it added a finding or a note instead. Raises `Unchecked` if rows cannot be
+        compared.
         """
         if self._rows < 2:
             raise Unchecked("no larger batch runs")
@@ -83,7 +84,10 @@ class RowProbe:
         return shares
 
     def _without_rows(self, alone: Trial) -> FindingRecord:
-        """That is right for a loss. It is not where one row is picked out and the rest ignored."""
+        """The finding for outputs without a batch axis, if all rows but the first are ignored.
+
+        Otherwise it raises `Unchecked`, since a loss, for example, rightly has no such axis.
+        """
         batch, dimension = self._batch.run, self._dimension
         if not alone.node_by_node:
             raise Unchecked("the outputs are random")
@@ -102,7 +106,7 @@ class RowProbe:
         return FindingRecord("inconsistent", lines, (losers[0].node,), "model", inputs=batch.inputs)
 
     def _explains(self, lone: _Lone) -> bool:
-        """False if every node agrees on identical inputs, so that only rounding has grown."""
+        """Adds a finding or a note for the row. False if the difference is only rounding."""
         batch = InTheBatch(self._batch.run, self._rows, lone.row)
         if (verdict := self._first_difference(lone, batch)) is None:
             return False
@@ -112,11 +116,12 @@ class RowProbe:
         ours = {name: lone.trial.node_by_node[name] for name in lone.shares}
         mixer, how = self._mixer(verdict, batch)
         if "DynamicQuantize" in mixer.op.op_type:
-            # Another scale is another rounding. It is a fault only where it does more harm.
+            # A different scale only rounds differently. That is a fault only if it does more harm
+            # than rounding.
             if (cause := measured_cause(lone.trial, ours, lone.shares)).is_rounding:
                 self._probe.notes.append(
                     f"{mixer.node} takes one scale from the whole batch, so a row is rounded "
-                    f"otherwise when it runs alone. That moves the outputs {cause.text}"
+                    f"differently when it runs alone. That moves the outputs {cause.text}"
                 )
                 return True
             how = "It takes one scale from the whole batch, so a large row coarsens the others."
@@ -132,14 +137,14 @@ class RowProbe:
         return True
 
     def _batch_steers(self, step: StepRecord) -> bool:
-        """Whoever writes a branch on a figure of the whole batch means it to be one."""
+        """Whether the step is an If on a statistic of the whole batch, which is surely intended."""
         if not step.op.is_standard("If"):
             return False
         other, condition = self._batch.run.by_address[step.node.address], step.op.inputs[0]
         return not identical(other.input_values[condition], step.input_values[condition])
 
     def _first_difference(self, lone: _Lone, batch: InTheBatch) -> Verdict | None:
-        """Of those that reach the output."""
+        """The first verdict that differs, preferably among the nodes that reach the output."""
         nodes, run = self._probe.nodes, lone.trial.stepped
         try:
             verdicts = compare(run, batch, nodes.criterion, nodes.progress)
@@ -174,7 +179,7 @@ class RowProbe:
             f"  Row {lone.row} of the {lone.departure.told(*_SIDES)}.",
         ]
         if not dimension.is_named_as_batch:
-            lines.append(f"{dimension} was taken for a batch. If it is none, this is no fault.")
+            lines.append(f"{dimension} was assumed to be the batch. If not, ignore this.")
         ours, theirs = verdict.ours[name], verdict.theirs[name]
         return FindingRecord(
             "inconsistent",
@@ -190,7 +195,7 @@ class RowProbe:
 
 
 def _case(lone: _Lone) -> Case:
-    """The row alone, which is expected to give what it gave in the batch."""
+    """A reproducer of the row alone, which expects the results that it gave in the batch."""
     outputs = lone.trial.region.outputs
     expected = [lone.shares.get(name, ref.get()) for name, ref in outputs.items()]
     case = lone.trial.whole_case("rows")

@@ -1,4 +1,4 @@
-"""The finding for an output that has not the shape which the model declares."""
+"""The finding for an output that does not have its declared shape."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,7 +24,7 @@ _AXES_AS_INPUT = 13
 def shape_finding(
     shown: Attempt, other: Attempt | None = None, dimension: Dimension | None = None
 ) -> FindingRecord:
-    """`shown` has the wrong shape. `other` ran with another size of the dimension."""
+    """Explains the wrong shape in `shown`. `other` ran with another size of the dimension."""
     wrong, run = shown.misdeclared, shown.run
     assert wrong is not None
     given = f"With {shown}, the" if shown.sizes and not isinstance(wrong.declared, str) else "The"
@@ -62,7 +62,7 @@ def how_it_drops(step: StepRecord, dimension: Dimension) -> str:
 
 
 def how_rank_changes(step: StepRecord, dimension: Dimension) -> str:
-    text = f"The runs part at {step.node}, whose result has another rank when {dimension} changes."
+    text = f"The runs diverge at {step.node}, whose result changes rank with {dimension}."
     if step.op.is_standard("Squeeze"):
         return f"{text} It names no axes, and so removes every axis of size 1."
     return text
@@ -87,7 +87,7 @@ def _cause(
 def _declared_open(
     shown: Attempt, other: Attempt, dimension: Dimension, two: TwoSizes
 ) -> Remedy | None:
-    """For a number that stands where the output follows the dimension. The outputs are right."""
+    """The remedy for an output axis that is declared as a fixed number but is really dynamic."""
     places = [
         (position, axis)
         for position, info in enumerate(shown.run.graph.proto.output)
@@ -112,7 +112,7 @@ def _declared_open(
 
 
 def squeeze_named_axes(attempt: Attempt, step: StepRecord) -> Remedy | None:
-    """For a Squeeze without axes: it gets those that are 1 at both sizes."""
+    """The remedy for a Squeeze without axes: name the axes that are 1 in both runs."""
     op, given = step.op, attempt.probe.given
     if not op.is_standard("Squeeze") or any(op.inputs[1:]) or "axes" in op.attributes:
         return None

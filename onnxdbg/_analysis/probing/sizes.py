@@ -19,7 +19,7 @@ _PARTNERS_TRIED = 4
 
 
 class SizeProbe:
-    """After `run`, `larger` is an attempt at a larger size that worked, if one did."""
+    """Probes one dimension. After `run`, `larger` is a working attempt at a larger size, if any."""
 
     def __init__(self, probe: Probe, dimension: Dimension) -> None:
         self._probe, self._dimension, self._size = probe, dimension, dimension.size
@@ -46,7 +46,8 @@ class SizeProbe:
             probe.notes.append(self._note(failed[0], stride))
         elif one and not one[0].works:
             probe.notes.append(f"With {one[0]} the model does not work: {_trouble(one[0])}.")
-        # Below the given size a window may not fit, and runtimes may do as they like.
+        # Runtimes are compared only at a larger size. At a smaller one a window may not fit, and
+        # the result is then undefined.
         if not probe.findings and self.larger is not None and self.larger.runtimes_part:
             probe.findings += [self._elsewhere(self.larger, f) for f in self._new(self.larger)[:1]]
 
@@ -63,7 +64,7 @@ class SizeProbe:
         return attempt
 
     def _with_partners(self) -> Attempt | None:
-        """Ids and their mask often have two names for one length."""
+        """Tries resizing other dimensions too, as ids and mask often have two names for one length."""
         for partners in list(self._possible_partners()):
             self._partners = partners
             if (attempt := self._at(self._size + 1)).works:
@@ -81,7 +82,7 @@ class SizeProbe:
         yield from ([one] for one in elsewhere[:_PARTNERS_TRIED])
 
     def _stride(self) -> int | None:
-        """The least step to another size that works. An image may have to stay square."""
+        """The smallest step to another size that works. An image may have to stay square."""
         size, longest = self._size, min(max(self._size, 2), _LONGEST_STRIDE)
         steps = [n for n in range(2, longest + 1) if size % n == 0 or n & (n - 1) == 0]
         equal = [d for d in self._probe.open.dimensions if d != self._dimension and d.size == size]
@@ -156,7 +157,7 @@ class SizeProbe:
         finding = self._elsewhere(attempt, found[0])
         lines = [f"The model runs with {self._dimension} = {self._size}, {but}.", *finding.lines]
         if pinner is not None and pinner.node not in finding.nodes:
-            lines.append(f"The runs part at {pinner.node}, which makes it {self._size} in both.")
+            lines.append(f"The runs diverge at {pinner.node}, which fixes it at {self._size}.")
             finding = replace(finding, nodes=(pinner.node, *finding.nodes))
         if remedy := finding.remedy:  # the same nodes may fix a second dimension
             text = (
@@ -167,7 +168,10 @@ class SizeProbe:
         return replace(finding, kind=kind, lines=lines)
 
     def _new(self, attempt: Attempt) -> list[FindingRecord]:
-        """Inputs that were cut or repeated may make a NaN that no real input would."""
+        """The attempt's new findings.
+
+        NaNs are left out, since resized inputs may cause false ones.
+        """
         differing = {a for a, v in self._probe.nodes.verdicts.items() if v.state == "differ"}
         return [
             finding
@@ -177,7 +181,10 @@ class SizeProbe:
         ]
 
     def _elsewhere(self, attempt: Attempt, finding: FindingRecord) -> FindingRecord:
-        """Other inputs are no remedy here, and an edit must leave the given ones working."""
+        """Rewords a finding from another size.
+
+        Its remedy stays only if the given inputs still run.
+        """
         remedy = finding.remedy
         if remedy and (remedy.inputs or not Experiment(self._probe.nodes, remedy).runs_through):
             remedy = None
@@ -189,7 +196,7 @@ class SizeProbe:
         how = f"With {failed}, {_trouble(failed)}."
         if not works:
             why = excuse(failed, dimension, self._two(failed)) or how
-            return f"{dimension} is open, but of the sizes tried only {size} works. {why}"
+            return f"{dimension} is dynamic, but of the sizes tried only {size} works. {why}"
         fails = [one for one, worked in self._worked.items() if not worked]
         if stride is not None and size % stride == 0:
             rule = f"seems to need a multiple of {stride}"

@@ -24,7 +24,7 @@ _CHOSEN_BY = {"Cast": "to", "EyeLike": "dtype", **dict.fromkeys(operators.RANDOM
 
 
 def type_remedies(run: Run, breach: WrongType) -> Iterator[Remedy]:
-    """The likeliest first. None loses a fraction, or turns a number into Inf."""
+    """Remedies for a wrong type, likeliest first. None of them drops a fraction or overflows."""
     step = breach.step
     refs = {position: step.inputs[step.op.inputs[position]] for position in breach.positions}
     present = likeliest_types(run, breach)
@@ -56,7 +56,7 @@ def result_remedies(breach: WrongResult) -> Iterator[Remedy]:
 
 
 def holds(dtype: DType, ref: Ref) -> bool:
-    """Whether the type holds the value's numbers: whole ones exactly, floats roughly."""
+    """Whether `dtype` can hold the value: integers exactly, and floats approximately."""
     value = ref.get()
     if not isinstance(value, np.ndarray) or "O" in (value.dtype.kind, dtype.kind):
         return False
@@ -82,7 +82,7 @@ def cast_inputs(op: Op, positions: Sequence[int], dtype: DType, editor: Editor) 
 
 
 def compute_in(op: Op, positions: Sequence[int], dtype: DType, back: DType, editor: Editor) -> None:
-    """The results that have the type of these inputs keep their names, and the type `back`."""
+    """Makes a node compute in `dtype`: casts these inputs, and casts its results to `back`."""
     cast_inputs(op, positions, dtype, editor)
     for name in outputs_typed_by(op, positions[0]):
         inner = editor.new_name(f"{name}_{dtype.name}")
@@ -99,7 +99,10 @@ def _is_computed_float(ref: Ref) -> bool:
 
 
 def _can_retype(lineage: Lineage, dtype: DType) -> bool:
-    """A wider type may be there on purpose, unless it is only handed on or declared otherwise."""
+    """Whether the type can be changed at its origin.
+
+    It may be there on purpose, unless the value is only passed on or is declared with the new type.
+    """
     maker = lineage.maker
     if maker is None or not maker.op.is_standard(*_CHOSEN_BY, "ConstantOfShape"):
         return False

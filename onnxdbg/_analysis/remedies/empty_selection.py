@@ -32,7 +32,7 @@ def allow_empty(fault: Fault) -> FindingRecord | None:
 
 
 def _reshape_remedies(provenance: Provenance, step: StepRecord) -> list[Remedy]:
-    """Each gives the same shape as before wherever something is selected."""
+    """Remedies that let a Reshape take an empty input, and change nothing for other inputs."""
     op = step.op
     (data_name, target_name), values = op.inputs, step.input_values
     shape, target = np.shape(np.asarray(values[data_name])), np.asarray(values[target_name])

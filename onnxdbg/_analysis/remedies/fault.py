@@ -28,7 +28,7 @@ class Fault:
 
     @cached_property
     def step(self) -> StepRecord | None:
-        """The execution that the finding is about. One that ended the run has no outputs."""
+        """The step that the finding is about. If it ended the run, it has no outputs."""
         run, first = self.nodes.run, next(iter(self.finding.nodes), None)
         if first is not None and run.error is not None and run.error.node == first:
             return run.error.step
@@ -44,7 +44,7 @@ class Fault:
         return OpenInputs(self.nodes.run.graph, self.nodes.run.inputs)
 
     def sizes_fit(self, run: Run) -> bool:
-        """Whether a run ends, or gets past the node and stops for what is surely no size."""
+        """Whether a run completes, or passes the faulty node and fails for a cause other than size."""
         if run.error is None or run.error.step is None or self.step is None:
             return run.error is None
         last, provenance = run.error.step, Provenance(run)
@@ -58,7 +58,7 @@ class Fault:
         )
 
     def runs_in(self, experiment: Experiment) -> bool:
-        """As `runs_through`, but for a later fault of another kind, such as a stale annotation."""
+        """Like `Experiment.runs_through`, but tolerates a later fault of another kind."""
         if experiment.run.error is not None:
             return self.sizes_fit(experiment.run)
         if experiment.runs_through:
@@ -73,7 +73,10 @@ class Fault:
         return Experiment(self.nodes, remedy)
 
     def is_gone_in(self, experiment: Experiment) -> bool:
-        """For any kind of finding. It may cost a whole diagnosis."""
+        """Whether the experiment removes the fault, of any kind.
+
+        This may take a whole diagnosis.
+        """
         if self.step and self.nodes.run.error and self.step is self.nodes.run.error.step:
             return experiment.gets_past(self.step)
         blamed = [node.op for node in self.finding.nodes]

@@ -1,6 +1,6 @@
-"""Widens a stretch of float16 nodes, from the one that overflows to where the values fit again.
+"""Moves float16 nodes to float32, from the one that overflows to where the values fit again.
 
-To widen one node is no cure: the Cast behind it overflows in its place.
+Widening a single node does not help, since the Cast after it would overflow instead.
 """
 
 from collections.abc import Collection, Sequence
@@ -17,12 +17,12 @@ from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import listed, quoted
 from onnxdbg._model.widening import Link, Widened
 
-# Many findings may lie in one long stretch, which is then not walked for each.
+# Many findings may lie in one long stretch of nodes. This bounds the walk for each of them.
 _LONGEST_TOLD = 100
 
 
 def with_widening(nodes: Comparison, findings: Sequence[FindingRecord]) -> Sequence[FindingRecord]:
-    """All overflows share one remedy, and so two runs, however many there are."""
+    """Adds the float32 remedy to overflow findings. All share one remedy, so it takes two runs."""
     steps = {f: nodes.run.by_address[f.nodes[0].address] for f in findings if f.kind == "nonfinite"}
     steps = {finding: step for finding, step in steps.items() if has_float16(step.outputs)}
     if not steps:
@@ -45,7 +45,7 @@ def with_widening(nodes: Comparison, findings: Sequence[FindingRecord]) -> Seque
 
 
 def _works(nodes: Comparison, experiment: Experiment, wide: Collection[Link]) -> bool:
-    """Node by node, since whole on a CPU a model passes that overflows on a GPU."""
+    """Tests the remedy node by node, since a whole model on the CPU hides float16 overflows."""
     if experiment.run.error is not None and nodes.run.error is None:
         return False
     if experiment.run.error is None and not experiment.runs_through:
@@ -65,7 +65,7 @@ def _remedy(sizes: TrueSizes, wide: Collection[Link]) -> Remedy:
 
 
 def _with_cause(sizes: TrueSizes, finding: FindingRecord, step: StepRecord) -> FindingRecord:
-    """A NaN may come from an overflow that looked like a mask, or from an underflow."""
+    """Adds the first overflow or underflow that led to the finding's NaN or Inf."""
     lines, nodes = list(finding.lines), finding.nodes
     if first := sizes.first_loss(step):
         how = "overflows float16" if first.overflows else "underflows to 0 in float16"

@@ -25,12 +25,13 @@ from onnxdbg._model.values import is_float
 
 _SCANNED = 32
 _AFTER_FLATTENING = ("Gemm", "MatMul", "Reshape")
-# What convolutions without padding may take off a side, which no ratio shows.
+# How many pixels unpadded convolutions may remove from a side, which the ratio of sizes does not
+# show.
 _PADDING = 8
 
 
 def as_declared(fault: Fault) -> FindingRecord | None:
-    """An image, or a sequence of ids, of another size than the model was exported for."""
+    """The remedy for an image or a sequence of ids that does not have the declared size."""
     found = SizeFault(fault)
     sizes = {one: one.declared for one in found.dimensions if one.declared}
     if not (sizes.keys() & found.suspects and all(_may_be_cut(fault, one) for one in sizes)):
@@ -77,7 +78,7 @@ def _fitted(fault: Fault, sizes: Sizes) -> FindingRecord | None:
 
 
 def _may_be_cut(fault: Fault, dimension: Dimension) -> bool:
-    """Where one size alone works, only pixels and tokens may be dropped or added. Not features."""
+    """Whether padding or truncating makes sense: it does for pixels and tokens, not features."""
     assert fault.step is not None
     if fault.step.op.is_standard("Conv") and fault.misfit and not fault.misfit.least:
         return False
@@ -98,7 +99,7 @@ def _works_as(trials: SizeTrials, sizes: Sizes, unit: Sequence[Dimension], size:
 
 
 def _working_sizes(fault: Fault, found: SizeFault, trials: SizeTrials) -> Sizes | None:
-    """With no dimension changed that need not be."""
+    """Finds sizes at which the model runs, changing as few dimensions as possible."""
     for sizes in _candidates(fault, _groups(fault, found)):
         with suppress(GaveUp):
             if trials.works(sizes):
@@ -110,9 +111,9 @@ def _working_sizes(fault: Fault, found: SizeFault, trials: SizeTrials) -> Sizes 
 
 
 def _groups(fault: Fault, found: SizeFault) -> list[Sequence[Dimension]]:
-    """A dimension may have to change with the other sides of an image, or with its mask's."""
+    """Sets of dimensions to resize together, such as an image's sides, or ids and their mask."""
     groups: list[Sequence[Dimension]] = []
-    # A batch has the least to do with it.
+    # The batch is the least likely cause, so it comes last.
     for first in sorted(found.suspects, key=lambda one: not one.places[0][1]):
         name, axis = first.places[0]
         others = [one for one in found.dimensions if one != first]
@@ -124,7 +125,7 @@ def _groups(fault: Fault, found: SizeFault) -> list[Sequence[Dimension]]:
 
 
 def _candidates(fault: Fault, groups: Sequence[Sequence[Dimension]]) -> Iterator[Sizes]:
-    """A size of 1 works by broadcasting, so it is tried only where the node asks for it."""
+    """Sizes to try. 1 always works by broadcasting, so it is tried only if the node needs it."""
     for group in groups:
         yield from _scaled_images(fault, group)
     for group in groups:
@@ -144,7 +145,7 @@ def _candidates(fault: Fault, groups: Sequence[Sequence[Dimension]]) -> Iterator
 
 
 def _scaled_images(fault: Fault, group: Sequence[Dimension]) -> Iterator[Sizes]:
-    """A layer for so many pixels was more likely made for a square than for a strip."""
+    """Square image sizes that give the number of pixels that a dense layer expects."""
     step, misfit = fault.step, fault.misfit
     if not (len(group) == 2 and step and misfit and step.op.is_standard(*_AFTER_FLATTENING)):
         return
@@ -160,7 +161,7 @@ def _scaled_images(fault: Fault, group: Sequence[Dimension]) -> Iterator[Sizes]:
 
 
 def _units(sizes: Sizes) -> list[Sequence[Dimension]]:
-    """Equal dimensions of different inputs have one rule, and move together."""
+    """Groups equal dimensions of different inputs, which follow one rule and change together."""
     units: dict[tuple[int, int], tuple[Dimension, ...]] = {}
     for dimension in sizes:
         key = dimension.size, dimension.places[0][1]

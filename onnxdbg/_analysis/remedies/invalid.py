@@ -1,4 +1,4 @@
-"""Remedies for an invalid node: the valid way to say what it says."""
+"""Remedies for an invalid node, which rewrite it in a valid form with the same meaning."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -38,7 +38,7 @@ def make_valid(fault: Fault) -> FindingRecord | None:
     if given.kind == "optimizer" and fault.experiment(Remedy("")).failure() is None:
         return None
     if given.suspect != "model":
-        # It runs alone, and only a remedy that works proves that it is why the whole model fails.
+        # The node runs alone, so only a working remedy proves that it is why the whole model fails.
         explained = invalid_finding(fault.nodes, step, breach, [])
         fault = replace(fault, finding=replace(explained, case=given.case))
     partly = None
@@ -75,7 +75,7 @@ def _invalid_step(fault: Fault) -> tuple[StepRecord, Breach] | None:
 
 
 def _leaves_only_other_faults(fault: Fault, step: StepRecord, experiment: Experiment) -> bool:
-    """What fails now is neither this node, nor one that was sound, nor one that was added."""
+    """Whether all that still fails failed before too: not this node, a valid one or a new one."""
     before, run = fault.nodes, experiment.run
     own = {name for node in protos.all_nodes(before.run.model.proto) for name in node.output}
     ran = [s for s in before.run.steps if before.verdicts[s.node.address].state != "differ"]
@@ -107,7 +107,7 @@ def _remedies(run: Run, breach: Breach) -> Iterator[Remedy]:
 
 
 def _reshaped(breach: WrongRank) -> Iterator[Remedy]:
-    """Only axes of size 1 come or go, so every number keeps its meaning."""
+    """The remedy for a wrong rank. It only adds or removes axes of size 1."""
     op, shapes = breach.step.op, {}
     for position, rank in breach.ranks.items():
         shape = np.asarray(breach.step.input_values[op.inputs[position]]).shape
@@ -139,7 +139,7 @@ def _restated(breach: WrongAttribute) -> Iterator[Remedy]:
 
 
 def _to_inputs(step: StepRecord, editor: Editor) -> None:
-    """Every attribute that has become an input, since Slice or Clip needs them together."""
+    """Moves all attributes that became inputs, since Slice or Clip needs them together."""
     op, node = step.op, editor.node(step.op)
     assert op.schema is not None
     for position, formal in enumerate(op.schema.inputs):

@@ -23,7 +23,8 @@ from onnxdbg._runtimes.failures import RunFailure, TooNew, Unsupported
 from onnxdbg._runtimes.ort import OnnxRuntime
 
 _INT8, _UINT8, _FLOAT32 = map(np.dtype, ("int8", "uint8", "float32"))
-# They subtract a zero point, two inputs further on, so both can move by 128 with no effect.
+# These operators subtract a zero point, which is two inputs after its value. So adding 128 to both
+# changes nothing.
 _WITH_ZERO_POINTS = ("ConvInteger", "MatMulInteger")
 Groups = Sequence[Sequence[int]]
 
@@ -42,7 +43,7 @@ def use_another_type(fault: Fault) -> FindingRecord | None:
         names = " and ".join(quoted(step.op.inputs[group[0]]) for group in groups)
         own = " and ".join(dict.fromkeys(_dtype(step, group[0]).name for group in groups))
         lines.insert(
-            0, f"It is the {own} of {names} that has none. With {either(types)} it runs (tried)."
+            0, f"The {own} of {names} has no kernel. With {either(types)} it runs (tried)."
         )
         of_weights = any(1 in group for group in groups)
         if step.op.is_standard(*_WITH_ZERO_POINTS) and _UINT8 in types and of_weights:
@@ -63,7 +64,10 @@ def _dtype(step: StepRecord, position: int) -> DType:
 
 
 def _types_with_kernels(runner: Runner, step: StepRecord) -> Iterator[tuple[Groups, list[DType]]]:
-    """One type parameter at a time, and then all that have the first input's type."""
+    """Finds input types that have a kernel.
+
+    It changes one type parameter at a time, and then all that have the first input's type.
+    """
     every = [] if step.entered else type_groups(step)
     alike = [group for group in every if _dtype(step, group[0]) == _dtype(step, every[0][0])]
     for groups in [*([group] for group in every), *([alike] if alike[1:] else [])]:
@@ -95,7 +99,7 @@ def _in_this_environment(runner: Runner, step: StepRecord) -> Iterator[str]:
 def _remedies(
     fault: Fault, step: StepRecord, groups: Groups, types: Sequence[DType]
 ) -> Iterator[tuple[Remedy, DType | None]]:
-    """Each with the coarser type that it computes in, if it does."""
+    """The remedies, each with the coarser type that it computes in, or None if it is exact."""
     if not groups:
         return
     own, ops = _dtype(step, groups[0][0]), _alike(fault, step)
@@ -123,12 +127,12 @@ def _remedies(
 
 
 def _holds_every(dtype: DType, own: DType) -> bool:
-    """numpy takes int64 to float64 for safe, and it is not."""
+    """Whether `dtype` holds every value of `own`. numpy wrongly calls int64 to float64 safe."""
     return np.can_cast(own, dtype) and (is_float(own) or not is_float(dtype) or own.itemsize < 4)
 
 
 def _alike(fault: Fault, step: StepRecord) -> list[Op]:
-    """The nodes that lack the same kernel. A function's node is one, however often it is called."""
+    """The nodes that lack the same kernel. A node in a function counts once for all calls."""
 
     def types(one: StepRecord) -> list[DType | None]:
         return [_dtype(one, at) if name else None for at, name in enumerate(one.op.inputs)]

@@ -16,9 +16,10 @@ def cured_if_it_loads(
     is_another: Callable[[RunFailure], bool],
     precision: DType | None = None,
 ) -> FindingRecord | None:
-    """The edit must keep the outputs, but for rounding to `precision`.
+    """The finding with its remedy, if the model now loads and its outputs are unchanged.
 
-    `is_another` says whether a refusal that is left has another cause than the fault's.
+    Rounding to `precision` is allowed. If loading still fails, `is_another` says whether that has a
+    different cause, in which case the remedy counts.
     """
     if (failure := experiment.failure("none")) is None:
         left = []

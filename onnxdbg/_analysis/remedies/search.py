@@ -32,14 +32,17 @@ SEARCHES: Sequence[Search] = (
     input_sizes.by_rule,
     providers.keep_on_cpu,
 )
-# These find a deeper cause than a remedy which the finding may have come with, and so always run.
+# These may find a deeper cause than the remedy that a finding already has, so they always run.
 _FIRST: Sequence[Search] = (invalid.make_valid, layouts.transpose, training_mode.switch_off)
 
 
 def with_remedies(
     nodes: Comparison, findings: Sequence[FindingRecord], findings_in: Diagnosis
 ) -> list[FindingRecord]:
-    """An experiment runs the model, so only the first few get one. A repair comes to the rest."""
+    """Searches for remedies to the first few findings only, since each experiment runs the model.
+
+    A repair reaches the other findings in its later rounds.
+    """
     if nodes.run.execution.altered or nodes.run.execution.is_over_limit:
         return list(findings)
     findings = float16.with_widening(nodes, findings)

@@ -11,13 +11,18 @@ Works = Callable[[int], bool]
 
 # Products of strides, and the usual sizes of a patch or a window.
 STEPS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 32, 64, 128)
-# Between two multiples of the stride, a run of sizes may work too. This many reach past its end.
+# Some sizes between two multiples of the stride may work too. Trying this many multiples gets past
+# them.
 _MULTIPLES_TRIED = 6
 _NEIGHBOURS_TRIED = 3
 
 
 class Rule(NamedTuple):
-    """`text` follows the dimension's name. `choice` is the size to use, and loses the least."""
+    """The sizes that a dimension may have.
+
+    `text` follows the dimension's name in a sentence. `choice` is the size to use, which loses the
+    least data.
+    """
 
     text: str
     choice: int
@@ -26,7 +31,10 @@ class Rule(NamedTuple):
 
 
 def find_rule(works: Works, given: int, working: int, steps: Iterable[int] = ()) -> Rule:
-    """`given` is known to fail, and `working` to work. `steps` may be what it is a multiple of."""
+    """Finds the rule, from a size `given` that fails and a size `working` that works.
+
+    `steps` are further numbers that the size may have to be a multiple of.
+    """
     with suppress(GaveUp):
         every = [*STEPS, *(step for step in steps if step > 1 and step not in STEPS)]
         bound = _at_most if working < given else _at_least

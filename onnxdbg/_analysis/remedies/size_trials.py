@@ -22,14 +22,14 @@ from onnxdbg._runtimes.failures import RunFailure, Unsupported
 from onnxdbg._runtimes.ort_messages import LoadFailure
 
 _MOST_RUNS, _MOST_SECONDS = 400, 30
-# The likeliest sizes come first. Where they fail, a run node by node tells why.
+# For the first few sizes, which are the likeliest, a failure is examined node by node.
 _LOOKED_INTO = 3
-# No input grows beyond both of these, since its values would grow with it.
+# An input may not exceed both of these limits, since every intermediate value would grow with it.
 _LARGEST_GROWTH, _MANY_ELEMENTS = 16, 1 << 22
 
 
 class GaveUp(Exception):
-    """The search has had its share of runs, time or memory."""
+    """The search has used up its budget of runs, time or memory."""
 
 
 class SizeFault:
@@ -48,7 +48,10 @@ class SizeFault:
 
     @cached_property
     def suspects(self) -> list[Dimension]:
-        """Empty where a number in an input is at fault: to cut that off would only hide it."""
+        """The dimensions that may be at fault.
+
+        Empty if an input's value is at fault, since truncating that input would only hide it.
+        """
         if any(origin and origin.is_data for origin in self.origins):
             return []
         traced = list(filter(None, map(self.dimension_of, self.origins)))
@@ -67,7 +70,7 @@ class SizeTrials:
         self._deadline = time.monotonic() + _MOST_SECONDS
 
     def works(self, sizes: Sizes) -> bool:
-        """Raises `GaveUp`."""
+        """Whether the model runs at these sizes. Raises `GaveUp` when the budget is spent."""
         key = frozenset((one, size) for one, size in sizes.items() if size != one.size)
         if not key or min(sizes.values()) < 1:
             return False
@@ -95,7 +98,10 @@ class SizeTrials:
         return fits and self._keeps_rows([ref.get() for ref in run.outputs.values()])
 
     def _keeps_rows(self, outputs: Sequence[Value]) -> bool:
-        """A larger image may get past [-1, features] too, as several rows of nonsense."""
+        """Whether the outputs keep their batch size.
+
+        A larger image may also pass a Reshape to [-1, features], as several meaningless rows.
+        """
         rows = flattened_images(self._fault)
         sizes = [len(one) for one in outputs if isinstance(one, np.ndarray) and one.ndim]
         return rows is None or not sizes or rows in sizes
@@ -103,7 +109,7 @@ class SizeTrials:
 
 @contextmanager
 def size_trials(fault: Fault) -> Iterator[SizeTrials]:
-    """The model is loaded once. If no runtime loads it, each trial goes node by node."""
+    """Opens trials that share one loaded model. If no runtime loads it, they run node by node."""
     # A stale annotation is another fault, and a fixed size of an input would end every trial.
     subject = replace(fault.nodes.subject, model=edited(fault.nodes.run.model, without_shapes))
     with ExitStack() as stack:
@@ -120,7 +126,7 @@ def is_affordable(run: Run, sizes: Sizes) -> bool:
     for dimension, size in sizes.items():
         for name, _ in dimension.places:
             growth[name] = growth.get(name, 1) * size / max(dimension.size, 1)
-    # Attention takes the square of a length, so one axis alone must not become huge either.
+    # Attention is quadratic in the length, so no single axis may become huge either.
     longest = max((size for one, size in sizes.items() if size > 4 * one.size), default=0)
     return longest <= 2048 and all(
         factor <= _LARGEST_GROWTH or factor * np.size(run.inputs[name].get()) <= _MANY_ELEMENTS  # type: ignore[arg-type]
@@ -129,7 +135,7 @@ def is_affordable(run: Run, sizes: Sizes) -> bool:
 
 
 def flattened_images(fault: Fault) -> int | None:
-    """How many there are, if the node that fails reshapes a batch of them to [-1, features]."""
+    """The batch size, if the failing node reshapes images to [-1, features]. Otherwise None."""
     step = fault.step
     if not (step and step.op.is_standard("Reshape") and step.op.inputs[1:]):
         return None

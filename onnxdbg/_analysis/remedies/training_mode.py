@@ -34,7 +34,8 @@ def switch_off(fault: Fault) -> FindingRecord | None:
     lines = [f"{step.node} has training_mode set, {_EXPORTED}. {_EFFECTS[step.op.op_type]}."]
     if finding.kind == "optimizer" and step.op.op_type == "Dropout":
         lines.append("The pass removes it. With the pass disabled, the results would be random.")
-        # Such options would trade one wrong result for another in each run.
+        # The earlier advice, to disable the pass, would only replace a wrong result with a random
+        # one.
         finding = finding.without_advice()
     finding = replace(finding, lines=[*finding.lines, *lines])
     if not all(map(_can_switch_off, blamed)):
@@ -48,7 +49,7 @@ def switch_off(fault: Fault) -> FindingRecord | None:
 
 
 def training_notes(run: Run, findings: Sequence[FindingRecord]) -> list[str]:
-    """Such a model is valid, and may be meant."""
+    """Notes on nodes in training mode. They are valid and may be intended, so not findings."""
     training = _in_training(run)
     blamed = {node.op.op_type for one in findings for node in one.nodes if node.op in training}
     return [

@@ -20,7 +20,7 @@ _FLOAT32, _HALF = np.dtype(np.float32), np.finfo(np.float16)
 LARGEST, _SMALLEST = float(_HALF.max), float(_HALF.smallest_normal)
 # A value that only just fits would overflow on the next input.
 _ROOM = 2
-# The input of each at which a zero makes NaN or Inf.
+# For each operator, the input in which a zero gives NaN or Inf.
 _POLES = {"Div": 1, "Log": 0, "Reciprocal": 0}
 
 
@@ -60,13 +60,13 @@ class TrueSizes:
         return wide is not None and not holds(lambda t: ~np.isfinite(t), wide.outputs.values())
 
     def hidden_overflows(self) -> Iterator[Op]:
-        """Behind a NaN, nothing is seen to overflow."""
+        """The nodes whose overflow is hidden, because an earlier NaN already reaches them."""
         for step, _, _ in self._overflows.values():
             if not step.entered and holds(np.isnan, step.inputs.values()):
                 yield step.op
 
     def first_loss(self, step: StepRecord) -> Loss | None:
-        """Where the Inf or the zero that the step reads has its beginning."""
+        """The first overflow or underflow behind the Inf or the zero that the step reads."""
         first, reads = None, self._lost_inputs(step.op)
         seen: set[Named] = set()
         while loss := next((one for one in reads if one.value not in seen), None):
@@ -77,7 +77,7 @@ class TrueSizes:
         return first
 
     def first_too_large(self, cast: StepRecord) -> StepRecord | None:
-        """The node of a wider type that made, of values which fit, what overflows in the Cast."""
+        """For a Cast that overflows, the earlier node at which the values first outgrew float16."""
         step: StepRecord | None = cast
         while step and (large := [r for r in step.inputs.values() if holds(_is_large, [r])]):
             step = None if large[0].constant else self._run.producers.get(large[0])
@@ -91,7 +91,7 @@ class TrueSizes:
         return [self._first_steps[op].node for op in ops if op]
 
     def stretch(self, ops: Iterable[Op], limit: int | None = None) -> set[Link]:
-        """The nodes, and from there on all that makes or reads a value which does not fit."""
+        """The nodes to widen: `ops`, and all connected by values that do not fit float16."""
         wiring, found = self.wiring, set[Link]()
         pending = [link for op in ops for link in self._back_to_the_underflow(op)]
         while pending and len(found) != limit:
@@ -103,7 +103,7 @@ class TrueSizes:
             lost = (slot.value for slot in link.reads if slot.value in self._overflows)
             pending += [wiring.maker[value] for value in lost if value in wiring.maker]
             for value in self._unfit.intersection(link.makes):
-                # An output keeps its type for as long as it can.
+                # A model output keeps its type if its values fit at all.
                 keeps = self._largest[value] <= LARGEST
                 readers = (reader for _, reader in wiring.readers.get(value, ()))
                 pending += [reader for reader in readers if not (keeps and reader.is_output)]

@@ -39,7 +39,7 @@ def change_version(fault: Fault) -> FindingRecord | None:
 
 
 def _lower(fault: Fault, refusal: TooNew) -> FindingRecord:
-    """The IR version and each opset, as far as the runtime asks for."""
+    """Lowers the IR version and each opset to the newest that the runtime supports."""
     limits = {refusal.domain: refusal.newest}
     while True:
         new = _new_operators(fault, limits)
@@ -61,7 +61,7 @@ def _is_no_version(left: RunFailure) -> bool:
 
 
 def _new_operators(fault: Fault, limits: dict[str | None, int]) -> list[tuple[Op, Graph]]:
-    """Those that the lower opset lacks, each with the function that its schema defines."""
+    """The nodes whose operator the lower opset lacks, each with the function that defines it."""
     found: dict[Op, Graph] = {}
     for step in fault.nodes.run.steps:
         op = step.op
@@ -91,7 +91,7 @@ def _set_versions(
 
 
 def _inline(op: Op, body: Graph, editor: Editor) -> None:
-    """The node stays, under its name, as an Identity of the function's first result."""
+    """Inlines a node's function. The node stays, as an Identity of the first result."""
     names = dict(zip(body.inputs, op.inputs, strict=False)) | {"": ""}
     for inner in body.ops:
         node = onnx.NodeProto()
@@ -124,7 +124,7 @@ def _convert_old(fault: Fault) -> FindingRecord | None:
 
 
 def _raise_opset(fault: Fault, step: StepRecord) -> FindingRecord | None:
-    """Where that gives no other node another meaning."""
+    """Raises the opset to one that has the operator, unless that changes another node's meaning."""
     op = step.op
     now, needed = op.graph.opsets.get(op.domain), first_opset(op)
     if now is None or needed is None:

@@ -35,7 +35,7 @@ def report_of(
         skipped = max(len(run.graph.ops) - run.execution.main.index - 1, 0)
         counts["unchecked"] += skipped + 1
         if skipped:
-            reasons.append(f"Unchecked, as the run ends before: {counted(skipped, 'node')}.")
+            reasons.append(f"Unchecked, as the run ends before them: {counted(skipped, 'node')}.")
     by_value = {(row.node.frame, row.name): row for row in every_row} if findings else {}
 
     def completed(finding: FindingRecord) -> FindingRecord:
@@ -77,7 +77,7 @@ def rows_of(nodes: Comparison) -> Iterator[Row]:
 
 
 def _blind_spot(nodes: Comparison) -> str:
-    """A count of nodes hides that the few without a kernel may do most of the work."""
+    """A sentence on the share of the arithmetic that unchecked nodes do, if it is large."""
     steps = [step for step in nodes.run.steps if not step.entered]
     lacking = Counter[str]()
     for step in steps:

@@ -19,10 +19,11 @@ Kind = Literal["error", "nonfinite", "mismatch", "optimizer", "drift", "inconsis
 
 @dataclass(frozen=True)
 class FindingRecord:
-    """`row` has the execution that made `value`, and both sides of it.
+    """The data behind a `Finding`.
 
-    `effect` is the relative error of the outputs that the fault was measured to cause. `inputs` are
-    those on which it shows: the report fills in the run's own, unless the finding brings others.
+    `row` holds the execution that made `value`, and both sides' results. `effect` is the measured
+    relative error of the outputs. `inputs` are those on which the fault shows, by default the run's
+    own.
     """
 
     kind: Kind
@@ -34,19 +35,19 @@ class FindingRecord:
     row: Row | None = field(default=None, compare=False)
     case: Callable[[], Case] | None = field(default=None, compare=False)
     remedy: Remedy | None = field(default=None, compare=False)
-    # Those of the `lines` that say what to do. A search that finds better takes them out.
+    # The `lines` that say what to do. A search removes them if it finds a better remedy.
     advice: Sequence[str] = field(default=(), compare=False)
     effect: float | None = None
     # The names of the nodes that the remedy computes in float32.
     keep_in_float: tuple[str, ...] = ()
     inputs: Mapping[str, Ref] | None = field(default=None, compare=False)
-    # Where Python code that ran is at fault, with the text of that line. It overrides the nodes'.
+    # The Python source at fault, and the text of that line. It overrides the nodes' own source.
     origin: Source | None = None
     code: str | None = None
 
     @property
     def message(self) -> str:
-        """Each line is escaped by itself, so that no name in it can begin another."""
+        """The lines as one text. Each is escaped, so a name in a model cannot start a new line."""
         return "\n".join(map(one_line, self.lines))
 
     @property
@@ -55,7 +56,7 @@ class FindingRecord:
 
     @property
     def source(self) -> Source | None:
-        """Of the first node that has a line of source, or else of the first that has a module."""
+        """The source of the first node that has a line number, or else of the first with a module."""
         if self.origin is not None:
             return self.origin
         sources = [source for node in self.nodes if (source := node.source)]
@@ -67,7 +68,7 @@ class FindingRecord:
 
     def reproduce(self, folder: Path) -> Path:
         if self.case is None:
-            raise OnnxDbgError("This finding is not of a kind that a smaller model can show.")
+            raise OnnxDbgError("This finding cannot be reproduced with a smaller model.")
         return write_reproducer(self.case(), str(self), folder)
 
     def __str__(self) -> str:

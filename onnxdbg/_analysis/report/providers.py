@@ -1,4 +1,4 @@
-"""Says which of onnxruntime's providers ran each node, and counts apart what fell to the CPU."""
+"""Says which onnxruntime provider ran each node, and treats CPU fallbacks as unchecked."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,7 +7,7 @@ from onnxdbg._analysis.compare import Comparison, Verdict
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.worker.ort_session import CPU
 
-FELL_BACK = "it fell to the CPU, where it agrees"
+FELL_BACK = "it fell back to the CPU, where it agrees"
 
 
 def provider_runner(nodes: Comparison) -> Runner | None:
@@ -18,7 +18,7 @@ def provider_runner(nodes: Comparison) -> Runner | None:
 
 
 def providers_by_address(nodes: Comparison) -> dict[str, str]:
-    """Of the steps that onnxruntime has run."""
+    """The provider of each step that onnxruntime ran, by the step's address."""
     runner, found = provider_runner(nodes), dict[str, str]()
     for address, step in nodes.run.by_address.items() if runner else ():
         assert runner is not None
@@ -29,7 +29,7 @@ def providers_by_address(nodes: Comparison) -> dict[str, str]:
 
 
 def without_fallbacks(nodes: Comparison, providers: Mapping[str, str]) -> Mapping[str, Verdict]:
-    """That a node agrees on the CPU says nothing of the provider that the user asked about."""
+    """Marks CPU fallbacks as unchecked, since they say nothing about the provider under test."""
     runner = provider_runner(nodes)
     if runner is None or not runner.is_accelerated:
         return nodes.verdicts

@@ -13,10 +13,10 @@ from onnxdbg._runtimes.ort import OnnxRuntime
 
 @dataclass(frozen=True, eq=False)
 class Remedy:
-    """A finding has one only after an experiment made exactly this change, and the fault went.
+    """A change that was tried. A finding gets one only if exactly this change removed the fault.
 
-    `text` tells the user what to do. `inputs` replace those of the same names, and `options` the
-    arguments of `runtime("onnxruntime", ...)`. `edit` is for the model that was diagnosed.
+    `text` tells the user what to do. `edit` applies to the model that was diagnosed. `inputs`
+    replace those of the same names, and `options` are arguments for `runtime("onnxruntime", ...)`.
     """
 
     text: str

@@ -17,13 +17,13 @@ from onnxdbg._model.graph import Model
 from onnxdbg._runtimes.worker.ort_session import CPU
 
 FINDINGS_SHOWN = 5
-# After a result, which is what its reader came for.
+# A report that leads with a result shows fewer findings, since the result matters most.
 PLACES_SHOWN = 3
 
 
 @dataclass(frozen=True, eq=False)
 class ReportRecord:
-    """`checked` says that something was compared, if only the model as a whole."""
+    """The data behind a `Report`. `checked` is true if anything was compared, even only outputs."""
 
     model: Model
     sides: tuple[str, str]
@@ -45,7 +45,7 @@ class ReportRecord:
     result: Result | None = None
 
     def led_by(self, result: Result) -> "ReportRecord":
-        """The result's sentences are also the first notes."""
+        """A copy that leads with `result`, whose sentences also become the first notes."""
         result = replace(result, lines=[one_line(line) for line in result.lines])
         report = replace(self, result=result, notes=[*result.lines, *self.other_notes])
         self.execution.resources.store.join(report)
@@ -64,14 +64,14 @@ class ReportRecord:
         return not self.findings and self.checked
 
     def shortfall(self, min_checked: float) -> str | None:
-        """Says so if less than that share of the nodes' executions was checked."""
+        """A message if less than the share `min_checked` of the steps was checked, or else None."""
         total = self.counts.total()
         checked = total - self.counts["unchecked"]
         if (share := checked / total if total else 0) >= min_checked:
             return None
         return (
             f"Only {checked:,} of {counted(total, 'node')} could be checked, which is "
-            f"{100 * share:.4g}%. The least that was asked for is {100 * min_checked:.4g}%."
+            f"{100 * share:.4g}%. The required minimum is {100 * min_checked:.4g}%."
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -55,11 +55,11 @@ def case_of_step(
     raised_in: Sequence[str] = (),
     verdict: Verdict | None = None,
 ) -> Case:
-    """The node alone. `verdict` is that of a mismatch."""
+    """A reproducer of one node alone. `verdict` is given for a mismatch."""
     piece = extract([step.op], {**step.inputs, **step.outputs}.get)
     _type_the_outputs(piece.model)
     _ask_for_no_more_than_needed(piece.model, step.op)
-    # One that raised, if any did. Of several, one that a user would run the model on.
+    # Prefer a runtime that failed, and among those one that runs whole models.
     sides = [*filter(None, (subject.against, subject.runtime)), OnnxRuntime()]
     runtime = max(sides, key=lambda side: (side.name in raised_in, side.runs_models))
     if verdict is None:
@@ -71,7 +71,10 @@ def case_of_step(
 
 
 def _ask_for_no_more_than_needed(model: onnx.ModelProto, op: Op) -> None:
-    """A runtime that refuses the whole model's versions has still run the node, under these."""
+    """Lowers the reproducer's versions to those under which the node ran alone.
+
+    The runtime may refuse the versions of the whole model.
+    """
     model.ir_version = min(model.ir_version, _IR_VERSION)
     if op.schema and not (op.roles or op.domain):
         for opset in model.opset_import:
@@ -79,7 +82,7 @@ def _ask_for_no_more_than_needed(model: onnx.ModelProto, op: Op) -> None:
 
 
 def _type_the_outputs(model: onnx.ModelProto) -> None:
-    """A node that failed has no outputs to take the types from, and onnx's checker wants some."""
+    """Infers the output types that onnx's checker needs, since a failed node has no outputs."""
     graph = model.graph
     if all(output.HasField("type") for output in graph.output):
         return
@@ -125,7 +128,7 @@ def write_reproducer(case: Case, finding: str, folder: Path) -> Path:
 
 
 def _script(runtime: RuntimeRecord) -> str:
-    """With the runtime's own code in place of its import."""
+    """The text of reproduce.py, with the runtime's code inlined so that it needs no onnxdbg."""
     files = (Path(standalone.__file__).with_name(f"{name}.py") for name in ("script", runtime.name))
     script, own = (file.read_text(encoding="utf-8") for file in files)
     return _inlined(script, _inlined(own, Path(ort_session.__file__).read_text(encoding="utf-8")))
@@ -136,7 +139,7 @@ def _inlined(importer: str, imported: str) -> str:
 
 
 def _tolerance(case: Case, value: Value) -> tuple[float, float]:
-    """The script has one bound for a whole tensor, which must not hide the fault."""
+    """The script's rtol and atol: one pair for a whole tensor, tight enough to show the fault."""
     tensor = next((tensor for tensor in tensors_in(value) if is_float(tensor.dtype)), None)
     if tensor is None:
         return 0, 0

@@ -19,10 +19,10 @@ class Row:
     name: str
     verdict: State
     reason: str
-    # On identical inputs.
+    # Both sides' results on identical inputs.
     ours: Ref
     theirs: Ref | None
-    # End to end: each side on its own results so far. The second may take a run to find out.
+    # Both sides' results when each runs the whole model. Getting theirs may take another run.
     our_end_to_end: Ref
     their_end_to_end: Callable[[], Ref | None]
     # Leaves out of the figures what does not count, such as padding.

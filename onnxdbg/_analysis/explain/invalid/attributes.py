@@ -141,7 +141,7 @@ def kind_of(formal: Any) -> str:
 
 
 def as_attribute(value: Any, kind: str) -> Any:
-    """The same numbers as an attribute of the type FLOAT, INTS or the like. None if they differ."""
+    """Converts numbers to an attribute of type FLOAT, INTS or so on. None if that changes them."""
     number = {"FLOAT": float, "INT": int}.get(kind.removesuffix("S"))
     given = np.ravel(value)
     if number is None or given.dtype.kind not in "biuf" or not np.isfinite(given).all():

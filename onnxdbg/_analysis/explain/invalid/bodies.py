@@ -16,7 +16,7 @@ Types = Mapping[str, DType]
 
 
 def wrong_in_body(step: StepRecord, check: Callable[[StepRecord], Breach | None]) -> Breach | None:
-    """`check` is given each node of the bodies, with empty tensors for its inputs."""
+    """Checks the types in a node's bodies. `check` gets each inner node, with empty inputs."""
     if not step.op.is_standard("If", "Loop", "Scan"):
         return None
     bodies = [(body := step.op.body(role), _types_in(step, body)) for role in step.op.roles]

@@ -14,7 +14,7 @@ DType: TypeAlias = np.dtype[Any]
 
 @dataclass(frozen=True)
 class Breach:
-    """For a node in a branch that was not taken, `step` has empty tensors of the right types."""
+    """A rule that a node breaks. In a branch not taken, `step` has empty tensors as inputs."""
 
     step: StepRecord
     text: str
@@ -37,18 +37,18 @@ class WrongRank(Breach):
 
 @dataclass(frozen=True)
 class WrongAttribute(Breach):
-    """`meant` is the valid way to say the same: a value, or else an input at `position`."""
+    """An invalid attribute. The valid form is the value `meant`, or else an input at `position`."""
 
     name: str
     meant: Any = None
     position: int | None = None
-    # Set for one that only states the default of another opset.
+    # Set if the attribute only states the default of another opset.
     is_needless: bool = False
 
 
 @dataclass(frozen=True)
 class ExtraInput(Breach):
-    """At the model's opset, the constant at `position` is given as the attribute `name`."""
+    """The input at `position` must be the attribute `name` at the model's opset."""
 
     position: int
     name: str
@@ -56,7 +56,10 @@ class ExtraInput(Breach):
 
 @dataclass(frozen=True)
 class WrongResult(Breach):
-    """Each body's output at `position` has the type beside it. One of `wanted` is right."""
+    """A body's output at `position` has the wrong type. It must have one of `wanted`.
+
+    `bodies` pairs each body with the type that it gives.
+    """
 
     position: int
     bodies: Sequence[tuple[Graph, DType]]

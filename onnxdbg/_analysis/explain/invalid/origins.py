@@ -16,9 +16,9 @@ from onnxdbg._model.values import Ref, describe, dtype_name, element_dtype, is_f
 
 
 class Lineage(NamedTuple):
-    """`maker` made the type or rank of `name`, and the steps of `path` handed it on.
+    """Where a value got its type or rank: `maker` set it, and the steps in `path` passed it on.
 
-    Without a maker, `name` is an input or a weight.
+    If `maker` is None, `name` is an input or a weight.
     """
 
     name: str
@@ -71,7 +71,7 @@ def _lineage(
 
 
 def likeliest_types(run: Run, breach: WrongType) -> list[DType]:
-    """What the inputs were meant to be, the likeliest first."""
+    """The types that the inputs were probably meant to have, the likeliest first."""
     step = breach.step
     lineages = [type_lineage(run, step, position) for position in breach.positions]
     present = {element_dtype(one.ref.get()): one for one in lineages}
@@ -103,7 +103,11 @@ def has_type_from(run: Run, breach: Breach | None, steps: Collection[StepRecord]
 
 
 def traced(run: Run, breach: Breach) -> tuple[list[str], list[NodeRecord], str | None]:
-    """Lines on where the wrong inputs came from, the nodes at fault there, and the first's name."""
+    """Traces a breach's wrong inputs back.
+
+    Returns the message lines, the nodes that produced the wrong type or rank, and the name of the
+    first wrong input.
+    """
     step, lines, nodes = breach.step, [], []
     if isinstance(breach, WrongType):
         meant = likeliest_types(run, breach)[:1]

@@ -17,7 +17,11 @@ Rule = Callable[[StepRecord], Breach | None]
 
 
 def find_breach(step: StepRecord) -> Breach | None:
-    """Runtimes let some wrong ranks pass, so a size that does not fit is the likelier cause."""
+    """The first rule that the node breaks.
+
+    Ranks are checked only if the sizes fit, since runtimes accept some wrong ranks and a size is
+    the likelier cause.
+    """
     if breach := _whatever_the_shapes(step):
         return breach
     return None if find_misfit(step) else _first(step, wrong_rank, wrong_length, _inference)

@@ -38,7 +38,7 @@ def wrong_type(step: StepRecord) -> WrongType | None:
 
 
 def type_groups(step: StepRecord) -> list[list[int]]:
-    """The positions of the input tensors, together where they share a type parameter."""
+    """The positions of the input tensors, grouped by the type parameter that they share."""
     op, groups = step.op, dict[str | int, list[int]]()
     parameters = type_parameters(op.schema.inputs, len(op.inputs)) if op.schema else []
     for position, (name, parameter) in enumerate(zip(op.inputs, parameters, strict=False)):
@@ -48,7 +48,7 @@ def type_groups(step: StepRecord) -> list[list[int]]:
 
 
 def outputs_typed_by(op: Op, position: int) -> list[str]:
-    """Those that have the type of the input at this position."""
+    """The outputs that have the same type as the input at `position`."""
     if op.schema is None or not op.schema.inputs:
         return []
     parameter = type_parameters(op.schema.inputs, len(op.inputs))[position]

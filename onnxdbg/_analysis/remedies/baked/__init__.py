@@ -1,1 +1,1 @@
-"""Sizes that were fixed at export, and are computed from the input again."""
+"""Finds sizes that were fixed at export, and computes them from the inputs again."""

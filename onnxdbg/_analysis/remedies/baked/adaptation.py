@@ -1,4 +1,4 @@
-"""Holds runs in other sizes against one in the export's size, and collects what must change."""
+"""Compares runs at other sizes with one at the export's size, and collects the patches needed."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -25,12 +25,13 @@ from onnxdbg._model.values import Array, Ref, declared_shape, frozen
 from onnxdbg._runtimes.base import Outcome
 
 Patches = dict[tuple[Op, int], Entries | Table]
-# All Reshapes are mended in one run. Any other size shows only where a later node fails.
+# All Reshapes are patched in one run. Any other fixed size shows only when a later node fails, and
+# so takes a run of its own.
 _MOST_RUNS = 100
 
 
 def apply_patches(patches: Patches, editor: Editor) -> None:
-    """The calls of a function share its nodes, and so each patch of one."""
+    """Applies each patch once, even though every call of a function shares the patched node."""
     done = set()
     for (op, position), patch in patches.items():
         if (key := (_definition(op), position)) not in done:
@@ -53,7 +54,7 @@ def run_in(fault: Fault, graph: Graph, sizes: Sizes, leaves: Leaves | None = Non
 
 
 class Adaptation:
-    """`export` is the model's run in the sizes `exported`, in which it works."""
+    """Collects patches for a model. `export` is its working run at the sizes `exported`."""
 
     def __init__(self, fault: Fault, export: Run, exported: Sizes) -> None:
         self.patches: Patches = {}
@@ -65,7 +66,10 @@ class Adaptation:
         self._moved: Sizes = {}
 
     def adapt_to(self, sizes: Sizes) -> Run | None:
-        """The patched model's run in these sizes. If it fails, the patches stay as they were."""
+        """Adds patches until the model runs at these sizes, and returns that run.
+
+        If that fails, it restores the earlier patches and returns None.
+        """
         before = {key: replace(one, sizes=dict(one.sizes)) for key, one in self.patches.items()}  # type: ignore[arg-type]
         self._moved = {one: size for one, size in self._exported.items() if sizes[one] != size}
         for _ in range(_MOST_RUNS):
@@ -89,7 +93,7 @@ class Adaptation:
         return run_in(self._fault, model.graph, sizes, leaves)
 
     def shape_for(self, op: Op, values: Mapping[str, Ref]) -> Array | None:
-        """What a Reshape should be given, if that is not what it has."""
+        """The shape that a Reshape should get, or None if it has the right one."""
         if (known := self._then.get(node_key(op))) is None:
             return None
         step, _ = known
@@ -128,7 +132,7 @@ class Adaptation:
         return found
 
     def _mend(self, run: Run, parts: Sequence[tuple[StepRecord, str, int | Index]]) -> None:
-        """Patches the constants that these sizes come from."""
+        """Patches the constants that the sizes in `parts` come from."""
         provenance = Provenance(run)
         origins = [one for part in parts for one in self._origins(provenance, *part)]
         wanted = {origin.axis for origin in origins if origin.axis}
@@ -139,7 +143,10 @@ class Adaptation:
     def _origins(
         self, provenance: Provenance, step: StepRecord, name: str, target: int | Index
     ) -> Iterator[Origin]:
-        """A Reshape's entry that is right for its data may hide a fixed size further back."""
+        """The origins of a size.
+
+        A Reshape entry that fits its data may hide an earlier fixed size.
+        """
         origin = provenance.follow(name, {**step.inputs, **step.outputs}[name], target, step)
         use = origin and origin.constant and origin.use
         if not (use and use.step.outputs and use.step.op.is_standard("Reshape")):
@@ -184,7 +191,7 @@ class Adaptation:
         size: int,
         exactly: bool = False,
     ) -> SizeOf | None:
-        """An axis that the node can see, which had this size at export and has another now."""
+        """Finds an axis, visible to the node, that had `size` at export and has another size now."""
         moments = run.execution.moments
         here = next((m.position for m in moments if m.step is step), moments[-1].position)
         then, now = self._then[node_key(step.op)][1].visible(), here.visible()
@@ -200,7 +207,8 @@ class Adaptation:
         if not (sources or exactly or size < 2):
             sources = [SizeOf(n, a, size // s) for n, a, s in exported if s > 1 and not size % s]
             sources += [SizeOf(n, a, 1, size - s) for n, a, s in exported if abs(size - s) == 1]
-        # A height and a width may have been equal. The other side of the misfit tells them apart.
+        # Height and width may have been equal at export. The other side of the failing node tells
+        # them apart.
         axes = {
             axis for one in self._moved if wanted.intersection(one.places) for axis in one.places
         }
@@ -219,7 +227,7 @@ class Adaptation:
 
 
 class _Adapting:
-    """Leaves that give each Reshape the shape that it should have, and go on."""
+    """Runs nodes, giving each Reshape its corrected shape so that the run can continue."""
 
     def __init__(self, leaves: Leaves, adaptation: Adaptation) -> None:
         self._leaves, self._adaptation = leaves, adaptation
@@ -233,7 +241,8 @@ class _Adapting:
         return self._leaves.run(node, values)
 
 
-# The inputs whose numbers are sizes. An index is none: 6 may mean the seventh or the last.
+# The inputs whose numbers are sizes. Indices are left out, since 6 may mean the seventh element or
+# the last.
 _SIZE_INPUTS = {
     **dict.fromkeys(("Expand", "Reshape", "Tile", "Split", "Range", "CenterCropPad"), 1),
     "ConstantOfShape": 0,
@@ -248,7 +257,7 @@ def _sets_a_size(op: Op, position: int) -> bool:
 
 
 def _data_has_moved(then: StepRecord, now: StepRecord, entry: int) -> bool:
-    """Of a Reshape: whether the axes that go into an entry hold another number of elements."""
+    """Whether the data axes behind a Reshape's entry have changed size since the export."""
     a, b = (_reshaping(step.op, step.inputs).data for step in (then, now))
     pairs = groups(a, _result_shape(then)) if all(a) and len(a) == len(b) else ()
     return any(a[n] != b[n] for axes, entries in pairs if entry in entries for n in axes)

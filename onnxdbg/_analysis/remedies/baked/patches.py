@@ -15,7 +15,7 @@ from onnxdbg._model.values import Array, onnx_dtype
 
 
 class Builder:
-    """Adds nodes ahead of `op`. A size is a tensor of one int64."""
+    """Adds nodes before `op`. Each size is an int64 tensor of one element."""
 
     def __init__(self, editor: Editor, op: Op) -> None:
         self._editor, self.op = editor, op
@@ -63,7 +63,7 @@ class SizeOf(NamedTuple):
 
 
 class Quotient(NamedTuple):
-    """For a Reshape: the product of some axes of its data, over that of other entries."""
+    """A Reshape entry: the product of some `axes` of the data, divided by the `others` entries."""
 
     axes: tuple[int, ...]
     others: tuple[int, ...] = ()
@@ -71,7 +71,7 @@ class Quotient(NamedTuple):
 
 @dataclass
 class Entries:
-    """New `sizes` for some entries of the node's input at `position`, which was seen as `old`."""
+    """A patch that replaces some entries of the shape input at `position`, which was `old`."""
 
     op: Op
     position: int

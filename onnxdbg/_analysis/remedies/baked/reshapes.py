@@ -1,7 +1,7 @@
-"""Finds the entry of a Reshape's shape that should have followed its data.
+"""Finds the entry of a Reshape's target shape that was fixed at export.
 
-At the size of the export, runs of the data's axes hold as many elements as runs of the entries.
-Where such a pair of runs no longer agrees, one of its entries was fixed.
+At the export's size, the data's axes and the target's entries split into groups with equal numbers
+of elements. If a group no longer matches, one of its entries was fixed.
 """
 
 import math
@@ -25,13 +25,13 @@ class Reshaping(NamedTuple):
     target: Shape
 
     def sizes(self, copies: bool) -> list[int]:
-        """With each 0 that copies an axis resolved."""
+        """The target shape, with each 0 replaced by the size that it copies."""
         pairs = enumerate(self.target)
         return [self.data[n] if copies and not s and n < len(self.data) else s for n, s in pairs]
 
 
 def groups(data: Shape, result: Shape) -> Iterator[Group]:
-    """Both shapes hold the same number of elements, which is not 0."""
+    """Splits two shapes into groups of equal size. Both must hold the same, non-zero, total."""
     a = b = 0
     while a < len(data) and b < len(result):
         first = a, b
@@ -53,7 +53,10 @@ def groups(data: Shape, result: Shape) -> Iterator[Group]:
 def fixed_entries(
     then: Reshaping, result: Shape, now: Reshaping, exported: Collection[int], copies: bool
 ) -> dict[int, tuple[Quotient, int]]:
-    """Each with its formula and its size now. `exported` are the dimensions' sizes as they were."""
+    """The entries that were fixed, each with its formula and its correct size now.
+
+    `exported` are the sizes that the dimensions had at export.
+    """
     sizes = now.sizes(copies)
     same_form = (len(then.data), len(then.target)) == (len(now.data), len(now.target))
     if not (same_form and all(then.data) and all(now.data)):

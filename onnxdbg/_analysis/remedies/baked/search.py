@@ -36,7 +36,7 @@ from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import is_small
 
 _MOST_GUESSES, _MOST_EXPORTS = 60, 3
-# A table that is rebuilt may lie otherwise in memory, and a sum over it then round otherwise.
+# A rebuilt table may have another memory layout, so a sum over it may round differently.
 _ROUNDING = 1e-5
 _SILENT = ("Add", "Div", "Gather", "Mul", "Slice", "Sub")
 
@@ -84,7 +84,8 @@ def _guesses(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
     for guess in guesses[:_MOST_GUESSES]:
         changed = {one: size for one, size in guess.items() if size != one.size}
         yield changed
-        # What does not show at this node: the other side of a square image, or a mask's length.
+        # Also try changing dimensions that this node does not see: the other side of a square
+        # image, or a mask's length.
         for one, size in list(changed.items())[:1]:
             rest = [
                 d
@@ -146,7 +147,7 @@ def _mended(
 
 
 def _without_ones(dimensions: Sequence[Dimension], trials: SizeTrials, exported: Sizes) -> Sizes:
-    """A size of 1 hides in any product. So a batch of 1 is made larger, if it can be."""
+    """Larger sizes for the dimensions of size 1, if they work. A factor of 1 cannot be traced."""
     size = next(size for size in (3, 2, 5) if size not in exported.values() or size == 5)
     larger = {one: size for one in dimensions if one.size == 1 and one not in exported}
     return larger if larger and _works(trials, {**exported, **larger}) else {}
@@ -161,7 +162,7 @@ def _is_as_before(patched: Run, export: Run) -> bool:
 
 
 def _may_be_windows(adaptation: Adaptation) -> bool:
-    """[-1, 7, C] may cut a sequence into windows of 7, and then the 7 is meant."""
+    """Whether a patched entry may be a window size, like the 7 in [-1, 7, C], and so intended."""
     for patch in adaptation.patches.values():
         if isinstance(patch, Entries) and patch.op.is_standard("Reshape") and -1 in patch.old:
             free = patch.old.tolist().index(-1)
@@ -175,7 +176,7 @@ def _may_be_windows(adaptation: Adaptation) -> bool:
 def _differs_at_a_multiple(
     fault: Fault, adaptation: Adaptation, base: Sizes, exported: Sizes
 ) -> bool:
-    """Whether the patches would change a result that may be right, as far as anyone can tell."""
+    """Whether the patches change the results at twice the size, where the original may be right."""
     double = {**base, **{one: 2 * size for one, size in exported.items()}}
     original = run_in(fault, fault.nodes.run.graph, double)
     if original.error is not None:
@@ -206,7 +207,10 @@ def _remedy(adaptation: Adaptation, runs: Sequence[Run], exported: Sizes) -> Rem
 
 
 def _left_alone(adaptation: Adaptation, exported: Sizes) -> list[str]:
-    """A divisor or an index that was fixed too makes no node fail, and may also be meant."""
+    """A warning about constants that may also be fixed sizes, such as a divisor or an index.
+
+    They make no node fail and may be intended, so they are not patched.
+    """
     sizes = [size for size in exported.values() if size > 2]
     nodes: dict[Op, NodeRecord] = {}
     for step in adaptation.export.steps:
@@ -227,6 +231,6 @@ def _left_alone(adaptation: Adaptation, exported: Sizes) -> list[str]:
     if not nodes:
         return []
     return [
-        f"A constant of {named(list(nodes.values()), 3)} may come from that size too, and was "
-        "left. Compare the results with the original's."
+        f"A constant of {named(list(nodes.values()), 3)} may come from that size too. It was not "
+        "changed. Compare the results with the original's."
     ]

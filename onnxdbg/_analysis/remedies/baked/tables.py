@@ -1,6 +1,6 @@
-"""Constants that an exporter folded for one size: positions, a causal mask, or a zero state.
+"""Rebuilds constants that were folded for one size: positions, a causal mask or a zero state.
 
-Any other table, such as a slice of learned positions, has lost what a larger size would need.
+Other tables, such as a slice of learned positions, lack the data that a larger size needs.
 """
 
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _TELLING = 3
 
 @dataclass
 class Table:
-    """Rebuilds the constant `old`, which the node reads at `position`, with new `sizes` of axes."""
+    """A patch that rebuilds the constant `old`, the input at `position`, with new axis `sizes`."""
 
     op: Op
     position: int
@@ -59,7 +59,10 @@ class Table:
         return bool((self.old == self.old.take([0], axis)).all())
 
     def _step(self, axis: int) -> float:
-        """Of equal steps from 0, or else 0. Integers may count on from a padding id."""
+        """The step between the values along an axis, if they rise evenly from 0. Otherwise 0.
+
+        Integers may start elsewhere, as positions do after a padding id.
+        """
         old = np.moveaxis(self.old, axis, -1).astype(np.float64)
         if old.shape[-1] < _TELLING:
             return 0
@@ -76,7 +79,7 @@ class Table:
 
     @property
     def _diagonal(self) -> int | None:
-        """If the last two axes hold one value up to this diagonal, and another above it."""
+        """The diagonal of a triangular mask in the last two axes, or None if it is no such mask."""
         old = self.old
         if old.ndim < 2 or not old.shape[-1] == old.shape[-2] >= _TELLING:
             return None
