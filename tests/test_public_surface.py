@@ -110,7 +110,7 @@ def test_json_keys():
     (node,) = finding["nodes"]
 
     assert report["format"] == 1
-    assert set(report) == {"format", "ok", "counts", "findings", "notes"}
+    assert set(report) == {"format", "ok", "counts", "findings", "notes", "providers"}
     assert set(report["counts"]) == {"agree", "differ", "unchecked"}
     assert set(finding) == {
         *("kind", "message", "suspect", "optimizer", "nodes", "value"),

@@ -19,7 +19,7 @@ export interface Visit {
   frame: string;
 }
 
-/** An execution, with what names it. */
+/** An execution of a node, with the node's address, name and operator. */
 export interface Place {
   graph: string;
   index: number;
@@ -29,7 +29,7 @@ export interface Place {
   op: string;
 }
 
-/** A value as one execution sees it, or its frame if `index` is null. `path` leads into sequences. A `view` that the value lacks stands for "identical". */
+/** Identifies a value to show, as seen by one execution, or by its frame if `index` is null. `path` indexes into sequences. If the value has no such `view`, "identical" is used. */
 export interface Source {
   graph: string;
   frame: string;
@@ -55,7 +55,7 @@ export interface Level {
   shapes: Record<string, string>;
 }
 
-/** `spots` are the nodes that get a dot. */
+/** A breakpoint or a watch. `spots` are the nodes that get a dot in the graph. */
 export interface BreakpointState {
   id: number;
   text: string;
@@ -82,7 +82,7 @@ export interface Setup {
   notice: string | null;
 }
 
-/** An edit of a value, or a remedy, that sets what is on show apart from the user's own. */
+/** A fork or a fix that was applied on top of the user's own session. */
 export interface Change {
   kind: "fork" | "fix";
   text: string;
@@ -121,7 +121,7 @@ export interface State {
   setup: Setup | null;
 }
 
-/** `box` is its own, or that of the node that it is folded into. */
+/** A node of the graph. `box` is the id of its box, or of the box that it is folded into. */
 export interface OutlineNode {
   name: string;
   op: string;
@@ -154,7 +154,7 @@ export interface Box {
   size?: number;
 }
 
-/** The part of a value's way that lies within one group. Where an end is a group, its port is the outlet or inlet inside it at which the wire goes on. */
+/** The part of an edge that lies within one group. If an end is a group, its port names the point inside that group where the edge continues. */
 export interface Wire {
   tail: string;
   head: string;
@@ -169,14 +169,14 @@ export interface GroupLayout {
   dot: string;
 }
 
-/** One of the graphs on the way to a body. `loop` says that it runs in iterations. */
+/** One step of the breadcrumb trail to a body. `loop` is true if that graph has iterations. */
 export interface Crumb {
   key: string;
   label: string;
   loop: boolean;
 }
 
-/** `shapes` are as the file declares them: a number or a symbol for each axis. */
+/** The static structure of one graph. `shapes` are the declared ones, with symbols. */
 export interface Outline {
   key: string;
   trail: Array<Crumb>;
@@ -202,7 +202,7 @@ export interface Code {
   code: string | null;
 }
 
-/** `tensor` is the value that it is about, if that can be shown. */
+/** A finding. `tensor` is the value that it is about, if that can be shown. */
 export interface Finding {
   kind: string;
   message: string;
@@ -222,7 +222,7 @@ export interface Outcome {
   target: string | null;
 }
 
-/** `checked` is how many checks there are to ask for. */
+/** A report without its per-node checks. `checked` is how many of those can be requested. */
 export interface Report {
   ok: boolean;
   outcome: Outcome | null;
@@ -234,7 +234,7 @@ export interface Report {
   providers: Record<string, number>;
 }
 
-/** `known` says that the value can be opened. */
+/** One line in a list of values. `known` is true if the value can be opened. */
 export interface ValueLine {
   name: string;
   role: string;
@@ -248,7 +248,7 @@ export interface ValueList {
   total: number;
 }
 
-/** `execution` names the one on show, and `remark` says if it has not run. `nearest` is then an execution that has. `opset` is null for an operator that onnx lacks. */
+/** The content of the Node panel. `execution` names the execution shown. If it has not run, `remark` says so and `nearest` is one that has. `opset` is null for an operator that onnx does not define. */
 export interface NodeDetails {
   execution: string;
   remark: string | null;
@@ -279,7 +279,7 @@ export interface Worst {
   why: string;
 }
 
-/** `shape` covers both sides. `start` is the element to look at first. `range` has the ends of the histograms. */
+/** Statistics of a tensor on one or two sides. `shape` is large enough for both sides. `start` is the element to show first, and `range` holds the ends of the histograms. */
 export interface TensorSummary {
   kind: "tensor";
   shape: Array<number>;
@@ -292,7 +292,7 @@ export interface TensorSummary {
   worst: Worst | null;
 }
 
-/** `page` is how many rows are sent at a time. */
+/** One page of a sequence or a map. `page` is how many rows are sent at a time. */
 export interface CollectionSummary {
   kind: "collection";
   type: string;
@@ -302,7 +302,7 @@ export interface CollectionSummary {
   rows: Array<[string, string]>;
 }
 
-/** A view that a value has, and how far apart its two sides are. */
+/** A view that the user can choose for a value, with the error between its two sides. */
 export interface Choice {
   view: View;
   label: string;
@@ -310,7 +310,7 @@ export interface Choice {
   error: string;
 }
 
-/** `execution` says whose value this is, and `view` which of the `views` is on show. */
+/** The content of the Tensor panel. `view` says which of the `views` is shown. */
 export interface Summary {
   execution: string;
   view: View;
@@ -326,7 +326,7 @@ export interface Plane {
   point: Array<number>;
 }
 
-/** It has `rows` and `columns` of the region, reduced to `height` by `width` blocks. */
+/** One side of a tile: `rows` by `columns` elements, reduced to `height` by `width` blocks. */
 export interface TileSide {
   label: string;
   rows: number;
@@ -335,19 +335,19 @@ export interface TileSide {
   width: number;
 }
 
-/** Each side's blocks are a buffer of float64. */
+/** A downsampled region of a plane. Each side's blocks come in a buffer of float64. */
 export interface Tile {
   region: Region;
   sides: Array<TileSide>;
 }
 
-/** An element that only the other side has is null. */
+/** One side's elements as text. An element that only the other side has is null. */
 export interface CellSide {
   label: string;
   rows: Array<Array<string | null>>;
 }
 
-/** `partial` says that the plane has more than these. */
+/** A few exact elements of a plane. `partial` is true if the plane has more. */
 export interface Cells {
   top: number;
   left: number;
@@ -355,7 +355,7 @@ export interface Cells {
   sides: Array<CellSide>;
 }
 
-/** Where a fork shows the edited value, and what the person should know of its effect. */
+/** The reply to an edit: where the fork has the new value, and a remark for the user. */
 export interface Edit {
   source: Source;
   remark: string | null;

@@ -36,7 +36,7 @@ export function check(index: number, facts: Partial<Check> = {}): Check {
 
 export function report(facts: Partial<Report> = {}): Report {
   const empty = { counts: {}, findings: [], notes: [], providers: {} };
-  return { ok: true, checked: 0, sides: "", ...empty, ...facts };
+  return { ok: true, outcome: null, checked: 0, sides: "", ...empty, ...facts };
 }
 
 /** The graph and frame of one iteration of the loop. */

@@ -3,14 +3,16 @@
 import numpy as np
 import pytest
 
-torch = pytest.importorskip("torch", reason="torch is missing: .ci/extras installs it")
-pytestmark = pytest.mark.needs("torch")
+pytest.importorskip("torch", reason="torch is missing: .ci/extras installs it")
 
+import torch
 from torch import nn
 
 import onnxdbg
 from tests.exports.exporting import Net, export, randn
 from tests.exports.wrong import Attention, Images, Recurrent, Twice
+
+pytestmark = pytest.mark.needs("torch")
 
 
 class InPlace(Net):

@@ -9,15 +9,17 @@ import sys
 import numpy as np
 import pytest
 
-torch = pytest.importorskip("torch", reason="torch is missing: .ci/extras installs it")
-pytestmark = pytest.mark.needs("torch")
+pytest.importorskip("torch", reason="torch is missing: .ci/extras installs it")
 
+import torch
 from torch import nn
 
 import onnxdbg
 from onnxdbg._ui.cli import main
 from tests.exports.exporting import Net, export, line_of, randn
 from tests.exports.wrong import CASES
+
+pytestmark = pytest.mark.needs("torch")
 
 
 class Restless(Net):

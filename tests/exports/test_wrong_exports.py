@@ -3,11 +3,14 @@
 import onnx
 import pytest
 
-torch = pytest.importorskip("torch", reason="torch is missing: .ci/extras installs it")
-pytestmark = pytest.mark.needs("torch")
+pytest.importorskip("torch", reason="torch is missing: .ci/extras installs it")
+
+import torch
 
 from tests.exports.exporting import line_of, without_metadata
 from tests.exports.wrong import CASES
+
+pytestmark = pytest.mark.needs("torch")
 
 
 @pytest.mark.parametrize("kind", CASES)

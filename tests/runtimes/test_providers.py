@@ -1,10 +1,7 @@
 """Two real providers: WebGPU on a software driver, and OpenVINO, which compiles its nodes."""
 
 import json
-import subprocess
-import sys
 
-import numpy as np
 import onnx
 import pytest
 

@@ -4,7 +4,6 @@ import ast
 import re
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 from onnxruntime.quantization import QuantType

@@ -74,7 +74,7 @@ class Criterion:
     def rough_difference(
         self, region: Region, name: str, ours: Value, theirs: Value
     ) -> Difference | None:
-        """A difference that is large relative to the tensor's typical element, whatever its cause."""
+        """A difference that is large beside the tensor's typical element, whatever its cause."""
         return replace(self, roughly=True).judge(region, name, ours, theirs)
 
     def departure(self, region: Region, name: str, ours: Value, theirs: Value) -> Difference | None:

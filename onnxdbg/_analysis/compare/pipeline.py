@@ -114,11 +114,11 @@ class Counterpart(ABC):
         return None
 
     def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:
-        """Receives each verdict, and returns whether later regions start from this side's values."""
+        """Takes each verdict, and says whether later regions start from this side's values."""
         return True
 
     def is_accelerated(self, side: int) -> bool:
-        """Whether a side runs on a provider other than the CPU. 0 is our side, and 1 is this one."""
+        """Whether a side runs on a provider other than the CPU. 0 is our side, 1 is this one."""
         return False
 
     def draws(self, run: Run, step: StepRecord) -> bool:
@@ -206,7 +206,7 @@ class _Walk:
         self._suspects: set[StepRecord] = set()
 
     def visit(self, step: StepRecord) -> Mapping[str, Ref]:
-        """Judges a step, and returns the other side's values that replace its outputs from here on."""
+        """Judges a step, and returns the other side's values that replace its outputs."""
         self._progress(self._stage, len(self._order), len(self._run.steps))
         self._order[step] = len(self._order)
         handed_on: Mapping[str, Ref] = {}

@@ -166,7 +166,7 @@ class _Check:
         return optimiser_finding(whole, symptom, rewrite)
 
     def _fails_without_random_nodes(self) -> bool:
-        """Checks the model without its random nodes, as no region shows an accelerator's fusions."""
+        """Checks the model without its random nodes, as regions miss an accelerator's fusions."""
         first = self._first
         random = {address.partition("/")[0] for address in first.stepped.random}
         ops = [op for op in first.computing_ops if op.address not in random]
@@ -185,7 +185,7 @@ class _Check:
         return seen is not None
 
     def _first_runtime_accounts_for(self, outputs: Outputs) -> bool:
-        """Whether the first runtime's nodes explain the outputs, which saves a second stepped run."""
+        """Whether the first runtime's nodes explain the outputs, which saves a stepped run."""
         first = self._first
         if (departure := first.departure(outputs, first.node_by_node)) is None:
             return True

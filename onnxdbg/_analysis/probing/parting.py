@@ -55,7 +55,7 @@ class TwoSizes:
             step = before
 
     def loser(self, last: StepRecord) -> StepRecord | None:
-        """The nearest step before `last` whose inputs vary with the dimension, but not its outputs."""
+        """The last step up to `last` whose inputs vary with the dimension, but not its outputs."""
         pending, seen = deque([last]), {last}
         while pending:
             step = pending.popleft()

@@ -64,7 +64,7 @@ class SizeProbe:
         return attempt
 
     def _with_partners(self) -> Attempt | None:
-        """Tries resizing other dimensions too, as ids and mask often have two names for one length."""
+        """Resizes other dimensions too, as ids and mask often have two names for one length."""
         for partners in list(self._possible_partners()):
             self._partners = partners
             if (attempt := self._at(self._size + 1)).works:

@@ -44,7 +44,7 @@ class Fault:
         return OpenInputs(self.nodes.run.graph, self.nodes.run.inputs)
 
     def sizes_fit(self, run: Run) -> bool:
-        """Whether a run completes, or passes the faulty node and fails for a cause other than size."""
+        """Whether a run completes, or passes the faulty node and fails for another reason."""
         if run.error is None or run.error.step is None or self.step is None:
             return run.error is None
         last, provenance = run.error.step, Provenance(run)

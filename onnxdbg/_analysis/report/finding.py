@@ -58,7 +58,7 @@ class FindingRecord:
 
     @property
     def source(self) -> Source | None:
-        """The source of the first node that has a line number, or else of the first with a module."""
+        """The source of the first node with a line number, or else the first with a module."""
         if self.origin is not None:
             return self.origin
         sources = [source for node in self.nodes if (source := node.source)]

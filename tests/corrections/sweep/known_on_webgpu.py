@@ -1,1 +1,3 @@
 from tests.corrections.sweep.known import explanation
+
+__all__ = ["explanation"]

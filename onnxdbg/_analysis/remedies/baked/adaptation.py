@@ -191,7 +191,7 @@ class Adaptation:
         size: int,
         exactly: bool = False,
     ) -> SizeOf | None:
-        """Finds an axis, visible to the node, that had `size` at export and has another size now."""
+        """Finds an axis, visible to the node, that had `size` at export and has another now."""
         moments = run.execution.moments
         here = next((m.position for m in moments if m.step is step), moments[-1].position)
         then, now = self._then[node_key(step.op)][1].visible(), here.visible()
