@@ -146,9 +146,18 @@ class Runner(ABC):
     def is_accelerated(self) -> bool:
         return any(provider != CPU for provider in self.providers)
 
+    @property
+    def compilers(self) -> list[str]:
+        """The providers that compile several nodes into one kernel, which cannot be looked into."""
+        return []
+
     def provider_of(self, op: Op) -> str | None:
-        """The provider that has run the node, where that is known."""
+        """The provider that runs the node in the whole model, where that is known."""
         return None
+
+    def provider_alone(self, op: Op) -> str | None:
+        """The provider that has run the node alone. One that compiles may decline a lone node."""
+        return self.provider_of(op)
 
     def caveats(self) -> list[str]:
         """Notes on how it is set up."""

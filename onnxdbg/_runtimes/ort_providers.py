@@ -47,7 +47,14 @@ class ProviderRunner(OrtRunner):
                 raise self._no_start([name], complaint_in_log(worker.take_log()))
         return list(reply["wanted"])
 
+    @property
+    def compilers(self) -> list[str]:
+        return list(dict.fromkeys(one for one, names in self._shares or () if names[1:]))
+
     def provider_of(self, op: Op) -> str | None:
+        return self._placement.get(op.address) or self._ran_on.get(op)
+
+    def provider_alone(self, op: Op) -> str | None:
         return self._ran_on.get(op) or self._placement.get(op.address)
 
     def caveats(self) -> list[str]:
@@ -57,7 +64,7 @@ class ProviderRunner(OrtRunner):
         return notes + [
             f"{provider} compiles its nodes, so the check of each region that it fuses was "
             "skipped. Those were checked only through the model's outputs."
-            for provider in dict.fromkeys(one for one, names in self._shares if names[1:])
+            for provider in self.compilers
         ]
 
     def batches(self) -> None:

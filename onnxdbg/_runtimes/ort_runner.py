@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import onnx
 
-from onnxdbg._errors import OnnxDbgError, quoted, suggestion
+from onnxdbg._errors import OnnxDbgError, listed, quoted, suggestion
 from onnxdbg._model.graph import Model, Op
 from onnxdbg._model.values import Array, Ref, onnx_dtype
 from onnxdbg._runtimes.base import Outcome
@@ -90,8 +90,8 @@ class OrtRunner(NativeRunner):
             )
             raise OnnxDbgError(
                 f"This model was compiled by {quoted(maker)} into an EPContext node, which "
-                f"{self.label} cannot run: {failure.reason.rstrip('.')}. {way}, or debug the model "
-                "that it was compiled from."
+                f"{self.label} cannot run. {way}, or debug the model that it was compiled from.\n"
+                f"onnxruntime says: {failure.reason}"
             ) from failure
 
     def passes(self, model: onnx.ModelProto | None, disabled: Sequence[str] = ()) -> list[str]:
@@ -188,8 +188,9 @@ class OrtRunner(NativeRunner):
         if kind == "ProviderMissing":
             name, *usable = error.split("\n")
             raise OnnxDbgError(
-                f"The provider {quoted(name)} is not available to onnxruntime in {self._python}."
-                f"{suggestion(name, usable)} One that comes as a plugin needs plugins=[...]."
+                f"The provider {quoted(name)} is not available to onnxruntime in {self._python}, "
+                f"which has {listed(usable)}. Another provider needs its own build, such as "
+                "onnxruntime-gpu, given with python=..., or a plugin, given with plugins=[...]."
             )
         if "requires f16 but the device does not support it" in error:
             raise OnnxDbgError(

@@ -19,7 +19,8 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         type=name_and_value,
         action="append",
         metavar="NAME=VALUE",
-        help="an option of the runtime, such as threads=1, disabled_optimizers=A,B or config.KEY=1",
+        help="an option of the runtime, such as threads=1, disabled_optimizers=A,B, config.KEY=1, "
+        "plugins=MODULE or providers.PROVIDER.KEY=VALUE",
     )
     add(
         "--dim",

@@ -77,7 +77,7 @@ def test_each_cause_is_said_once_with_its_effect(product, model, cause):
     (note,) = report.notes
 
     assert report.ok, report
-    assert f"uses {cause} in 2 nodes (MatMul)" in note
+    assert f": {cause} in 2 nodes (MatMul)" in note
     assert "and the outputs by" in note
 
 
@@ -119,4 +119,23 @@ def test_a_real_fault_in_minilm_comes_before_tf32(minilm):
     report = onnxdbg.diagnose(path, inputs, runtime=runtime)
 
     assert [names(finding) for finding in report.findings] == [[target]]
-    assert str(report).count("uses TF32 in 48 nodes") == 1
+    assert str(report).count(": TF32 in 48 nodes") == 1
+
+
+def test_in_a_region_the_products_are_named_and_not_its_last_node():
+    model, inputs = layers()
+    model.graph.node.append(onnx.helper.make_node("Neg", ["y"], ["z"]))
+    model.graph.output[0].name = "z"
+    report = onnxdbg.diagnose(model, inputs, against=dict(as_dump(model, inputs, tf32_product).outputs))
+
+    assert "TF32 in 2 nodes (MatMul)" in str(report)
+
+
+@pytest.mark.parametrize(("scale", "findings"), [(2, 1), (0.2, 0)])
+def test_only_an_exact_tie_must_go_to_even(scale, findings):
+    model = parse(f"""m (float[4] x) => (uint8[4] y) <float s = {{{scale}}}, uint8 z = {{3}}> {{
+        y = QuantizeLinear(x, s, z) }}""")
+    ties = np.float32([0.5, 1.5, 2.5, 3.5]) * np.float32(scale)
+    to_odd = {"y": np.uint8([1, 1, 3, 3]) + 3}
+
+    assert len(onnxdbg.compare(model, [ties], against=to_odd).findings) == findings

@@ -1,9 +1,13 @@
 """The quick form of the sweep. benchmarks/operator_sweep.py is the long one."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.corrections.sweep.draw import GENERATORS, draw_case
 from tests.corrections.sweep.judge import difference, judge
+from tests.corrections.sweep.known_on_webgpu import KNOWN_ON_WEBGPU, REUSED_SHADER
+from tests.corrections.sweep.webgpu import verdicts_on_webgpu
 
 SEEDS = range(30)
 
@@ -48,3 +52,19 @@ def test_a_rewritten_kernel_matches_upstream_where_that_is_right(op_type):
     assert len(cases) >= 10
     for case in cases:
         assert difference(case.run(), case.run(corrections=False)) is None, case
+
+
+@pytest.mark.usefixtures("webgpu")
+def test_every_disagreement_on_webgpu_is_explained():
+    op_types = ["Add", "ConvTranspose", "Log", "Slice", "Softmax"]
+    verdicts = [verdict for *_, verdict in verdicts_on_webgpu(op_types, range(10))]
+
+    assert [verdict.detail for verdict in verdicts if verdict.status == "unexplained"] == []
+    assert {"agree", "known"} <= {verdict.status for verdict in verdicts}
+
+
+def test_the_manual_lists_each_disagreement_on_webgpu():
+    page = (Path(__file__).parents[2] / "docs" / "gpu.md").read_text("utf-8")
+    titles = {REUSED_SHADER, *(known.title for known in KNOWN_ON_WEBGPU)}
+
+    assert [title for title in titles if f"| {title} |" not in page] == []

@@ -1,6 +1,8 @@
 """Two real providers: WebGPU on a software driver, and OpenVINO, which compiles its nodes."""
 
 import json
+import subprocess
+import sys
 
 import onnx
 import pytest
@@ -46,7 +48,7 @@ def test_a_node_that_falls_to_the_cpu_is_counted_apart(name, provider, request):
     assert report.to_dict()["counts"] == {"agree": 3, "differ": 0, "unchecked": 1}
     assert report.to_dict()["providers"] == {provider: 3, CPU: 1}
     assert provider.removesuffix("ExecutionProvider") in str(report).splitlines()[1]
-    assert "fell to the CPU" in str(report)
+    assert "fell back to the CPU" in str(report)
 
 
 def test_minilm_on_webgpu_has_no_finding(minilm, webgpu):
@@ -173,3 +175,39 @@ def test_the_command_line_takes_a_plugin_and_a_providers_option(webgpu, tmp_path
 
     assert main(["compare", str(tmp_path / "model.onnx"), "--json", *flags]) == 0
     assert json.loads(capsys.readouterr().out)["providers"] == {WEBGPU: 2, CPU: 2}
+
+
+def test_a_node_that_is_declined_only_alone_is_not_said_to_fall_back(openvino_provider):
+    model = parse("""m (float[8] x) => (float[8] y) {
+        a = Abs(x)  [down] i = Cast<to = 6>(a)  f = Cast<to = 1>(i)  y = Neg(f) }""")
+    report = onnxdbg.compare(model, [normal(8)], against=openvino_provider())
+
+    assert report.to_dict()["providers"] == {OPENVINO: 4}
+    assert report.to_pandas().set_index("node").verdict["down"] == "unchecked"
+    assert "only beside other nodes" in str(report)
+
+
+def test_a_fault_of_the_fused_whole_is_narrowed_and_reproduced(openvino_provider, tmp_path):
+    """OpenVINO takes this for Gelu, though the divisor is not the root of 2."""
+    model = parse("""m (float[4,64] x) => (float[4,64] y)
+        <float near = {1.4152}, float one = {1}, float half = {0.5}> {
+        n = Neg(x)  a = Add(n, n)  [div] d = Div(a, near)  [erf] e = Erf(d)  [add] p = Add(e, one)
+        [mul] q = Mul(a, p)  [halve] z = Mul(q, half)  y = Neg(z) }""", opset=18)  # fmt: skip
+    (finding,) = onnxdbg.diagnose(model, [normal(4, 64)], against=openvino_provider()).findings
+
+    assert set(names(finding)) == {"div", "erf", "add", "mul", "halve"}
+    assert finding.suspect == "onnxruntime"
+    script = finding.reproduce(tmp_path / "bug") / "reproduce.py"
+    elsewhere = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert (elsewhere.returncode, f"not started {OPENVINO}" in elsewhere.stderr) == (2, True)
+
+
+def test_a_wrong_shader_is_kept_on_the_cpu_and_reproduced(webgpu, tmp_path):
+    model = parse(
+        "m (float[1,4,6] x, float[4,1,3] w) => (y) { [up] y = ConvTranspose<group=2>(x, w) }"
+    )
+    report = onnxdbg.diagnose(model, against=webgpu)
+
+    assert report.repair().options["providers"] == [(WEBGPU, {"forceCpuNodeNames": "up"})]
+    folder = report.findings[0].reproduce(tmp_path / "bug")
+    assert "The fault shows" in (folder / "README.md").read_text("utf-8")

@@ -5,7 +5,7 @@ A difference that is merely small proves nothing. Each cause needs evidence of i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +20,7 @@ from onnxdbg._analysis.compare.region import Region
 from onnxdbg._analysis.numerics.distances import relative_error
 from onnxdbg._analysis.numerics.tolerance import Tolerance, inner
 from onnxdbg._engine.execution import Leaves, run_alone
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._engine.sums import terms
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Array, Ref, Value, frozen
@@ -27,6 +28,7 @@ from onnxdbg._runtimes.base import Outcome
 from onnxdbg._runtimes.failures import RunFailure
 
 _FLOAT16, _BFLOAT16 = np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)
+_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "FusedMatMul", "FusedConv")
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,20 @@ class Cause:
 
     name: str
     precision: np.dtype[Any]
+    op_types: Sequence[str] = ()
+
+    def among(self, steps: Sequence[StepRecord]) -> Sequence[StepRecord]:
+        """The steps to name for a region: those of `op_types`, or else the last."""
+        return [step for step in steps if step.op.op_type in self.op_types] or steps[-1:]
 
 
-TF32 = Cause("TF32", _FLOAT16)
-BFLOAT16_PRODUCTS = Cause("bfloat16 products", _BFLOAT16)
+TF32 = Cause("TF32", _FLOAT16, _PRODUCTS)
+BFLOAT16_PRODUCTS = Cause("bfloat16 products", _BFLOAT16, _PRODUCTS)
 IN_FLOAT16 = Cause("float16 arithmetic", _FLOAT16)
 IN_BFLOAT16 = Cause("bfloat16 arithmetic", _BFLOAT16)
 FLOAT16_SUMS = Cause("float16 accumulation", _BFLOAT16)
 APPROXIMATION = Cause("approximate functions", _FLOAT16)
 
-_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "FusedMatMul", "FusedConv")
 _MEANS = ("ReduceMean", "GlobalAveragePool", "AveragePool")
 # WebGPU's shading language allows Sin and Cos this absolute error.
 _APPROXIMATE_WITHIN = 2.0**-11

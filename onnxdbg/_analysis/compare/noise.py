@@ -165,6 +165,8 @@ class _Noisy(WrappedLeaves):
             pointwise = position or op.op_type in operators.ELEMENTWISE
             if pointwise and not self._region.is_one_kernel and _is_exact(value):
                 continue
+            if self._region.is_one_kernel and _divides_exactly(step, value):
+                continue
             recorded = element_dtype(step.inputs[name].get())
             own = coarsest(value.dtype, recorded) or value.dtype
             dtype = coarsest(own, self._region.precision) or own
@@ -189,6 +191,14 @@ class _Noisy(WrappedLeaves):
         if not (relative or np.any(absolute)):
             return output
         return _moved(output, relative, absolute, self._fresh.integers(_PERIOD))
+
+
+def _divides_exactly(step: StepRecord, data: Array) -> bool:
+    """Whether a quantiser's ties are exact in any kernel, so that they must go to even."""
+    if not step.op.is_standard("QuantizeLinear"):
+        return False
+    scale = as_native(np.asarray(step.input_values[step.op.inputs[1]]))
+    return bool((np.frexp(scale)[0] == 0.5).all()) and _is_exact(data)
 
 
 def _quantisation_step(step: StepRecord, data: Array) -> float:

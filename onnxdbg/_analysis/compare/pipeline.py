@@ -41,6 +41,7 @@ class Lowered(NamedTuple):
     cause: Cause
     side: int
     differences: Mapping[str, Difference]
+    steps: Sequence[StepRecord]  # those of the region that can have it
 
 
 @dataclass(frozen=True)
@@ -278,7 +279,7 @@ class _Walk:
                 for n in verdict.differences
             }
             if len(causes) == 1 and (cause := causes.pop()):
-                return Lowered(cause, side, verdict.differences)
+                return Lowered(cause, side, verdict.differences, cause.among(region.steps))
         return None
 
     def _random(self, region: Region) -> Verdict:

@@ -46,9 +46,17 @@ def located(
     fails = Trial.fails if kind == "error" else Trial.differs_from_nodes
     group = whole.smallest_part(fails, among or whole.computing_ops)
     nodes = tuple(map(NodeRecord, group))
-    shown = [f"These nodes alone show it: {', '.join(map(str, nodes[:6]))}."] if nodes else []
+    lines, suspect = [message], None
+    if nodes and kind == "mismatch":
+        names = ", ".join(map(str, nodes[:6]))
+        lines = [f"Run as one model, these nodes give other results: {names}.", f"  {message}"]
+        # Its own kernels and the other side then outvote the whole.
+        if whole.nodes.nodes_agree and whole.nodes.other.name != whole.nodes.kernels.name:
+            suspect = whole.runner.name
+    elif nodes:
+        lines.append(f"These nodes alone show it: {', '.join(map(str, nodes[:6]))}.")
     case = partial(whole.part(group).case, kind) if group else None
-    finding = FindingRecord(kind, [message, *shown], nodes, case=case)
+    finding = FindingRecord(kind, lines, nodes, suspect, case=case)
     found = whole.difference(outputs, whole.node_by_node) if outputs else None
     if not (outputs and found and (maker := whole.region.maker(name := found.output))):
         return finding

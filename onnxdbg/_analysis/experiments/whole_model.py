@@ -132,8 +132,11 @@ class _Check:
     def _regions_account_for(self, outputs: Outputs) -> bool:
         """Whether the optimised graph's regions all agree, and so explain these outputs.
 
-        They prove nothing if exposing the graph's values changed its result.
+        They prove nothing if exposing the graph's values changed its result, or if a provider
+        fuses that graph further.
         """
+        if self._runner.compilers:
+            return False
         watched = self._survey.clean_outputs
         steady = watched is not None and not self._first.departure(watched, outputs)
         return steady and not self._beside_float16

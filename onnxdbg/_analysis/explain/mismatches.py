@@ -61,7 +61,7 @@ def _mismatch(nodes: Comparison, verdict: Verdict, repeats: int) -> FindingRecor
     else:
         lines = [f"{step.node} gives different results on identical inputs.", *gaps, *_facts(step)]
     if theirs := nodes.other.kernels and nodes.other.kernels.runner:
-        provider = theirs.provider_of(step.op) if theirs.is_accelerated else None
+        provider = theirs.provider_alone(step.op) if theirs.is_accelerated else None
         lines += [f"  It was run by {provider}."] if provider else []
     if repeats:
         lines.append(f"  It differs in {counted(repeats, 'later execution')} too.")

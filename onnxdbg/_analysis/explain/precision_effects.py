@@ -64,10 +64,15 @@ def precision_effects(nodes: Comparison) -> tuple[list[FindingRecord], list[str]
         worst = max(steps, key=lambda step: _own_error(verdicts[step.node.address]))
         verdict, effect = verdicts[worst.node.address], _effect(nodes, verdicts)
         assert verdict.lowered is not None
-        ops = dict.fromkeys(step.op for step in steps)
+        named = {
+            step.op: step.node
+            for one in (*reversed(verdicts.values()), verdict)
+            for step in (one.lowered.steps if one.lowered else ())
+        }
+        ops = sorted(named, key=lambda op: op.index)
         moves = f", and the outputs by {effect:.2g}" if effect is not None else ""
         lines = [
-            f"{nodes.sides[verdict.lowered.side]} uses {cause.name} in "
+            f"Lower precision in {nodes.sides[verdict.lowered.side]}: {cause.name} in "
             f"{counted(len(ops), 'node')} ({_types(op.op_type for op in ops)}).",
             f"That moves {worst.node} most, by {_own_error(verdict):.2g} of its size{moves}.",
             *_WORDING[cause],
@@ -79,11 +84,11 @@ def precision_effects(nodes: Comparison) -> tuple[list[FindingRecord], list[str]
         case = partial(
             case_of_step, "mismatch", worst, nodes.subject, verdict=verdict.as_difference
         )
-        named = {step.op: step.node for step in reversed(steps)} | {worst.op: worst.node}
+        first = verdict.lowered.steps[-1].op
         finding = FindingRecord(
             "mismatch",
             [lines[0], *(f"  {line}" for line in lines[1:3]), lines[3]],
-            tuple(named[op] for op in dict.fromkeys([worst.op, *ops])),
+            tuple(named[op] for op in dict.fromkeys([first, *ops])),
             value=next(iter(verdict.lowered.differences)),
             case=case if nodes.other.kernels else None,
             advice=lines[3:],

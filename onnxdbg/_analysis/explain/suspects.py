@@ -87,7 +87,7 @@ def _witnesses(nodes: Comparison, step: StepRecord, sides: Sequence[Kernels]) ->
             if not side.runner.is_accelerated:
                 yield f"{name} in float64", side, partial(run, side, wide)
     for side in sides:
-        ran_there = side.runner.provider_of(op) != CPU
+        ran_there = side.runner.provider_alone(op) != CPU
         is_new = all(other is side or not other.runner.providers for other in sides)
         if ran_there and is_new and (on_cpu := side.runner.runtime.on_cpu()):
             yield f"{side.name} on the CPU", side, partial(ask, on_cpu)

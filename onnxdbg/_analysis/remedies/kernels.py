@@ -14,7 +14,7 @@ from onnxdbg._analysis.remedies.fault import Fault
 from onnxdbg._analysis.remedies.loading import cured_if_it_loads
 from onnxdbg._analysis.report import FindingRecord, Remedy
 from onnxdbg._engine.step import StepRecord
-from onnxdbg._errors import counted, quoted
+from onnxdbg._errors import OnnxDbgError, counted, quoted
 from onnxdbg._model.editing import Editor
 from onnxdbg._model.graph import Op
 from onnxdbg._model.values import Ref, element_dtype, frozen, is_float, onnx_dtype
@@ -84,7 +84,7 @@ def _runs(runner: Runner, step: StepRecord, groups: Groups, dtype: DType) -> boo
                 cast = np.asarray(values[name].get()).astype(dtype)
                 values[name] = Ref(frozen(cast), constant=values[name].constant)
         runner.run_node(step.op, values)
-    except (RunFailure, TypeError, ValueError):
+    except (RunFailure, OnnxDbgError, TypeError, ValueError):  # also: the device lacks the type
         return False
     return True
 

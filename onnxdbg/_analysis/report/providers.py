@@ -8,6 +8,7 @@ from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.worker.ort_session import CPU
 
 FELL_BACK = "it fell back to the CPU, where it agrees"
+_DECLINED = "its provider takes it only beside other nodes, so it was checked only with those"
 
 
 def provider_runner(nodes: Comparison) -> Runner | None:
@@ -23,7 +24,9 @@ def providers_by_address(nodes: Comparison) -> dict[str, str]:
     for address, step in nodes.run.by_address.items() if runner else ():
         assert runner is not None
         ran = step.runtime == runner.name or nodes.verdicts[address].state != "unchecked"
-        if ran and (provider := runner.provider_of(step.op)):
+        # onnxruntime makes a weight of a Constant, which is then no provider's work.
+        is_weight = runner.is_accelerated and step.op.is_standard("Constant")
+        if ran and not is_weight and (provider := runner.provider_of(step.op)):
             found[address] = provider
     return found
 
@@ -33,10 +36,10 @@ def without_fallbacks(nodes: Comparison, providers: Mapping[str, str]) -> Mappin
     runner = provider_runner(nodes)
     if runner is None or not runner.is_accelerated:
         return nodes.verdicts
-    fallen = {
-        address: replace(verdict, state="unchecked", reason=FELL_BACK)
-        for address, verdict in nodes.verdicts.items()
-        if verdict.state == "agree" and providers.get(address) == CPU
-        if not nodes.run.by_address[address].op.is_standard("Constant")
-    }
-    return {**nodes.verdicts, **fallen}
+    verdicts = dict(nodes.verdicts)
+    for address, provider in providers.items():
+        op, verdict = nodes.run.by_address[address].op, verdicts[address]
+        if verdict.state == "agree" and runner.provider_alone(op) == CPU:
+            reason = FELL_BACK if provider == CPU else _DECLINED
+            verdicts[address] = replace(verdict, state="unchecked", reason=reason)
+    return verdicts

@@ -33,6 +33,11 @@ from onnxdbg._runtimes.worker import ort_session
 _FAULT_SHOWS = "The fault shows"
 # What every supported onnxruntime loads.
 _IR_VERSION, _OPSET = 10, 21
+# Another environment need not have onnx. Ours comes last, so that its own onnxruntime is used.
+_WITH_OUR_ONNX = (
+    "import runpy, sys; sys.path.append(sys.argv.pop()); "
+    "runpy.run_path('reproduce.py', run_name='__main__')"
+)
 
 
 @dataclass(frozen=True)
@@ -114,15 +119,16 @@ def write_reproducer(case: Case, finding: str, folder: Path) -> Path:
         (folder / "settings.json").write_text(json.dumps(settings, indent=2), encoding="utf-8")
         (folder / "reproduce.py").write_text(_script(case.runtime), encoding="utf-8")
         output = _run_script(folder, case.runtime.options.get("python", sys.executable))
-        if "ModuleNotFoundError" in output:  # another environment need not have onnx
+        if not output.startswith("Python "):  # our onnx does not load in that Python
             output = _run_script(folder, sys.executable)
         (folder / "README.md").write_text(_summary(case, finding, output), encoding="utf-8")
     except OSError as error:
         raise OnnxDbgError(f"Cannot write to {folder}: {error.strerror}.") from error
     if _FAULT_SHOWS not in output:
         raise OnnxDbgError(
-            f"The reproducer in {folder} does not show the fault, which may need the custom "
-            f"operators or the Python environment that were used here. It printed:\n{output}"
+            f"The reproducer in {folder} does not show the fault, which may need other nodes of "
+            "the model, its custom operators, or onnx in the runtime's environment. "
+            f"It printed:\n{output}"
         )
     return folder
 
@@ -168,8 +174,9 @@ def _write_values(
 
 
 def _run_script(folder: Path, python: str) -> str:
+    packages = Path(onnx.__file__).parents[1]
     done = subprocess.run(
-        [Path(shutil.which(python) or python).absolute(), "reproduce.py"],
+        [Path(shutil.which(python) or python).absolute(), "-c", _WITH_OUR_ONNX, packages],
         cwd=folder,
         env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"},
         capture_output=True,
@@ -177,7 +184,8 @@ def _run_script(folder: Path, python: str) -> str:
         errors="replace",
         check=False,
     )
-    return done.stdout.strip() or done.stderr.strip()[-2000:]
+    output, complaint = done.stdout.strip(), done.stderr.strip()[-2000:]
+    return f"{output}\n{complaint}".strip() if done.returncode == 2 or not output else output
 
 
 def _summary(case: Case, finding: str, output: str) -> str:

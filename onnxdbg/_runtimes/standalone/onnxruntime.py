@@ -1,4 +1,5 @@
 import ctypes
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -6,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from onnxdbg._runtimes.worker.ort_session import new_session, session_options
+from onnxdbg._runtimes.worker.ort_session import new_session, providers_in, session_options
 
 PACKAGES = ["onnx", "numpy", "onnxruntime"]
 
@@ -38,6 +39,8 @@ def run(model: onnx.ModelProto, feeds: dict[str, Any], settings: dict[str, Any])
     for library in settings["custom_op_libraries"]:
         options.register_custom_ops_library(library)
     session = new_session(ort, model.SerializeToString(), options, settings)
+    if missing := providers_in(ort, settings).keys() - session.get_providers():
+        sys.exit(f"This onnxruntime has not started {', '.join(missing)}.")
     declared = (*model.graph.input, *model.graph.output)
     while not any(is_packed(info.type.tensor_type.elem_type) for info in declared):
         yield session.run(None, feeds)

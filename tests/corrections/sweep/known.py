@@ -19,10 +19,10 @@ class Known:
     applies: Callable[[Case], object] = lambda case: True
 
 
-def explanation(case, problem):
+def explanation(case, problem, also=()):
     if problem.startswith("the reference raises"):
         return None
-    for known in KNOWN:
+    for known in (*also, *KNOWN):
         fits = case.op_type in known.op_types.split() and known.symptom in problem
         if fits and known.applies(case):
             return known.title

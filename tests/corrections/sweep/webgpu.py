@@ -13,7 +13,8 @@ from onnxdbg._runtimes.worker.ort_session import new_session, session_options
 from tests.corrections.nodes import Case
 from tests.corrections.sweep.draw import draw_case
 from tests.corrections.sweep.judge import Verdict, difference
-from tests.corrections.sweep.known_on_webgpu import explanation
+from tests.corrections.sweep.known import explanation
+from tests.corrections.sweep.known_on_webgpu import KNOWN_ON_WEBGPU, REUSED_SHADER
 
 _SETTINGS = {
     "plugins": ["onnxruntime_ep_webgpu"],
@@ -36,9 +37,18 @@ def verdicts_on_webgpu(op_types, seeds):
             try:
                 while waiting:
                     drawn = waiting.pop()
-                    yield *drawn, process.submit(_judge, *drawn).result()
+                    yield *drawn, _confirmed(drawn, process.submit(_judge, *drawn).result())
             except BrokenProcessPool:
                 yield *drawn, _settled(draw_case(*drawn), "the process dies")
+
+
+def _confirmed(drawn, verdict):
+    """A device keeps its shaders, and may run one that was compiled for an earlier node."""
+    if verdict.status == "unexplained":
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            if process.submit(_judge, *drawn).result().status == "agree":
+                return Verdict("known", REUSED_SHADER)
+    return verdict
 
 
 def _judge(op_type, seed):
@@ -66,5 +76,5 @@ def _session(case):
 
 
 def _settled(case, problem):
-    reason = explanation(case, problem)
+    reason = explanation(case, problem, KNOWN_ON_WEBGPU)
     return Verdict("known", reason) if reason else Verdict("unexplained", problem)
