@@ -24,6 +24,7 @@ def examples(page):
 
 
 def without_versions(text):
+    text = re.sub(r"^Source: .*:(?=\d+$)", "Source: ", text, flags=re.MULTILINE)  # a cell's name
     return re.sub(r"onnxruntime \d[\d.]*", "onnxruntime", text.strip())
 
 
@@ -69,7 +70,14 @@ def shell(readers_files, tmp_path, monkeypatch):
     InteractiveShell.clear_instance()
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(p, marks=[pytest.mark.needs("torch")] * (p.stem == "pytorch"), id=p.name)
+        for p in PAGES
+        if examples(p)
+    ],
+)
 def test_the_examples_run_and_their_assertions_hold(page, shell):
     for cell, shown in examples(page):
         done = shell.run_cell(cell)

@@ -121,7 +121,7 @@ def test_trees_on_ordinary_values_agree_and_other_trees_are_not_blamed_on_roundi
         ("missing.py:f", "There is no file"),
         ("squash.py", "FILE.py:NAME"),
         ("squash.py:fun", 'has no "fun"'),
-        ("squash.py:np", "no module or function"),
+        ("squash.py:np", "not a module or function"),
         ("squash.py:func()", "raised TypeError"),
     ],
 )

@@ -17,11 +17,18 @@ CONCLUSIONS = {
     "nan_in_a_loop": ['Paused by a watch, after Sqrt "root"', "[nonfinite]"],
     "onnxruntime_disagrees": ["DivMulFusion", "report.html"],
     "generation": ['Range "positions" gives position 0', "after 4 cached", "baseline chooses"],
+    "pytorch": ["No finding", "Tracing froze this branch", "if peak > 5:", '"norm.weight" differs'],
     "quantised": ["[drift]", "No finding in mixed.onnx"],
 }
 
 
-@pytest.mark.parametrize("path", sorted(CHECKOUT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(p, marks=[pytest.mark.needs("torch")] * (p.stem == "pytorch"), id=p.stem)
+        for p in sorted(CHECKOUT.glob("notebooks/*.ipynb"))
+    ],
+)
 def test_a_notebook_runs_and_reaches_its_conclusion(path, tmp_path):
     notebook = nbformat.read(path, 4)
 
