@@ -78,6 +78,8 @@ def compare_models(
         raise OnnxDbgError("Give inputs, which is one sample, or samples, but not both.")
     if hasattr(baseline, "predict") and not callable(baseline):
         raise OnnxDbgError("For an estimator, give the method to compare, such as model.predict.")
+    if callable(candidate):
+        raise OnnxDbgError("The module or function goes first, and the ONNX model second.")
     if (turns := as_turns(generate)) and not (samples is None and mask is None):
         raise OnnxDbgError("generate takes one prompt as inputs, and neither samples nor mask.")
     prompted = partial(compare_prompted, inputs=inputs, dims=dims, seed=seed, turns=turns)

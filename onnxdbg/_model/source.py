@@ -25,6 +25,10 @@ class Source:
         return printable(" in ".join(part for part in (place, self.module) if part))
 
 
+# The origin of a finding that no line can be blamed for, although its nodes may have lines.
+NOWHERE = Source(None, None, None)
+
+
 def source_of(node: onnx.NodeProto) -> Source | None:
     frames, module = call_stack(node), module_path(node)
     if not frames:

@@ -11,7 +11,7 @@ from onnxdbg._analysis.report.reproducer import Case, write_reproducer
 from onnxdbg._analysis.report.rows import Row
 from onnxdbg._errors import OnnxDbgError, one_line
 from onnxdbg._model.node import NodeRecord
-from onnxdbg._model.source import Source
+from onnxdbg._model.source import NOWHERE, Source
 from onnxdbg._model.values import Ref
 
 Kind = Literal["error", "nonfinite", "mismatch", "optimizer", "drift", "inconsistent"]
@@ -60,7 +60,7 @@ class FindingRecord:
     def source(self) -> Source | None:
         """The source of the first node with a line number, or else the first with a module."""
         if self.origin is not None:
-            return self.origin
+            return None if self.origin == NOWHERE else self.origin
         sources = [source for node in self.nodes if (source := node.source)]
         return next((one for one in sources if one.file), sources[0] if sources else None)
 
