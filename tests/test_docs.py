@@ -15,6 +15,7 @@ from tests.support import CASES, case, normal, parse, run_plainly
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FIXTURES = {"pytorch": "torch", "gpu": "webgpu"}  # what a page's examples need
 
 
 def examples(page):
@@ -71,14 +72,12 @@ def shell(readers_files, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(p, marks=[pytest.mark.needs("torch")] * (p.stem == "pytorch"), id=p.name)
-        for p in PAGES
-        if examples(p)
-    ],
+    ("page", "name"),
+    [pytest.param(p, FIXTURES.get(p.stem), id=p.name) for p in PAGES if examples(p)],
 )
-def test_the_examples_run_and_their_assertions_hold(page, shell):
+def test_the_examples_run_and_their_assertions_hold(page, name, shell, request):
+    if name:
+        request.getfixturevalue(name)
     for cell, shown in examples(page):
         done = shell.run_cell(cell)
         assert done.success, cell

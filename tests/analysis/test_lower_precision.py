@@ -126,7 +126,9 @@ def test_in_a_region_the_products_are_named_and_not_its_last_node():
     model, inputs = layers()
     model.graph.node.append(onnx.helper.make_node("Neg", ["y"], ["z"]))
     model.graph.output[0].name = "z"
-    report = onnxdbg.diagnose(model, inputs, against=dict(as_dump(model, inputs, tf32_product).outputs))
+    report = onnxdbg.diagnose(
+        model, inputs, against=dict(as_dump(model, inputs, tf32_product).outputs)
+    )
 
     assert "TF32 in 2 nodes (MatMul)" in str(report)
 
