@@ -1,11 +1,14 @@
 """Public models that lose accuracy when converted, with real data. The benchmarks use them too."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 from onnxruntime.quantization import QuantType
 
 from tests import real_models
@@ -30,10 +33,45 @@ Coffee was first grown in the highlands of Ethiopia. The battery lasts about nin
 
 
 class Lossy(NamedTuple):
+    """`convert` makes the candidate again, with the named nodes kept in float."""
+
     baseline: onnx.ModelProto
     candidate: onnx.ModelProto
     seen: list
     unseen: list
+    convert: Callable[[list[str]], onnx.ModelProto]
+
+
+def _lossy(model, convert, seen, unseen):
+    return Lossy(model, convert([]), seen, unseen, convert)
+
+
+def products(model):
+    """The names of the MatMul, Gemm and Conv nodes with float32 weights, and their sizes."""
+    tensors = (tensor for tensor in model.graph.initializer if tensor.data_type == tensor.FLOAT)
+    sizes = {tensor.name: int(np.prod(tensor.dims)) for tensor in tensors}
+    nodes = (node for node in model.graph.node if node.op_type in ("MatMul", "Gemm", "Conv"))
+    return {node.name: sizes[node.input[1]] for node in nodes if node.input[1] in sizes}
+
+
+def share_converted(case, model):
+    """How much of the products' weights `model` holds in a narrower type than float32."""
+    return 1 - sum(products(model).values()) / sum(products(case.baseline).values())
+
+
+def float_convs(model):
+    """Those that onnxruntime computes in float32, whatever type their weights are stored in."""
+    nodes = convert.optimised(model).graph.node
+    return sum(node.op_type in ("Conv", "FusedConv") for node in nodes)
+
+
+def error_node_by_node(case, model, samples):
+    """In onnx.reference, which rounds each result to its type, as a CPU's onnxruntime does not."""
+    ours = ReferenceEvaluator(model)
+    theirs = onnxruntime.InferenceSession(case.baseline.SerializeToString())
+    with np.errstate(all="ignore"):
+        pairs = ([side.run(None, sample)[0] for side in (theirs, ours)] for sample in samples)
+        return float(np.mean([np.linalg.norm(b - a) / np.linalg.norm(a) for a, b in pairs]))
 
 
 def sentences():
@@ -54,7 +92,12 @@ def sentences():
 def minilm_dynamic():
     model, samples = onnx.load(real_models.minilm()[0]), list(sentences())
     options = {"op_types_to_quantize": ["MatMul"], "weight_type": QuantType.QUInt8}
-    return Lossy(model, convert.dynamic(model, **options), samples[::2], samples[1::2])
+    return _lossy(
+        model,
+        lambda keep: convert.dynamic(model, nodes_to_exclude=keep, **options),
+        samples[::2],
+        samples[1::2],
+    )
 
 
 def minilm_overflowing():
@@ -69,14 +112,21 @@ def minilm_overflowing():
     model.graph.node.insert(place + 1, helper.make_node("Div", ["large", "k"], [result], "shrink"))
     model.graph.initializer.append(numpy_helper.from_array(np.float32(16384), "k"))
     model = convert.scaled(convert.scaled(model, product.input[1], 16384), bias, 16384)
-    half = convert.half(model, keep_io_types=True, max_finite_val=65504)
-    return Lossy(model, half, samples[::2], samples[1::2])
+    options = {"keep_io_types": True, "max_finite_val": 65504}
+    return _lossy(
+        model,
+        lambda keep: convert.half(model, node_block_list=keep, **options),
+        samples[::2],
+        samples[1::2],
+    )
 
 
-def resnet18_qdq():
-    model, samples = resnet18(), list(crops(64))
-    quantised = convert.static(model, samples[:32])
-    return Lossy(model, quantised, samples[:32], samples[32:])
+def resnet18_qdq(count=32):
+    model, samples = resnet18(), list(crops(2 * count))
+    seen, unseen = samples[:count], samples[count:]
+    return _lossy(
+        model, lambda keep: convert.static(model, seen, nodes_to_exclude=keep), seen, unseen
+    )
 
 
 def crops(count):

@@ -1,6 +1,7 @@
 """Why a layer suffers, and which other setting of the quantiser helps."""
 
 import numpy as np
+import onnx
 import pytest
 from onnxruntime.quantization import QuantType
 
@@ -68,6 +69,39 @@ def test_an_outlier_among_the_weights_is_named_and_a_scale_for_each_channel_is_t
     assert "an outlier sets it: channel 7 on axis 1" in report.findings[0].message
     figure, options = advised(report, "Tried a scale for each channel")
     assert error_of(model, quantised(**options), [X]) == pytest.approx(figure, rel=0.1)
+
+
+def test_weights_that_are_too_small_for_their_scale_are_counted():
+    sizes = np.logspace(-2, 1, 32, dtype=np.float32)
+    weight = normal(32, 32) / sizes[:, None]
+    quantised = convert.dynamic(layer(weight), reduce_range=True)
+    stored = next(t for t in quantised.graph.initializer if t.name == "w_quantized")
+
+    (finding,) = compare_models(layer(weight), quantised, X["x"] * sizes).findings
+
+    zeros = np.count_nonzero(onnx.numpy_helper.to_array(stored) == 0)
+    assert f"too coarse for the small ones: {zeros} of 1,024 become 0" in finding.message
+
+
+def test_the_products_in_a_branch_are_the_nodes_to_exclude():
+    model = with_weights(
+        """net (float[N, 32] x) => (float[N, 32] y) <float zero = {0}> {
+            total = ReduceSum<keepdims = 0>(x)  positive = Greater(total, zero)
+            [choose] y = If(positive) <
+                then_branch = one () => (float[N, 32] a) { [left] a = MatMul(x, w) },
+                else_branch = other () => (float[N, 32] b) { [right] b = MatMul(x, v) }> }""",
+        w=normal(32, 32, seed=1),
+        v=normal(32, 32, seed=2),
+    )
+    options = {"extra_options": {"EnableSubgraph": True}}
+    samples = [X, {"x": -X["x"]}]
+
+    report = compare_models(model, convert.dynamic(model, **options), samples=samples)
+
+    assert names(report.findings[0])[0] == "choose"
+    assert "give quantize_dynamic nodes_to_exclude=['left', 'right']" in str(report.findings[0])
+    again = convert.dynamic(model, nodes_to_exclude=report.repair().keep_in_float, **options)
+    assert error_of(model, again, samples) == 0
 
 
 def test_an_outlier_among_the_activations_is_named():

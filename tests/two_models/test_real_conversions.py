@@ -4,8 +4,11 @@ import onnx
 import pytest
 
 from onnxdbg import compare_models
+from tests.real_models import Unavailable
 from tests.support import names, unavailable
 from tests.two_models import converting as convert
+from tests.two_models import lossy
+from tests.two_models.models import error_of
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +77,45 @@ def test_the_clamped_mask_of_distilgpt2_is_ranked_first(distilgpt2):
 
     assert first.nodes[0].op_type == "Where"
     assert "is clamped from -3.4e+38 to -65504" in first.message
+
+
+def made(make, *arguments):
+    try:
+        return make(*arguments)
+    except Unavailable as error:
+        unavailable(str(error))
+
+
+def test_half_the_error_of_minilm_in_uint8_costs_under_40_percent_of_its_weights():
+    case = made(lossy.minilm_dynamic)
+
+    model = compare_models(case.baseline, case.candidate, samples=case.seen).repair().model
+
+    before, after = (error_of(case.baseline, one, case.unseen) for one in (case.candidate, model))
+    assert after <= before / 2
+    assert 0.6 <= lossy.share_converted(case, model) < 1
+
+
+def test_minilm_with_an_overflow_comes_within_1_percent_and_stays_float16():
+    case = made(lossy.minilm_overflowing)
+    report = compare_models(case.baseline, case.candidate, case.seen[0])
+
+    model = report.repair(target=0.01).model
+
+    (finding,) = report.findings
+    assert names(finding)[0] == "/encoder/layer.3/intermediate/dense/MatMul"
+    assert lossy.error_node_by_node(case, model, case.unseen[:1]) < 0.01
+    assert 0.9 <= lossy.share_converted(case, model) < 1
+
+
+@pytest.mark.needs("safetensors")
+def test_resnet18_in_qdq_comes_under_5_percent_with_fewer_than_15_convs_in_float():
+    case = made(lossy.resnet18_qdq, 6)
+    report = compare_models(case.baseline, case.candidate, samples=case.seen)
+
+    model = report.repair(target=0.05).model
+
+    before, after = (error_of(case.baseline, one, case.unseen) for one in (case.candidate, model))
+    assert after < 0.05 < before
+    assert lossy.float_convs(model) < 15
+    assert "Give quantize_static per_channel=True" in str(report)

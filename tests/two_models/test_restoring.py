@@ -111,6 +111,19 @@ def test_an_overflow_that_a_cpu_hides_is_repaired_for_real_float16(keep_io_types
     assert np.linalg.norm(got - want) < 0.01 * np.linalg.norm(want)
 
 
+def test_a_stretch_that_overflows_twice_is_one_finding():
+    model = with_weights(
+        """net (float[N, 16] x) => (float[N, 16] y) <float k = {300}> {
+            [grow] a = Mul(x, k)  [square] b = Mul(a, a)  [double] c = Add(b, b)
+            [root] y = Sqrt(c) }"""
+    )
+
+    report = compare_models(model, convert.half(model), normal(8, 16))
+
+    assert [names(finding) for finding in report.findings] == [["square", "double"]]
+    assert report.repair(target=0.01).keep_in_float == ["square", "double", "root"]
+
+
 def test_a_target_that_float16_outputs_cannot_meet_is_said_to_be_unmet():
     model = overflowing()
 

@@ -102,6 +102,30 @@ def test_a_sample_on_which_a_model_fails_is_the_one_that_is_examined(side):
     assert "sample 2" in str(report)
 
 
+def test_a_sample_on_which_both_models_give_nan_is_told_of():
+    text = "net (float[N] x) => (float[N] y) {{ r = Sqrt(x)  y = {}(r) }}"
+    samples = [np.abs(normal(4)), -np.abs(normal(4))]
+
+    report = compare_models(
+        *(with_weights(text.format(op)) for op in ("Tanh", "Erf")), samples=samples
+    )
+
+    assert "baseline itself gives NaN on 1 of the samples, first on sample 1" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("node", "told"), [("Sqrt(t)", "by NaN or Inf"), ("Concat<axis = 0>(t, t)", "in shape")]
+)
+def test_an_error_without_a_figure_is_said_to_be_of_shape_or_of_nan(node, told):
+    text = "net (float[N] x) => (float[?] y) {{ t = Tanh(x)  [last] y = {} }}"
+    pair = (with_weights(text.format(one)) for one in ("Abs(t)", node))
+
+    report = compare_models(*pair, samples=[normal(8), normal(8, seed=1)])
+
+    assert str(report).startswith(f'The output "y" differs {told}.')
+    assert f"alone makes the outputs differ {told}." in report.findings[0].message
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels, lowest_precision
@@ -14,11 +15,12 @@ from onnxdbg._analysis.counterparts.second_model.quantised import (
     ACCUMULATING,
     QUANTISERS,
     grid_of,
-    is_quantised,
+    is_quantised_type,
 )
 from onnxdbg._analysis.drift.effects import Effect
-from onnxdbg._analysis.drift.products import is_product
+from onnxdbg._analysis.drift.products import is_product_type
 from onnxdbg._engine.step import StepRecord
+from onnxdbg._model import protos
 from onnxdbg._model.values import float_info, is_float, tensors_in
 
 _ADVISED = 5
@@ -45,41 +47,47 @@ def quantiser_of(both: BothModels, region: Match) -> str:
     flow = both.candidate
     constants = [r for step in region.steps for r in step.inputs.values() if r not in flow.varying]
     steps = [*region.steps, *flow.behind(constants, flow.varying.__contains__)]
-    if not ((steps := list(filter(is_quantised, steps))) or grid_of(flow, region.value)):
+    nodes = [node for node in _with_bodies(steps) if is_quantised_type(node.op_type)]
+    if not (nodes or grid_of(flow, region.value)):
         return ""
-    if any("Bnb4" in step.node.op_type for step in steps):
+    if any("Bnb4" in node.op_type for node in nodes):
         return "MatMulBnb4Quantizer"
-    if any(step.node.attributes.get("block_size") for step in steps):
+    if any(a.name == "block_size" and a.i for node in nodes for a in node.attribute):
         built = flow.model.proto.producer_name == _BUILDER
         return f"{_BUILDER}'s builder" if built else "MatMulNBitsQuantizer"
-    dynamic = any(step.node.op_type.startswith("DynamicQuantize") for step in flow.steps)
+    types = {step.op.op_type for step in flow.steps} | {node.op_type for node in nodes}
+    dynamic = any(op_type.startswith("DynamicQuantize") for op_type in types)
     return "quantize_dynamic" if dynamic else "quantize_static"
+
+
+def _with_bodies(steps: Iterable[StepRecord]) -> list[onnx.NodeProto]:
+    return list(protos.nested_nodes(step.op.proto for step in steps))
 
 
 def to_keep_in_float(both: BothModels, effect: Effect) -> Kept:
     steps = [step for region in effect.regions for step in region.steps]
     originals = [step for region in effect.regions for step in region.originals]
     first = effect.regions[0]
-    names: list[str] = []
+    renamed: list[str] = []
     if tool := quantiser_of(both, first):
-        if steps and all(step.node.op_type in QUANTISERS for step in steps):
-            originals = _around(both.baseline, first)
-        elif tool != "quantize_static":
+        only_stores = steps and all(step.node.op_type in QUANTISERS for step in steps)
+        # A quantiser enters the bodies of a node even if that node is excluded.
+        nodes = _with_bodies(_around(both.baseline, first) if only_stores else originals)
+        if not only_stores and tool != "quantize_static":
             # Only the products are quantised, and not the nodes around them.
-            originals = list(filter(is_product, originals)) or originals
-        if any(step.node.op_type in ACCUMULATING for step in steps):
+            nodes = [node for node in nodes if is_product_type(node.op_type)] or nodes
+        if any(node.op_type in ACCUMULATING for node in _with_bodies(steps)):
             # Dynamic quantisation splits a Gemm, and renames it, before it looks at this list.
-            gemms = [s.node.name for s in originals if s.node.op_type == "Gemm"]
-            names = [f"{name}_MatMul" for name in gemms if name]
+            renamed = [f"{n.name}_MatMul" for n in nodes if n.op_type == "Gemm" and n.name]
     elif is_narrower(first):
         tool = _FLOAT16_TOOL
         originals = originals or _around(both.baseline, first)
-        originals += until_it_fits(both.baseline, first)
-    if not tool or any(map(is_quantised, originals)):
+        nodes = [step.op.proto for step in (*originals, *until_it_fits(both.baseline, first))]
+    else:
         return Kept()
-    return Kept(
-        tool, list(dict.fromkeys([*(s.node.name for s in originals if s.node.name), *names]))
-    )
+    if any(is_quantised_type(node.op_type) for node in nodes):
+        return Kept()
+    return Kept(tool, list(dict.fromkeys([*(node.name for node in nodes if node.name), *renamed])))
 
 
 def is_narrower(region: Match) -> bool:

@@ -8,12 +8,14 @@ from onnxdbg._analysis.compare import RANDOM
 from onnxdbg._analysis.counterparts.second_model.baseline import Match, Results
 from onnxdbg._analysis.counterparts.second_model.both import BothModels, lowest_precision
 from onnxdbg._analysis.counterparts.second_model.quantised import real_value
+from onnxdbg._analysis.drift.advice import is_narrower, until_it_fits
 from onnxdbg._analysis.drift.constants import changed_constants
 from onnxdbg._analysis.drift.effects import Effect, confirmed, ranked
 from onnxdbg._analysis.drift.selection import reordering
 from onnxdbg._analysis.drift.weighing import Selected, Weighed, weigh_pairs
 from onnxdbg._analysis.drift.wording import leading_step
 from onnxdbg._analysis.samples.wording import by
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model.graph import Op
 from onnxdbg._model.values import float_info
@@ -79,12 +81,19 @@ class Blame:
         return ranked(self._both, causes, self.selected, self._progress)
 
     def _causes(self) -> list[list[Match]]:
-        """Regions that read the same changed constant, or start at one node, have one cause."""
+        """Regions that read the same changed constant, or start at one node, have one cause.
+
+        So do those of one stretch whose values are too large for float16.
+        """
         causes: dict[object, list[Match]] = {}
+        stretches: dict[StepRecord, object] = {}
         for region, changed in self.changed.items():
             shared = frozenset(change.ours for change in changed if not change.rounded)
             lead = leading_step(region)
             place = _written_at(lead.node.op) if lead else region
+            if region.unspoilt.error == math.inf and is_narrower(region) and not shared:
+                place = next((stretches[s] for s in region.originals if s in stretches), place)
+                stretches |= dict.fromkeys(until_it_fits(self._both.baseline, region), place)
             causes.setdefault(shared or place, []).append(region)
         return list(causes.values())
 

@@ -23,6 +23,8 @@ from onnxdbg._runtimes.failures import RunFailure
 _OUTLIER, _FEW = 6, 0.1
 # Eight bits cost about 1% of values that fill their range.
 _COARSE = 0.03
+# Among weights that suit their scale, far fewer than this share lie within half a step of 0.
+_MANY_ZEROS = 0.1
 _INT16 = 32767
 
 
@@ -179,6 +181,15 @@ def _of_product(
     shared = worst == "the weights" and product.grid.scale.size == 1
     if shared and (outlier := _outlier_in(product.was, (product.axis,))):
         yield f"All channels share one scale, and an outlier sets it: {outlier}."
+    elif worst == "the weights":
+        yield from _of_small_weights(product)
+
+
+def _of_small_weights(product: Product) -> Iterator[str]:
+    lost = np.count_nonzero((product.was != 0) & (product.real == 0))
+    if lost > _MANY_ZEROS * product.was.size:
+        whose = "Their one scale is" if product.grid.scale.size == 1 else "Their scales are"
+        yield f"{whose} too coarse for the small ones: {lost:,} of {product.was.size:,} become 0."
 
 
 def _may_saturate(product: Product) -> bool:

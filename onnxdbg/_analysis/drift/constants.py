@@ -23,6 +23,9 @@ from onnxdbg._errors import quoted
 from onnxdbg._model.values import Array, Ref, describe_with_content, dtype_name, identical, is_float
 
 _FEW = 6
+# Rounding that changes a constant this much less than another of its region, as for a bias in
+# int32, is not worth a line.
+_NEGLIGIBLE = 0.02
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,10 @@ def changed_constants(both: BothModels, region: Match) -> list[Changed]:
                 name = quoted(both.baseline.name(original))
                 stored = _storage(both.candidate, ref)
                 how = _how(value, was, error, stored)
-                changes.append(Changed(ref, reader, f"The constant {name} {how}.", bool(stored)))
-    return changes[::-1]
+                text = f"The constant {name} {how}."
+                changes.append((error, Changed(ref, reader, text, bool(stored))))
+    least = _NEGLIGIBLE * max((error for error, one in changes if one.rounded), default=0.0)
+    return [one for error, one in reversed(changes) if not one.rounded or error >= least]
 
 
 def _is_changed(both: BothModels, value: Array, was: Array, precision: Precision) -> bool:

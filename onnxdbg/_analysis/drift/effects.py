@@ -42,6 +42,8 @@ class Effect:
     # The candidate's error once it has the baseline's results for these regions.
     repaired: float | None = None
     weighed: Weighed = _UNCHANGED
+    # Whether the baseline no longer runs to its end with these errors.
+    fails: bool = False
 
 
 def ranked(
@@ -81,7 +83,7 @@ def measured(
         results = _rerun(both, baseline, trials, "Measuring effects", progress)
         for regions, changes in zip(batch, results, strict=True):
             if changes is None:
-                effects.append(Effect(regions, math.inf, True, True))
+                effects.append(Effect(regions, math.inf, True, True, fails=True))
                 continue
             outputs = {
                 name: (real_value(baseline, ref, changes[ref]), real_value(baseline, ref))

@@ -66,7 +66,11 @@ class Product:
 
 
 def is_product(step: StepRecord) -> bool:
-    return family(step.node.op_type) in ("MatMul", "Conv")
+    return is_product_type(step.node.op_type)
+
+
+def is_product_type(op_type: str) -> bool:
+    return family(op_type) in ("MatMul", "Conv")
 
 
 def product_of(both: BothModels, region: Match) -> Product | None:

@@ -96,6 +96,6 @@ def _coverage(both: BothModels, matches: Sequence[Match]) -> str:
     largest = max((len(match.steps) for match in matches), default=0)
     return (
         f"Aligned {len(aligned):,} of the baseline's {counted(len(computed), 'value')}, constants "
-        f"and shapes aside. That cuts the candidate into {counted(len(matches), 'region')} of up "
-        f"to {counted(largest, 'node')}."
+        f"and shapes aside. That cuts the candidate into {counted(len(matches), 'region')}, the "
+        f"largest of {counted(largest, 'node')}."
     )

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from onnxdbg._analysis.compare import Changes
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
+from onnxdbg._analysis.numerics.distances import shapes_differ
 from onnxdbg._analysis.report import FindingRecord
+from onnxdbg._analysis.samples.running import has_float16
 from onnxdbg._analysis.samples.wording import by
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.base import Runner
@@ -56,14 +58,21 @@ def _against_nodes(
     alike = max(apart, fused) <= _ALIKE * min(apart, fused)
     if alike or not any(both.departs(name, *pair) for name, pair in worse.items()):
         return Remarks([], [])
-    told = (
-        f"Run whole in {ours.name}, the outputs differ {by(fused)}, and node by node {by(apart)}."
+    first, second = (
+        by(error, any(shapes_differ(*pair) for pair in outputs.values()))
+        for error, outputs in ((fused, whole), (apart, stepped))
     )
+    told = f"Run whole in {ours.name}, the outputs differ {first}, and node by node {second}."
     each = ((n, converted[r].get(), r.get()) for n, r in flow.outputs.items() if r not in drawn)
     if fused > _FAR_WORSE * apart and any(both.criterion.judge(flow.whole, *one) for one in each):
         lines = [told, "Run diagnose on the candidate for the rewrite that does this."]
         return Remarks([FindingRecord("optimizer", lines)], [])
-    guess = "Fusion, or float16 chains computed in float32, may be why: diagnose each model."
+    guess = "Fusion may be why: diagnose each model."
+    if apart > fused and has_float16(flow.model):
+        guess = (
+            "A runtime may compute a chain of float16 nodes in float32, as onnxruntime does on a "
+            "CPU. This report rounds each result to float16."
+        )
     return Remarks([], [f"{told} {guess}"])
 
 

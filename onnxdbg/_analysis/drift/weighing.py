@@ -8,7 +8,7 @@ import numpy as np
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
 from onnxdbg._analysis.numerics.channels import Hidden, hidden_channels
-from onnxdbg._analysis.numerics.distances import percent, relative_error
+from onnxdbg._analysis.numerics.distances import percent, relative_error, shapes_differ
 from onnxdbg._analysis.numerics.rows import with_rows_matched
 from onnxdbg._analysis.samples.metrics import RELATIVE_ERROR, Metric, Outputs
 from onnxdbg._engine.step import StepRecord
@@ -27,6 +27,7 @@ class Weighed(NamedTuple):
     output: str = ""
     plain: float = 0.0
     hidden: Hidden | None = None
+    is_reshaped: bool | None = None
 
     @property
     def loses_channels(self) -> bool:
@@ -53,7 +54,8 @@ def weigh(expected: Outputs, found: Outputs, padding: Padding, rows: Mapping[str
         a, b = (side[name] for side in matched)
         plain = relative_error(a, b)
         hidden = hidden_channels(a, b, plain)
-        each.append(Weighed(hidden.weighed if hidden else plain, name, plain, hidden))
+        error = hidden.weighed if hidden else plain
+        each.append(Weighed(error, name, plain, hidden, shapes_differ(a, b)))
     return max(each, key=lambda one: one.error)
 
 

@@ -12,8 +12,9 @@ from onnxdbg._analysis.drift.advice import Kept, quantiser_of
 from onnxdbg._analysis.drift.causes import causes
 from onnxdbg._analysis.drift.constants import Changed
 from onnxdbg._analysis.drift.effects import Effect
+from onnxdbg._analysis.numerics.distances import shapes_differ
 from onnxdbg._analysis.report import FindingRecord
-from onnxdbg._analysis.samples.wording import by
+from onnxdbg._analysis.samples.wording import by, changes_outputs
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._engine.sums import multiply_adds
 from onnxdbg._errors import counted, printable, quoted
@@ -33,7 +34,13 @@ def leading_step(region: Match, changed: Sequence[Changed] = ()) -> StepRecord |
         fused = "Attention" in op.op_type or bool(op.domain and not works_on_grids(step))
         makes_floats = any(is_float(element_dtype(ref.get())) for ref in step.outputs.values())
         return (
-            *(step in readers, "Attention" in op.op_type, multiply_adds(step), fused),
+            *(
+                step in readers,
+                "Attention" in op.op_type,
+                bool(op.roles),
+                multiply_adds(step),
+                fused,
+            ),
             *(op.op_type == "QuantizeLinear", not plain, makes_floats),
         )
 
@@ -64,8 +71,9 @@ def drift_finding(
         lines += _changed_attributes(lead, region.originals[0])
     lines += causes(both, region, in_depth)
     inherited = f", and {by(region.accumulated)} with what it inherits"
+    own = by(region.unspoilt.error, shapes_differ(region.unspoilt.ours, region.unspoilt.theirs))
     lines.append(
-        f"Its result {name} differs {by(region.unspoilt.error)} on identical inputs"
+        f"Its result {name} differs {own} on identical inputs"
         f"{inherited if by(region.accumulated) != by(region.unspoilt.error) else ''}."
     )
     if region.unspoilt.difference and not (changed or quantiser_of(both, region)):
@@ -75,10 +83,9 @@ def drift_finding(
     if others and any(not change.rounded for change in changed):
         lines.append(f"The same constant is read in {counted(len(others), 'more place')}.")
     if effect.repaired is not None:
-        lines.append(
-            f"With the baseline's result put in here, the outputs differ {by(effect.repaired)} "
-            f"instead of {by(total)}."
-        )
+        then, now = by(effect.repaired), by(total)
+        told = f"still differ {now}" if then == now else f"differ {then} instead of {now}"
+        lines.append(f"With the baseline's result put in here, the outputs {told}.")
     if kept.names:
         lines.append(f"To keep it in float, give {kept.tool} {kept.argument}")
     steps = [lead, *map(leading_step, others), *region.steps]
@@ -92,7 +99,10 @@ def drift_finding(
         keep_in_float=tuple(kept.names),
     )
     about = how_weighed(effect) if effect.measured else ", as estimated from its own error"
-    headline = f"{subject_of(finding)} alone changes the outputs {by(effect.error)}{about}."
+    does = changes_outputs(effect.error, effect.weighed.is_reshaped)
+    headline = (
+        f"{subject_of(finding)} alone {'makes a later node fail' if effect.fails else does}{about}."
+    )
     return replace(finding, lines=[headline, *(f"  {line}" for line in lines)])
 
 

@@ -15,7 +15,7 @@ from onnxdbg._analysis.drift.wording import how_weighed, subject_of
 from onnxdbg._analysis.grafting.pieces import Piece
 from onnxdbg._analysis.grafting.workshop import Workshop
 from onnxdbg._analysis.samples.metrics import RELATIVE_ERROR
-from onnxdbg._analysis.samples.wording import averaged, by
+from onnxdbg._analysis.samples.wording import averaged, changes_outputs
 from onnxdbg._analysis.samples.yardstick import Scores
 from onnxdbg._progress import Progress
 
@@ -161,7 +161,7 @@ class Ranking:
             part = _share(place.size, cause.predicted) if cause.places[1:] else 1.0
             figure, size = (part * number if part else 0.0 for number in cause.rank)
             if scores.metric.name == RELATIVE_ERROR.name:
-                told = f"changes the outputs {by(figure)}{how_weighed(place.effect)}"
+                told = changes_outputs(figure, bool(scores.reshaped)) + how_weighed(place.effect)
             else:
                 told = f"takes {scores.metric.name} to {scores.metric.shown(figure)}"
             exact = cause.is_alone and not cause.places[1:]

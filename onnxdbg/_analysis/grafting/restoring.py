@@ -150,7 +150,10 @@ class Restorer:
             narrow = [n for n in (*graph.inputs, *graph.outputs) if n in ends]
             narrow = [name for name in narrow if not ends[name].ours.is_like(ends[name].theirs)]
             why = " The candidate's inputs and outputs keep their narrower types." if narrow else ""
-            yield f"{unmet}, and cannot be by restoring: about the best is {chosen.shown}.{why}"
+            yield (
+                f"{unmet}: {metric.name} is {chosen.shown}, and restoring more of the baseline "
+                f"does not reach the target either.{why}"
+            )
         elif chosen.restored and has_float16(conversion.candidate.model):
             scores = conversion.measure(progress, "Checking the repair", rounded=False)
             if not scores.figure <= target:
@@ -184,13 +187,13 @@ class Restorer:
         how = f", averaged over {count:,} samples," if count > 1 else ""
         yield f"{name}{how} was {before.shown} and is now {after.shown}{met}."
         products = [piece for piece in converted if any(map(is_product, piece.steps))]
-        left = sum(piece not in restored for piece in products)
+        count = sum(piece in restored for piece in products)
         told = f"The model had {before.size_shown} and now has {after.size_shown}."
         if len(pieces) >= len(converted):
             told += " Nothing of the conversion is left."
-        elif products:
+        elif count:
             total = counted(len(products), "converted product")
-            told += f" Of {total} (MatMul, Gemm, Conv), {left:,} stay as they were."
+            told += f" That restores {count:,} of {total} (MatMul, Gemm, Conv)."
         yield told
 
     def _files(self) -> list[Path]:

@@ -20,7 +20,7 @@ from onnxdbg._analysis.drift.summary import Tried
 from onnxdbg._analysis.grafting.workshop import Workshop
 from onnxdbg._analysis.numerics.distances import relative_error
 from onnxdbg._analysis.samples.yardstick import Scores
-from onnxdbg._errors import counted, listed
+from onnxdbg._errors import listed
 from onnxdbg._model.editing import Edit, Editor, edited
 from onnxdbg._model.grid import Grid
 from onnxdbg._model.values import Array
@@ -80,7 +80,7 @@ def other_settings(
     pieces = {piece for place in worst for piece in workshop.move(place.effect.regions)}
     in_float = workshop.running(workshop.built(pieces))
     excluded = in_float.measure(progress, "Trying the worst in float")
-    against = f"keeping the worst {counted(len(worst), 'place')} in float"
+    against = f"keeping the worst {f'{len(worst)} places' if worst[1:] else 'place'} in float"
     remarks, notes = [], []
     for figure, setting in sorted(results, key=lambda result: result[0]):
         told = f"Tried {setting.what}: {before.metric.name} falls to {shown(figure)}."

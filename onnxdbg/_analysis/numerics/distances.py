@@ -62,6 +62,10 @@ def relative_error(ours: Value, theirs: Value) -> float:
     return math.inf if math.isnan(error) else error
 
 
+def shapes_differ(a: Value, b: Value) -> bool:
+    return [tensor.shape for tensor in tensors_in(a)] != [tensor.shape for tensor in tensors_in(b)]
+
+
 def percent(error: float) -> str:
     if error >= 100:
         return f"a factor of {error:.3g}"
@@ -74,11 +78,10 @@ def _is_plain(value: Value) -> TypeGuard[Array]:
 
 def _comparable(a: Value, b: Value) -> tuple[Array, Array] | None:
     """Both values as flat float64, without the masks and non-finite elements that they share."""
-    left, right = list(tensors_in(a)), list(tensors_in(b))
-    if [tensor.shape for tensor in left] != [tensor.shape for tensor in right]:
+    if shapes_differ(a, b):
         return None
     xs, ys = [np.empty(0)], [np.empty(0)]
-    for first, second in zip(left, right, strict=True):
+    for first, second in zip(tensors_in(a), tensors_in(b), strict=True):
         if first.dtype.kind in "OU" or second.dtype.kind in "OU":
             x, y = np.ones(first.size), np.ravel(first == second).astype(np.float64)
         else:

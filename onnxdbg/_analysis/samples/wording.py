@@ -12,8 +12,18 @@ from onnxdbg._errors import counted, quoted
 _LISTED = 3
 
 
-def by(error: float) -> str:
-    return f"by {percent(error)}" if math.isfinite(error) else "in shape or by NaN or Inf"
+def by(error: float, is_reshaped: bool | None = None) -> str:
+    """Ends "it differs ...". An error is infinite for another shape, or else for a NaN or Inf."""
+    if math.isfinite(error):
+        return f"by {percent(error)}"
+    return {True: "in shape", False: "by NaN or Inf", None: "in shape or by NaN or Inf"}[
+        is_reshaped
+    ]
+
+
+def changes_outputs(error: float, is_reshaped: bool | None = None) -> str:
+    verb = "changes the outputs" if math.isfinite(error) else "makes the outputs differ"
+    return f"{verb} {by(error, is_reshaped)}"
 
 
 def averaged(scores: Scores) -> str:
@@ -29,17 +39,23 @@ def result_of(scores: Scores, shown: int = 0, remarks: Sequence[str] = ()) -> Re
         lines.append(f"{name} is {metric.shown(scores.figure)}{averaged(scores)}.")
     sums = {} if scores.failure else scores.sums
     for name, total in sorted(sums.items(), key=lambda item: -item[1])[:_LISTED]:
-        told = f"differs {by(total / count)}" if total else "is the same"
+        told = f"differs {by(total / count, name in scores.reshaped)}" if total else "is the same"
         lines.append(f"The output {quoted(name)} {told}{'' if lines else averaged(scores)}.")
     if count > 1 and any(scores.errors + scores.losses):
         if lost := sum(error == math.inf for error in scores.errors):
-            what = "fails, or gives" if scores.failure else "gives"
-            lines.append(
-                f"The candidate {what} NaN, Inf or another shape on {lost:,} of "
-                f"{counted(count, 'sample')}."
-            )
+            if scores.failure or scores.reshaped:
+                what = f"{'fails, or ' if scores.failure else ''}gives NaN, Inf or another shape"
+            else:
+                what = "differs by NaN or Inf"
+            lines.append(f"The candidate {what} on {lost:,} of {counted(count, 'sample')}.")
         loss = scores.losses[shown]
         which = "The worst is" if shown == scores.worst else "The largest relative error is on"
         at = f", at {metric.shown(loss)}" if loss < math.inf and shown == scores.worst else ""
         lines.append(f"{which} sample {shown} (counted from 0){at}. The report holds its values.")
+    if scores.with_nan:
+        where = f" on {len(scores.with_nan):,} of the samples, first on sample {scores.with_nan[0]}"
+        lines.append(
+            f"The baseline itself gives NaN{where if count > 1 else ''}. A NaN that both sides "
+            "give adds nothing to the relative error."
+        )
     return Result([*lines, *remarks], metric.name, scores.figure, count, shown)

@@ -7,11 +7,14 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
+from onnxdbg._analysis.numerics.distances import shapes_differ
 from onnxdbg._analysis.samples.metrics import RELATIVE_ERROR, Metric, Outputs, output_errors
 from onnxdbg._analysis.samples.spool import Spool
 from onnxdbg._errors import OnnxDbgError
-from onnxdbg._model.values import Value
+from onnxdbg._model.values import Value, is_float, tensors_in
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.failures import RunFailure
 
@@ -38,6 +41,8 @@ class Scores:
     """For each sample, the metric's loss and the worst output's relative error.
 
     `sums` adds up each output's error. `failure` is the first reason why the candidate did not run.
+    `reshaped` has the outputs that came in another shape, and `with_nan` the samples on which the
+    baseline itself gives NaN.
     """
 
     metric: Metric
@@ -45,9 +50,15 @@ class Scores:
     errors: list[float] = field(default_factory=list)
     sums: dict[str, float] = field(default_factory=dict)
     failure: str = ""
+    reshaped: set[str] = field(default_factory=set)
+    with_nan: list[int] = field(default_factory=list)
 
     def add(self, expected: Outputs, found: Outputs, padding: Padding) -> None:
         each = output_errors(expected, found, padding)
+        self.reshaped |= {name for name in each if shapes_differ(found[name], expected[name])}
+        tensors = (t for name in each for t in tensors_in(padding.zeroed(expected[name])))
+        if any(is_float(tensor.dtype) and np.isnan(tensor).any() for tensor in tensors):
+            self.with_nan.append(len(self.losses))
         loss = error = max(each.values(), default=0.0)
         if self.metric is not RELATIVE_ERROR:
             loss = self.metric.loss(expected, found, padding)

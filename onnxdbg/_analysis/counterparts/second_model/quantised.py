@@ -15,13 +15,20 @@ _RESULT_SCALE = {"QuantizeLinear": 1, "QLinearConv": 6, "QGemm": 7, "QLinearConc
 
 
 def works_on_grids(step: StepRecord) -> bool:
-    op_type = step.node.op_type
+    return _works_on_grids(step.node.op_type)
+
+
+def _works_on_grids(op_type: str) -> bool:
     return op_type in QUANTISERS or op_type == "QGemm" or op_type.startswith("QLinear")
 
 
 def is_quantised(step: StepRecord) -> bool:
+    return is_quantised_type(step.node.op_type)
+
+
+def is_quantised_type(op_type: str) -> bool:
     marks = ("Integer", "Quantize", "NBits", "Bnb4", "QAttention")
-    return works_on_grids(step) or any(mark in step.node.op_type for mark in marks)
+    return _works_on_grids(op_type) or any(mark in op_type for mark in marks)
 
 
 def grid_of(flow: Flow, ref: Ref) -> Grid | None:
