@@ -66,6 +66,7 @@ def test_an_outlier_among_the_weights_is_named_and_a_scale_for_each_channel_is_t
     report = compare_models(model, quantised(), X)
 
     assert "quantising the weights" in report.findings[0].message
+    assert "The cause is clipping" not in report.findings[0].message
     assert "an outlier sets it: channel 7 on axis 1" in report.findings[0].message
     figure, options = advised(report, "Tried a scale for each channel")
     assert error_of(model, quantised(**options), [X]) == pytest.approx(figure, rel=0.1)

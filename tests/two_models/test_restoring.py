@@ -21,15 +21,17 @@ CONVERTERS = {
 
 
 @pytest.mark.parametrize(
-    ("method", "rename", "sound"),
+    ("method", "rename", "worst", "sound"),
     [
-        ("dynamic", False, {"embed", "head"}),
-        ("QDQ", True, {"embed", "head"}),
-        ("QOperator", False, {"embed", "head"}),
-        ("4 bits", True, {"expand"}),
+        ("dynamic", False, "expand", {"embed", "head"}),
+        ("QDQ", True, "expand", {"embed", "head"}),
+        ("QOperator", False, "expand", {"embed", "head"}),
+        ("4 bits", True, "project", {"expand"}),
     ],
 )
-def test_a_repair_meets_its_target_on_other_samples_and_leaves_sound_layers(method, rename, sound):
+def test_a_repair_meets_its_target_on_other_samples_and_leaves_sound_layers(
+    method, rename, worst, sound
+):
     candidate = CONVERTERS[method](MODEL)
     target = error_of(MODEL, candidate, SEEN) / 2
     baseline = convert.renamed(MODEL) if rename else MODEL
@@ -39,7 +41,7 @@ def test_a_repair_meets_its_target_on_other_samples_and_leaves_sound_layers(meth
 
     onnx.checker.check_model(repair.model, full_check=True)
     assert error_of(MODEL, repair.model, UNSEEN) <= target
-    assert "project" in repair.keep_in_float
+    assert worst in repair.keep_in_float
     assert sound.isdisjoint(repair.keep_in_float)
     weights = [t for t in repair.model.graph.initializer if np.prod(t.dims) >= 160]
     assert sum(t.data_type != t.FLOAT for t in weights) >= len(sound)

@@ -1,7 +1,9 @@
 """Says why a region loses precision: its range, its step, an outlier, its weights or its kernel."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,13 +12,16 @@ from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import input_at
 from onnxdbg._analysis.counterparts.second_model.quantised import grid_of, real_value
+from onnxdbg._analysis.drift.effects import measured
 from onnxdbg._analysis.drift.products import Product, product_of
+from onnxdbg._analysis.drift.weighing import Selected
 from onnxdbg._analysis.numerics.channels import hidden_channels
 from onnxdbg._analysis.numerics.distances import percent, relative_error
 from onnxdbg._analysis.numerics.tolerance import typical_size
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.grid import Grid
 from onnxdbg._model.values import Array, Ref, Value, dtype_name, float_info, frozen, is_float
+from onnxdbg._progress import silent
 from onnxdbg._runtimes.failures import RunFailure
 
 # A channel this many times the median one is an outlier, if few others are.
@@ -26,6 +31,7 @@ _COARSE = 0.03
 # Among weights that suit their scale, far fewer than this share lie within half a step of 0.
 _MANY_ZEROS = 0.1
 _INT16 = 32767
+_WEIGHTS, _ACTIVATIONS, _RESULT = "the weights", "the activations", "the result"
 
 
 def result_grid(both: BothModels, region: Match) -> tuple[Ref, Grid] | None:
@@ -46,12 +52,14 @@ def causes(both: BothModels, region: Match, in_depth: bool) -> Iterator[str]:
         return
     wanted = np.asarray(both.padding.zeroed(expected)).astype(np.float32)
     stored = result_grid(both, region)
+    worst = None
     if in_depth and (product := product_of(both, region)):
         with suppress(RunFailure):
-            yield from list(_of_product(both, region, product, stored and stored[1]))
+            worst = yield from _of_product(both, region, product, stored and stored[1])
     yield from filter(None, map(_of_blocks, region.steps))
     if stored and np.isfinite(wanted).all():
-        yield from _of_grid(stored[1], wanted, region.unspoilt.error if in_depth else None)
+        may_be_the_cause = in_depth and worst in (None, _RESULT)
+        yield from _of_grid(stored[1], wanted, region.unspoilt.error if may_be_the_cause else None)
     elif region.precision is not None and is_float(ours.dtype):
         yield from _of_float(region.precision, ours, wanted)
 
@@ -125,14 +133,14 @@ def _of_blocks(step: StepRecord) -> str:
 
 def _of_product(
     both: BothModels, region: Match, product: Product, result: Grid | None
-) -> Iterator[str]:
-    """The baseline's nodes run with one part of the quantisation at a time."""
+) -> Generator[str, None, str | None]:
+    """Runs the baseline's nodes with one part quantised at a time, and returns the worst part."""
     ran, exact = region.unspoilt.region, region.unspoilt.theirs
     address = product.original.node.address
     original = next((s for s in (ran.steps if ran else ()) if s.node.address == address), None)
     data, weight = (input_at(original, n) if original else None for n in (0, 1))
     if ran is None or original is None or data is None or weight is None:
-        return
+        return None
 
     def run(given: dict[Ref, Array]) -> Value:
         changes: Changes = {
@@ -148,17 +156,18 @@ def _of_product(
         return result.real(result.stored(array)).reshape(array.shape) if result else value
 
     rounded = {weight: product.real.T if product.turned else product.real}
-    parts = {"the weights": both.error(run(rounded), exact)}
+    results = {_WEIGHTS: run(rounded)}
     read, integers = np.asarray(data.get()), input_at(product.step, 0)
     maker = both.candidate.producer.get(integers) if integers else None
     is_own = region.unspoilt is region.found or region.unspoilt.ours is region.found.ours
     if integers and is_own and maker and maker.node.op_type == "DynamicQuantizeLinear":
         if (real := np.asarray(real_value(both.candidate, integers))).size != read.size:
-            return
+            return None
         rounded[data] = real.reshape(read.shape)
-        parts["the activations"] = both.error(run({data: rounded[data]}), exact)
+        results[_ACTIVATIONS] = run({data: rounded[data]})
     if result:
-        parts["the result"] = both.error(on_grid(exact), exact)
+        results[_RESULT] = on_grid(exact)
+    parts = {name: both.error(value, exact) for name, value in results.items()}
     if is_own and _may_saturate(product):
         if product.bias and product.input_scale and (bias := input_at(original, 2)):
             scales = product.input_scale.array * product.scale.array
@@ -171,18 +180,38 @@ def _of_product(
             )
     worst = max(parts, key=parts.__getitem__)
     if parts[worst] < region.unspoilt.error / 3:
-        return
+        return None
+    where = ""
+    if worst == _RESULT and parts[worst] > _COARSE:
+        # Clipping may be on purpose, where the next node flattens large values anyway.
+        effects = _at_the_outputs(both, region, results)
+        if all(map(math.isfinite, effects.values())):
+            parts, where = effects, " at the outputs"
+        worst = max(parts, key=parts.__getitem__)
     each = ", ".join(f"{name} {percent(error)}" for name, error in parts.items())
-    yield f"The error comes {'mostly ' * (len(parts) > 1)}from quantising {worst}" + (
+    yield f"The error{where} comes {'mostly ' * (len(parts) > 1)}from quantising {worst}" + (
         f": {each}." if len(parts) > 1 else "."
     )
-    if worst == "the activations" and (outlier := _outlier_in(read)):
+    if worst == _ACTIVATIONS and (outlier := _outlier_in(read)):
         yield f"An outlier sets their range, so the step is too coarse for the rest: {outlier}."
-    shared = worst == "the weights" and product.grid.scale.size == 1
+    shared = worst == _WEIGHTS and product.grid.scale.size == 1
     if shared and (outlier := _outlier_in(product.was, (product.axis,))):
         yield f"All channels share one scale, and an outlier sets it: {outlier}."
-    elif worst == "the weights":
+    elif worst == _WEIGHTS:
         yield from _of_small_weights(product)
+    return worst
+
+
+def _at_the_outputs(
+    both: BothModels, region: Match, results: Mapping[str, Value]
+) -> dict[str, float]:
+    """The outputs' error with each of these in place of the region's result."""
+    trials = [
+        [replace(region, unspoilt=region.unspoilt._replace(ours=value))]
+        for value in results.values()
+    ]
+    effects = measured(both, trials, Selected(both.baseline), silent)
+    return {name: effect.error for name, effect in zip(results, effects, strict=True)}
 
 
 def _of_small_weights(product: Product) -> Iterator[str]:
