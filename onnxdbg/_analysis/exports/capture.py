@@ -12,7 +12,7 @@ from onnxdbg._analysis.exports.code import Code, Control, lines_of, text_at
 from onnxdbg._analysis.exports.piece import Cause, Piece, functions, op_types
 from onnxdbg._errors import counted
 from onnxdbg._model.source import Source
-from onnxdbg._model.values import Array, as_native, is_small
+from onnxdbg._model.values import as_native, is_small
 
 _EXPORT_FLAGS = ("is_in_onnx_export", "is_tracing", "is_exporting", "is_compiling", "is_scripting")
 _TO_PYTHON = ("int(", "float(", "math.", "np.")
@@ -125,9 +125,8 @@ def _two_sides(piece: Piece, control: Control | None = None) -> str:
 
 def baked_number(piece: Piece, code: Code) -> Cause | None:
     recording = piece.following.recording
-    ours = [a for a in piece.arrays_read(constant=False) if is_small(a)]
     for operation in piece.operations:
-        missing = missing_numbers(operation, ours)
+        missing = missing_numbers(operation, piece)
         is_new = not any(tensor.varies for tensor in operation.inputs)
         looks = [r for line in operation.place.stack[:2] for r in code.readings_for(line)]
         # A number may also have come through other functions.
@@ -195,9 +194,15 @@ def held(piece: Piece) -> str:
     return f", and the graph holds {', '.join(dict.fromkeys(numbers))}"
 
 
-def missing_numbers(operation: Operation, ours: list[Array]) -> list[float]:
+def missing_numbers(operation: Operation, piece: Piece) -> list[float]:
     """Its Python numbers that the graph's side has in no form, such as the reciprocal."""
-    known = np.array([n for array in ours for n in as_native(array).ravel()], np.float64)
+    if "batch_norm" in operation.name:  # momentum changes no result, and eps may have been folded
+        return []
+    arrays = (as_native(one) for one in piece.arrays_read(constant=False) if is_small(one))
+    attributes = [value for step in piece.steps for value in step.op.attributes.values()]
+    # Whole-numbered attributes are left out, since an axis equals some other number too often.
+    floats = [value for value in attributes if type(value) is float]
+    known = np.array([*(n for array in arrays for n in array.ravel()), *floats], np.float64)
     theirs = [
         number
         for key, setting in operation.settings.items()

@@ -8,6 +8,7 @@ from onnxdbg._analysis.counterparts.eager.following import Following
 from onnxdbg._analysis.counterparts.eager.matching import in_form_of
 from onnxdbg._analysis.counterparts.eager.outputs import as_table
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
+from onnxdbg._analysis.exports import ties
 from onnxdbg._analysis.exports.findings import faults_in, findings_of
 from onnxdbg._analysis.exports.trees import is_forest
 from onnxdbg._analysis.numerics.distances import relative_error
@@ -17,6 +18,7 @@ from onnxdbg._analysis.samples.metrics import Metric, Outputs
 from onnxdbg._analysis.samples.wording import by
 from onnxdbg._analysis.samples.yardstick import Scores
 from onnxdbg._errors import counted, listed, quoted
+from onnxdbg._model.source import NOWHERE
 from onnxdbg._model.values import Ref, Value
 from onnxdbg._runtimes.failures import RunFailure
 
@@ -27,7 +29,7 @@ Diagnose = Callable[[], Sequence[FindingRecord]]
 def criterion_for(
     following: Following, tolerance: Tolerance, results: Sequence[Outputs]
 ) -> Criterion:
-    """For the pieces. Their noise is measured only if that can decide about a finding."""
+    """The criterion for the pieces. It skips measuring their noise if the outputs agree."""
     strict, leaves = Criterion(tolerance), following.run.leaves
 
     def agrees(name: str, outputs: Outputs) -> bool:
@@ -62,7 +64,9 @@ class Ends:
     def verdict(self, diagnose: Diagnose) -> tuple[list[FindingRecord], list[str]]:
         """A piece that differs is a finding only if the outputs differ too."""
         nodes, shipped = self.nodes, self.shipped
-        faults = faults_in(nodes, self.following)
+        every = faults_in(nodes, self.following)
+        faults = [fault for fault in every if fault.cause.key != ties.KEY]
+        tied = [fault.cause.headline for fault in every if fault.cause.key == ties.KEY][:1]
         ran = shipped if isinstance(shipped, Mapping) else self.stepped
         departing = self._departing(ran, strictly=bool(faults))
         if not (departing or isinstance(shipped, RunFailure)):
@@ -79,7 +83,9 @@ class Ends:
                 notes.append("The outputs agree only because this runtime leaves that node out.")
             return findings_of(lasting, nodes), notes
         if faults and (nodes.run.error or self._departing(self.stepped, strictly=True)):
-            return findings_of(faults, nodes), []
+            errors = (one for one in diagnose() if one.kind == "error") if nodes.run.error else ()
+            crash = next((one for one in errors if one.nodes), None)
+            return findings_of(faults, nodes, crash), tied
         if shipped is not None and (isinstance(shipped, RunFailure) or self._runtime_departs()):
             found = diagnose()
             if isinstance(shipped, RunFailure) and not found:
@@ -87,7 +93,7 @@ class Ends:
             if found:
                 note = "Node by node, no piece of the graph was found to differ from the"
                 return list(found), [f"{note} {nodes.other.name}. diagnose looks for a remedy."]
-        return self._unexplained(departing, ran)
+        return ([], tied) if tied else self._unexplained(departing, ran)
 
     def quantised(self, diagnose: Diagnose) -> tuple[list[FindingRecord], list[str]]:
         """Every quantised layer differs, so the pieces tell nothing."""
@@ -133,7 +139,7 @@ class Ends:
         step = run.producers.get(run.outputs[name]) if name in run.outputs else None
         lines = [text] if step or run.error else [text, "No node computes it: it is a constant."]
         nodes = (step.node,) if step else ()
-        origin = maker.place.source if maker and not step else None
+        origin = maker.place.source if maker and not step else NOWHERE
         return FindingRecord("mismatch", lines, nodes, value=name, origin=origin)
 
     def _pairs(self, outputs: Outputs) -> dict[str, tuple[Value, Value]]:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from onnxdbg._analysis.compare import Comparison
 from onnxdbg._analysis.counterparts.eager.following import Following, with_originals
 from onnxdbg._analysis.counterparts.eager.recording import Operation, Tensor, made_from
-from onnxdbg._analysis.exports import capture, translation, weights
+from onnxdbg._analysis.exports import capture, ties, translation, weights
 from onnxdbg._analysis.exports.code import Code, text_at
 from onnxdbg._analysis.exports.coverage import weighted_layers
 from onnxdbg._analysis.exports.piece import Cause, Piece
 from onnxdbg._analysis.exports.trees import moved_thresholds
 from onnxdbg._analysis.report import FindingRecord
 from onnxdbg._errors import counted, listed, quoted
-from onnxdbg._model.source import Source
+from onnxdbg._model.source import NOWHERE, Source
 
 _LISTED = 3
 
@@ -26,7 +26,14 @@ class Fault(NamedTuple):
 
 def faults_in(nodes: Comparison, following: Following) -> list[Fault]:
     code = Code(following.recording)
-    return [Fault(piece, _cause(piece, code)) for piece in _pieces(nodes, following)]
+    faults = []
+    for piece in _pieces(nodes, following):
+        cause = _cause(piece, code)
+        # Weights and attributes are read from the file, so one piece can show both to be wrong.
+        if cause.stale and (second := translation.other_attribute(piece)):
+            faults.append(Fault(piece, second))
+        faults.append(Fault(piece, cause))
+    return faults
 
 
 def _pieces(nodes: Comparison, following: Following) -> Iterator[Piece]:
@@ -57,11 +64,10 @@ def _pieces(nodes: Comparison, following: Following) -> Iterator[Piece]:
 
 def _cause(piece: Piece, code: Code) -> Cause:
     if not piece.following.recording.operations:
-        what = "fails" if piece.partner is None else f"gives another {quoted(piece.name)}"
-        plain = Cause(f"The graph {what} on the inputs that the function takes.", None, "outputs")
-        return moved_thresholds(piece) or translation.training_mode(piece) or plain
+        return moved_thresholds(piece) or translation.training_mode(piece) or _at_the_output(piece)
     return (
-        translation.training_mode(piece)
+        ties.broken_ties(piece)
+        or translation.training_mode(piece)
         or weights.other_weights(piece)
         or translation.other_attribute(piece)
         or capture.branch_on_data(piece, code)
@@ -71,11 +77,23 @@ def _cause(piece: Piece, code: Code) -> Cause:
         or capture.branch_on_setting(piece, code)
         or translation.other_number(piece)
         or translation.other_constant(piece)
+        or translation.other_operand(piece)
         or translation.other_computation(piece)
     )
 
 
-def findings_of(faults: Sequence[Fault], nodes: Comparison) -> list[FindingRecord]:
+def _at_the_output(piece: Piece) -> Cause:
+    if piece.partner is None:
+        return Cause("The graph fails on inputs that the function accepts.", None, "outputs")
+    text = f"The graph's output {quoted(piece.name)} differs from the function's."
+    lines = ["A function is compared only at its outputs, so any node before may be the cause."]
+    return Cause(text, NOWHERE, "outputs", lines)
+
+
+def findings_of(
+    faults: Sequence[Fault], nodes: Comparison, crash: FindingRecord | None = None
+) -> list[FindingRecord]:
+    """`crash` is what `diagnose` says, if the graph fails on its own values."""
     groups: dict[Hashable, list[Fault]] = {}
     stale = {layer: text for fault in faults for layer, text in fault.cause.stale.items()}
     layers = weighted_layers(faults[0].piece.following) if stale else {}
@@ -83,7 +101,7 @@ def findings_of(faults: Sequence[Fault], nodes: Comparison) -> list[FindingRecor
         if fault.cause.stale:
             fault = fault._replace(cause=_with_its_block(fault.cause, stale, layers))
         groups.setdefault(fault.cause.key, []).append(fault)
-    return [_finding(group, nodes) for group in groups.values()]
+    return [_finding(group, nodes, crash) for group in groups.values()]
 
 
 def _with_its_block(
@@ -121,22 +139,27 @@ def _lies_in(layer: str, block: str) -> bool:
     return not block or f"{layer}.".startswith(f"{block}.")
 
 
-def _finding(group: Sequence[Fault], nodes: Comparison) -> FindingRecord:
+def _finding(
+    group: Sequence[Fault], nodes: Comparison, crash: FindingRecord | None
+) -> FindingRecord:
     (piece, cause), *others = group
     lines, node = list(cause.details[: 2 * _LISTED + 1]), piece.last.node
-    if piece.partner is None:
+    advice = [cause.advice] if cause.advice else []
+    if piece.partner is None and crash and crash.nodes[0].address == node.address:
+        lines += crash.without_advice().lines
+        advice = advice or ["diagnose(model, inputs) looks for a repair."]
+    elif piece.partner is None:
         lines.append(str(piece.following.run.error))
     else:
         difference = nodes.verdicts[node.address].differences[piece.name]
         told = difference.told("the graph", f"the {nodes.other.name}")
         lines.append(f"On identical inputs, {quoted(piece.name)} {told}.")
         if error := nodes.run.error:
-            lines.append(f"On the graph's own values, {error}")
+            lines.append(f"On the graph's own values, {crash.lines[0] if crash else error}")
     modules = [one.cause.source.module for one in others if one.cause.source and not cause.stale]
     first = cause.source.module if cause.source else None
     if modules := [module for module in dict.fromkeys(modules) if module and module != first]:
         lines.append(f"The same goes for {listed(filter(None, modules), _LISTED)}.")
-    advice = [cause.advice] if cause.advice else []
     steps = [piece.last, *(one.piece.last for one in others), *piece.computing]
     # Only a place at which the module ran is read from its file.
     code = text_at(cause.source.file, cause.source.line) if cause.source else None

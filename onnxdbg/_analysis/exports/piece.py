@@ -141,6 +141,8 @@ class Piece:
         stack = near.place.stack
         if before and after:
             stack = [line for line in stack if before.place.line_in(line.call)] or stack
+        elif before and len(stack) > 1:  # after the module's last operation
+            stack = stack[-1:]
         is_inside = not stack or stack[0].module == near.place.module
         return replace(near.place, stack=stack) if is_inside else Place(stack, stack[0].module)
 

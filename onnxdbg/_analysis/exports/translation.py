@@ -1,23 +1,23 @@
 """Causes that lie in one operation: its mode, its attributes, or how it was translated."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 
 from onnxdbg._analysis.counterparts.eager.counterpart import is_training_noise
-from onnxdbg._analysis.counterparts.eager.recording import Operation, Place
+from onnxdbg._analysis.counterparts.eager.recording import Operation, Place, made_from
 from onnxdbg._analysis.explain.training import is_in_training
 from onnxdbg._analysis.exports.capture import held, missing_numbers
 from onnxdbg._analysis.exports.piece import Cause, Piece, functions, op_types, where
 from onnxdbg._engine.step import StepRecord
+from onnxdbg._errors import quoted
 from onnxdbg._model.source import Source
-from onnxdbg._model.values import is_small
 
 _WINDOWS = {"stride": "strides", "dilation": "dilations", "padding": "pads"}
 _POOLS = _WINDOWS | {"kernel_size": "kernel_shape", "ceil_mode": "ceil_mode"}
+_PADDING_MODES = {"reflection": "reflect", "replication": "replicate"}
 # For each operator, a word in the name of PyTorch's kernel, and the attribute for each argument.
 _ATTRIBUTES: Mapping[str, tuple[str, Mapping[str, str]]] = {
     "AveragePool": ("avg_pool", _POOLS | {"count_include_pad": "count_include_pad"}),
@@ -43,11 +43,15 @@ def training_mode(piece: Piece) -> Cause | None:
     theirs = next((op for op in piece.every_operation if _is_training(op)), None)
     if theirs is not None:
         effect = "draws random numbers" if theirs.random else "uses the batch's own statistics"
-        text = (
-            f"{_capital(where(theirs.place))} is in training mode, so {theirs.function} {effect}."
-        )
+        owner = _capital(where(theirs.place))
+        if not theirs.place.training and (theirs.random or ours is None):
+            text = f"{owner} is in eval mode, and its call of {theirs.function} still {effect}."
+            lines = [f"{ours.node} has training_mode set too."] if ours else []
+            advice = "Make that call depend on self.training, and export again."
+            return Cause(text, theirs.place.source, _spot(theirs.place), lines, advice)
+        text = f"{owner} is in training mode, so {theirs.function} {effect}."
         if ours is None:
-            lines = ["The graph was exported in eval mode."]
+            lines = ["The graph does not."]
             advice = "Call eval() on the module before you compare."
             return Cause(text, theirs.place.source, "training", lines, advice)
         if theirs.random:
@@ -75,14 +79,30 @@ def _is_training(operation: Operation) -> bool:
 def other_attribute(piece: Piece) -> Cause | None:
     for step in () if piece.gap else piece.suspects:
         word, names = _ATTRIBUTES.get(step.op.op_type, ("", {}))
-        if any(op.function == "pad" for op in piece.operations):  # it takes the layer's place
+        if any(op.function == "pad" for op in piece.operations):  # it does the layer's padding
             names = {theirs: ours for theirs, ours in names.items() if ours != "pads"}
-        for operation in (op for op in piece.operations if word and word in op.name):
-            if lines := list(_differing(step, operation, names)):
-                place = operation.place
-                text = f"An attribute of {where(place)} has another value in the graph."
-                return Cause(text, place.source, (*_spot(place), *lines[0].split()[:2]), lines)
+        operations = [op for op in piece.operations if word and word in op.name]
+        alike = [one for one in piece.suspects if one.op.op_type == step.op.op_type]
+        if len(alike) == len(operations):
+            operations = [operations[alike.index(step)]]
+        differences = [
+            [*_differing(step, op, names), *_other_padding(piece, step, op)] for op in operations
+        ]
+        # If any of the operations fits the node, the node may stand for that one.
+        if differences and all(differences):
+            place, lines = operations[0].place, differences[0]
+            text = f"An attribute of {where(place)} has another value in the graph."
+            return Cause(text, place.source, (*_spot(place), *lines[0].split()[:2]), lines)
     return None
+
+
+def _other_padding(piece: Piece, step: StepRecord, operation: Operation) -> Iterator[str]:
+    """PyTorch runs a kernel before a convolution for any `padding_mode` but zeros."""
+    before = operation.inputs[0].maker
+    mode = before and _PADDING_MODES.get(before.name.partition("_pad")[0])
+    with_zeros = step.op.op_type == "Conv" and any(step.op.attributes.get("pads", ()))
+    if mode and with_zeros and before in piece.operations:
+        yield f"Its padding_mode is {mode}, and {step.node} pads with zeros."
 
 
 def _differing(step: StepRecord, operation: Operation, names: Mapping[str, str]) -> Iterator[str]:
@@ -111,10 +131,9 @@ def _is_same(name: str, ours: Any, theirs: Any, rank: int) -> bool:
 
 def other_number(piece: Piece) -> Cause | None:
     """A number that is one of the module's attributes, or the only one that the graph has here."""
-    ours = [array for array in piece.arrays_read(constant=False) if is_small(array)]
     for operation in (op for op in piece.operations if not op.moves or op.function == "getitem"):
         place = operation.place
-        for number in missing_numbers(operation, ours):
+        for number in missing_numbers(operation, piece):
             name = next((key for key, value in place.attributes.items() if value == number), None)
             alone = len(piece.operations) == len(piece.computing) == 1 and "holds" in held(piece)
             if (name or alone) and not (piece.gap and operation is not piece.operations[0]):
@@ -139,6 +158,24 @@ def other_constant(piece: Piece) -> Cause | None:
     return None
 
 
+def other_operand(piece: Piece) -> Cause | None:
+    """The graph's nodes are right, and one of them is given the wrong value."""
+    if not (piece.partner and piece.partner.reads_instead) or piece.operations:
+        return None
+    recording, (ours, theirs) = piece.following.recording, piece.partner.reads_instead
+    leading = made_from([piece.partner.tensor], lambda tensor: tensor is theirs)
+    place = next((op.place for op in reversed(leading) if theirs in op.inputs), piece.place)
+    names = {tensor: quoted(name) for name, tensor in recording.inputs.items()}
+    if ours in names and theirs in names:
+        text = (
+            f"The graph reads the input {names[ours]} where {where(place)} reads {names[theirs]}."
+        )
+        advice = "Check the order of input_names, which the exporter assigns by position."
+        return Cause(text, place.source, frozenset((ours, theirs)), advice=advice)
+    text = f"The graph reads another value here than {where(place)} does."
+    return Cause(text, place.source, _spot(place))
+
+
 def other_computation(piece: Piece) -> Cause:
     """What is left when no cause is known: what each side computes."""
     place, ours = piece.place, op_types(piece.computing)
@@ -147,13 +184,11 @@ def other_computation(piece: Piece) -> Cause:
         text = f"The graph fails where {where(place)} computes {theirs}."
         return Cause(text, source, key)
     if not piece.operations:
-        told = next((one for step in piece.computing if (one := step.node.source)), None)
-        if told is not None and told.module != source.module:
-            source = replace(told, file=None, line=None)
-        text = f"The graph computes {ours}, which the module does not."
-        if piece.partner.reads_instead:
-            text = f"The graph reads another value here than {where(place)} does."
-        return Cause(text, source, (ours, *key))
+        told = (one.module for step in piece.computing if (one := step.node.source))
+        module = next(filter(None, map(piece.following.recording.module_for, told)), None)
+        if module not in (None, source.module):
+            source = Source(None, None, module)
+        return Cause(f"The graph computes {ours}, which the module does not.", source, (ours, *key))
     if place.in_autograd_function:
         text = f"The symbolic of the autograd.Function in {where(place)} is not its forward."
         instead = "which the graph lacks" if piece.gap else f"and the graph has {ours}"

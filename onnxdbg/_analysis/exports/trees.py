@@ -184,6 +184,7 @@ def _cause(
         for (feature, threshold), found in ranked[:_LISTED]
     ]
     lines += [f"And {len(ranked) - _LISTED:,} more."] if ranked[_LISTED:] else []
+    lines.append("In float32, such an input equals its threshold or is the next number.")
     tried = min(wrong, _MOST_ROWS)
     lines.append(
         f"With the inputs moved across them by at most one float32 step, both sides agree on "
@@ -192,7 +193,7 @@ def _cause(
     )
     count = counted(len(ranked), "threshold")
     text = f"Rounding to float32 moved {count} of {forest.node} across an input."
-    advice = "Round the features before training, so that float32 tells their values apart."
+    advice = "It may help to train on float32 features whose values lie many float32 steps apart."
     return Cause(text, None, forest.node.address, lines, advice)
 
 

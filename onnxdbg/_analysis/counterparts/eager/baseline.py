@@ -51,6 +51,11 @@ class PythonBaseline:
 
     def _call(self, inputs: Mapping[str, Any]) -> Any:
         args, kwargs = self._arguments(inputs)
+        # A pre-hook sees only positional arguments, and an exported program takes no others.
+        for name in () if args else self.positional_names:
+            if name not in kwargs or self._parameters[name].default is not Parameter.empty:
+                break
+            args.append(kwargs.pop(name))
         try:
             return self._function(*args, **kwargs)
         except Exception as error:

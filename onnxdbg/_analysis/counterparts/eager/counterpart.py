@@ -48,12 +48,12 @@ class EagerValues(Counterpart):
 
     def draws(self, run: Run, step: StepRecord) -> bool:
         """A random node is a difference if the module draws nothing. A function may draw unseen."""
-        unseen = not self._following.recording.operations and step.op.op_type != "Dropout"
-        return (self._is_random or unseen) and step.node.address in run.random
+        may_draw = self._is_random or not self._following.recording.operations
+        return may_draw and step.op.op_type != "Dropout" and step.node.address in run.random
 
 
 def is_training_noise(operation: Operation) -> bool:
-    """Whether it draws random numbers only because its module is not in eval mode."""
+    """Whether it draws random numbers that are meant only for training, as dropout does."""
     names = operation.function + operation.name
     by_mode = any(word in names for word in ("dropout", "attention", "rrelu", "lstm", "gru", "rnn"))
-    return operation.random and operation.place.training and by_mode
+    return operation.random and by_mode

@@ -62,7 +62,9 @@ def record(
         finally:
             memory.undo_writes()
     parameters = {name for name, _ in module.named_parameters()}
-    return Recording(outputs, sources, recorder.operations, recorder.readings, named, parameters)
+    paths = {path for path, _ in module.named_modules()}
+    operations, readings = recorder.operations, recorder.readings
+    return Recording(outputs, sources, operations, readings, named, parameters, paths)
 
 
 def _for(module: torch.nn.Module, value: Any) -> Any:

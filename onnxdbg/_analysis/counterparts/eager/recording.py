@@ -115,9 +115,16 @@ class Recording:
     # The parameters, buffers and tensor attributes by name, whether they were read or not.
     weights: Mapping[str, Tensor] = field(default_factory=dict)
     parameters: Container[str] = ()
+    modules: Container[str] = ()
     # Of a function: what it was given, and a way to call it with something else.
     given: Mapping[str, Any] = field(default_factory=dict)
     again: Callable[[Mapping[str, Any]], Recording] | None = None
+
+    def module_for(self, path: str | None) -> str | None:
+        """The submodule that a path in the graph means, which may begin with a wrapper's names."""
+        parts = path.split(".") if path else []
+        endings = (".".join(parts[start:]) for start in range(len(parts)))
+        return next((ending for ending in endings if ending in self.modules), None)
 
     @cached_property
     def readers(self) -> dict[Tensor, list[Operation]]:

@@ -121,7 +121,7 @@ class _Search:
             pool = [tensor for tensor in pool if tensor is not following.tensor_of[ref]]
         fitting = _distinct([t for t in pool if t in gaps], gaps)
         alike = sorted((t for t in fitting if gaps[t] < UNLIKE), key=gaps.__getitem__)
-        module = maker and module_path(maker.op.proto)
+        module = maker and following.recording.module_for(module_path(maker.op.proto))
         placed = [t for t in fitting if module and t.maker and t.maker.place.module == module]
         reshaped = [t for t in pool if t.shape != ours.shape and len(t.shape) == ours.ndim]
         if maker is None:  # another length would pass any node that sums over it
