@@ -16,7 +16,7 @@ import onnxdbg
 from onnxdbg._ui.cli import main
 from tests.support import normal, parse, run_plainly
 
-MODEL = parse("m (float[N,4] x) => (float[N,4] y) { [squash] t = Tanh(x) [add] y = Add(t, x) }")
+MODEL = parse("m (float[N,4] x) => (float[N,4] y) { [squash] t = Tanh(x) ["/last/Add"] y = Add(t, x) }")
 X = normal(6, 4)
 
 
@@ -29,7 +29,12 @@ def test_a_function_that_agrees_is_no_finding():
 def test_one_that_differs_is_a_finding_at_the_output():
     (finding,) = onnxdbg.compare_models(lambda x: np.tanh(x) + 1.01 * x, MODEL, {"x": X}).findings
 
-    assert (finding.kind, finding.value) == ("mismatch", "y")
+    assert (finding.kind, finding.value, finding.source) == ("mismatch", "y", None)
+
+
+def test_the_function_goes_first():
+    with pytest.raises(onnxdbg.OnnxDbgError, match="goes first"):
+        onnxdbg.compare_models(MODEL, np.tanh, {"x": X})
 
 
 def test_samples_are_judged_by_the_metric():

@@ -74,7 +74,7 @@ MODULES = {
     ("kind", "dynamo"),
     [
         *((kind, False) for kind in MODULES),
-        *((kind, True) for kind in ("folded_batch_norm", "transformer", "called_twice")),
+        *((kind, True) for kind in ("folded_batch_norm", "called_twice")),
     ],
 )
 def test_no_finding(kind, dynamo, tmp_path):
@@ -96,6 +96,18 @@ def test_the_tail_of_gelu_is_rounding(tmp_path):
     assert [finding.source.module for finding in made.compared().findings] == ["1"]
 
 
+class Best(nn.Module):
+    def forward(self, x):
+        return x.gather(1, x.relu().topk(6).indices)
+
+
+def test_another_order_of_equal_elements_is_a_note(tmp_path):
+    report = export(tmp_path, Best()).compared()
+
+    assert not report.findings
+    assert "only among equal elements" in str(report)
+
+
 def test_attention_as_one_node(tmp_path):
     module, x = encoder()
     made = export(tmp_path, module.eval(), x, dynamo=True, opset_version=23)
@@ -103,6 +115,7 @@ def test_attention_as_one_node(tmp_path):
     report = made.compared()
 
     assert "Attention" in set(report.to_pandas().op_type)
+    assert "weighted layers (100%)" in str(report)
     assert not report.findings
 
 

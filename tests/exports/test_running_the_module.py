@@ -111,6 +111,23 @@ def test_inputs_go_by_name_or_else_by_position(names, inputs, tmp_path):
     report.raise_if_failed(min_checked=1)
 
 
+def test_input_names_in_the_wrong_order_are_one_finding(tmp_path):
+    path = exported_pair(tmp_path, inputs=("b", "a"))
+
+    (finding,) = onnxdbg.compare_models(Pair(), path, {"a": A, "b": B}).findings
+
+    assert "input_names" in finding.message
+
+
+def test_a_pre_hook_on_the_module_gets_its_arguments(tmp_path):
+    module = Pair()
+    module.register_forward_pre_hook(lambda module, args: (args[0] / 255, args[1]))
+
+    (finding,) = onnxdbg.compare_models(module, exported_pair(tmp_path), {"b": B, "a": A}).findings
+
+    assert "/ 255" in line_of(finding)
+
+
 def test_an_option_that_only_the_module_takes_reaches_it(tmp_path):
     inputs = {"a": A, "b": B, "scale": 2}
 

@@ -147,6 +147,17 @@ def slice_by_a_fixed_length(self, x):
     return self.last(self.first(x)[:rows].mean(0))
 
 
+@traced("min(x.shape[0]", "baked in a number")
+def slice_by_a_capped_length(self, x):
+    rows = min(x.shape[0], 4)
+    return self.last(self.first(x)[:rows].sum(0))
+
+
+@traced("F.dropout", "is in eval mode, and its call of dropout still draws")
+def dropout_that_ignores_the_mode(self, x):
+    return self.last(F.dropout(self.first(x), 0.5))
+
+
 @traced("len(x)", "baked in a number")
 def reshape_by_a_fixed_length(self, x):
     h = self.first(x).reshape(len(x), 2, 4)
@@ -302,7 +313,23 @@ changed("slope", nn.LeakyReLU, setting(negative_slope=0.2), attribute)
 changed("softmax_axis", partial(nn.Softmax, 1), setting(dim=0), attribute)
 changed("gelu_form", nn.GELU, setting(approximate="tanh"), attribute)
 changed("stride", conv, setting(stride=(2, 2)), attribute, shape=image)
-changed("padding_mode", conv, setting(padding_mode="reflect"), "pad", shape=image)
+changed("padding_mode", conv, setting(padding_mode="reflect"), "is reflect", shape=image)
+
+
+def reflecting(net):
+    net.first.padding_mode = "reflect"
+
+
+def poisoning(net):
+    net.middle.weight[0] = torch.nan
+
+
+changed("folded_padding_mode", conv, reflecting, "padding_mode is reflect", "first", image)
+changed("nan_weight", linear, poisoning, "NaN or Inf in the module only")
+untrained = partial(nn.BatchNorm1d, 8)
+changed("untrained_mean", untrained, lambda net: net.middle.running_mean.add_(1), "running_mean")
+changed("untrained_epsilon", untrained, setting(eps=1e-2), "Its eps is 0.01")
+changed("sharpness", nn.Softplus, setting(beta=2.0), "attribute beta")
 changed("ceil_mode", partial(nn.MaxPool2d, 2), setting(ceil_mode=True), attribute, shape=image)
 bilinear = partial(nn.Upsample, scale_factor=2, mode="bilinear")
 changed("corners", bilinear, setting(align_corners=True), attribute, shape=image)
@@ -363,6 +390,25 @@ def stale_lstm(folder):
     made = export(folder, Recurrent(nn.LSTM(8, 8)).eval())
     made.module.middle.weight_hh_l0.data += 0.01
     return made
+
+
+class WithState(Net):
+    def forward(self, x):
+        rows, (state, _) = self.middle(self.first(x)[:, None])
+        return self.last(rows), state
+
+
+@case("middle", "weight_hh_l1")
+def stale_lstm_with_its_state(folder):
+    made = export(folder, WithState(nn.LSTM(8, 4, 2, bidirectional=True)).eval())
+    made.module.middle.weight_hh_l1.data += 0.05
+    return made
+
+
+@case("middle.self_attn", "do not fit the shape")
+def attention_at_another_length(folder):
+    module = Net(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
+    return export(folder, module.eval(), randn(2, 5, 8), randn(2, 7, 8), axes=(1,))
 
 
 @case("middle.self_attn", "in_proj_weight")

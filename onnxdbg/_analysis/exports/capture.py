@@ -15,6 +15,8 @@ from onnxdbg._model.source import Source
 from onnxdbg._model.values import as_native, is_small
 
 _EXPORT_FLAGS = ("is_in_onnx_export", "is_tracing", "is_exporting", "is_compiling", "is_scripting")
+# Arguments that a right graph need not hold as numbers.
+_NEVER_STORED = ("dim", "dims", "dim0", "dim1", "step")
 _TO_PYTHON = ("int(", "float(", "math.", "np.")
 
 
@@ -133,7 +135,8 @@ def baked_number(piece: Piece, code: Code) -> Cause | None:
         taken = (r for r in recording.readings if r.kind == "number")
         looks += [r for r in taken if r.number in missing and not float(r.number or 0).is_integer()]
         looks = [r for r in looks if r.time < operation.time and r.kind != "truth"]
-        may_be_a_view = piece.has_other_shape or operation is piece.operations[0]
+        is_cut_short = bool(missing) and operation.name == "slice"
+        may_be_a_view = piece.has_other_shape or operation is piece.operations[0] or is_cut_short
         if operation.name == "numpy":
             looks = [r for r in recording.readings if r.place is operation.place]
         elif not (missing or is_new) or (operation.moves and not may_be_a_view):
@@ -186,7 +189,8 @@ def _baked(
 
 def held(piece: Piece) -> str:
     """The end of a sentence on a number of the module's."""
-    given = [step.inputs.values() for step in piece.computing]
+    # A reduction's only constant is its axes.
+    given = [s.inputs.values() for s in piece.computing if not s.op.op_type.startswith("Reduce")]
     arrays = [ref.get() for refs in given for ref in refs if ref.constant]
     numbers = [f"{n:.6g}" for a in arrays if is_small(a) for n in as_native(a).ravel().tolist()]
     if not numbers or len(numbers) > 4 or piece.gap:
@@ -206,7 +210,7 @@ def missing_numbers(operation: Operation, piece: Piece) -> list[float]:
     theirs = [
         number
         for key, setting in operation.settings.items()
-        if key not in ("dim", "dims", "dim0", "dim1", "alpha", "beta", "step")
+        if key not in _NEVER_STORED and (operation.name, key) != ("softplus", "threshold")
         for number in _numbers(setting)
         if abs(number) < 2**62 and (key in ("other", "value") or number not in (0, 1, -1))
     ]

@@ -37,7 +37,8 @@ def coverage(following: Following) -> str:
         return f"Aligned {values} of the graph. The module has no weighted layer."
     missing = [layer or "(its own)" for layer in layers if layer not in aligned]
     count = len(layers) - len(missing)
-    rest = f" Judged only within larger pieces: {listed(missing, 4)}." if missing else ""
+    fate = "Not aligned" if run.error else "Judged only within larger pieces"
+    rest = f" {fate}: {listed(missing, 4)}." if missing else ""
     return (
         f"Aligned {count:,} of the module's {counted(len(layers), 'weighted layer')} "
         f"({100 * count // len(layers)}%), and {values} of the graph.{rest}"

@@ -46,7 +46,7 @@ def _pieces(nodes: Comparison, following: Following) -> Iterator[Piece]:
     wrong: set[Tensor] = set()
     right: list[Tensor] = []
     for key, partner in following.pairs.items():
-        if key in differing:
+        if key in differing or not partner.agrees:
             wrong.update(with_originals(partner.tensor))
         elif wrong.isdisjoint(with_originals(partner.tensor)):
             right.append(partner.tensor)

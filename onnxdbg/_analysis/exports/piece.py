@@ -65,7 +65,7 @@ class Piece:
         if self.partner is None:
             return None
         ends = self.partner.reads_instead
-        if ends is None and (found := self.following.matcher.find(self.ours.get())):
+        if ends is None and (found := self.following.result_of(self.last, self.ours.get())):
             ends = found[0], self.partner.tensor
         if ends is None or ends[0].time >= ends[1].time:
             return None

@@ -26,6 +26,7 @@ _ATTRIBUTES: Mapping[str, tuple[str, Mapping[str, str]]] = {
     "ConvTranspose": ("convolution", _WINDOWS | {"groups": "group"}),
     "Elu": ("elu", {"alpha": "alpha"}),
     "Gelu": ("gelu", {"approximate": "approximate"}),
+    "Gemm": ("addmm", {"alpha": "alpha", "beta": "beta"}),
     "GridSample": ("grid_sampler", {"align_corners": "align_corners"}),
     "GroupNormalization": ("group_norm", {"eps": "epsilon"}),
     "InstanceNormalization": ("_norm", {"eps": "epsilon"}),
@@ -137,8 +138,8 @@ def other_number(piece: Piece) -> Cause | None:
             name = next((key for key, value in place.attributes.items() if value == number), None)
             alone = len(piece.operations) == len(piece.computing) == 1 and "holds" in held(piece)
             if (name or alone) and not (piece.gap and operation is not piece.operations[0]):
-                what = f"The attribute {name}" if name else "A number"
-                text = f"{what} of {where(place)} has another value in the graph."
+                what = f"The attribute {name} of" if name else "A number in"
+                text = f"{what} {where(place)} has another value in the graph."
                 lines = [f"{operation.function} uses {number:.6g}{held(piece)}."]
                 return Cause(text, place.source, _spot(place), lines)
     return None

@@ -126,6 +126,9 @@ def _stale_form(
         return None
     if weight.size == 1:
         return f"{quoted(weight.name)} is {weight.array.item():.6g}, and {rival.item():.6g} there."
+    if np.isfinite(as_native(rival)).all() != np.isfinite(as_native(weight.array)).all():
+        side = "module" if np.isfinite(as_native(rival)).all() else "graph"
+        return f"{quoted(weight.name)} has NaN or Inf in the {side} only."
     others = (one for one in piece.following.recording.weights.values() if one.size == rival.size)
     if np.ptp(as_native(rival)) and any(_distance(rival, one.array) == 0 for one in others):
         return None  # the graph runs another layer here

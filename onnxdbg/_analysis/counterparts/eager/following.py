@@ -15,7 +15,7 @@ from onnxdbg._analysis.counterparts.eager.outputs import as_table
 from onnxdbg._analysis.counterparts.eager.recording import Recording, Tensor
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.step import StepRecord
-from onnxdbg._model.values import Ref, Value, is_float, is_small
+from onnxdbg._model.values import Ref, Value, element_dtype, is_float, is_small
 from onnxdbg._progress import Progress
 
 # A value of a run: its node's address, and its name.
@@ -77,8 +77,19 @@ class Following:
             theirs = in_form_of(ours, self.ends[name])
             return Partner(self.ends[name], Ref(theirs), self.matcher.agree(ours, theirs))
         is_constant = all(ref.constant for ref in step.outputs.values())
-        found = None if is_constant or is_size(ours) else self.matcher.find(ours)
+        found = None if is_constant or is_size(ours) else self.result_of(step, ours)
         return found and Partner(found[0], Ref(found[1]))
+
+    def result_of(self, step: StepRecord, ours: Value) -> tuple[Tensor, Value] | None:
+        """The tensor that has the numbers of one of the step's outputs.
+
+        A layer with untrained weights may give its input back. It is not paired with that input,
+        or the graph would seem to lack the layer once the module's weights have changed.
+        """
+        refs = step.inputs.values() if has_float_constants(step) else ()
+        read = [self.tensor_of[ref] for ref in refs if ref in self.tensor_of]
+        originals = {with_originals(tensor)[-1] for tensor in read}
+        return self.matcher.find(ours, lambda tensor: with_originals(tensor)[-1] in originals)
 
     def unpaired_behind(self, last: StepRecord) -> list[StepRecord]:
         """`last`, and the steps that lead to it from paired values, in order."""
@@ -92,6 +103,10 @@ def with_originals(tensor: Tensor) -> list[Tensor]:
     while (maker := found[-1].maker) and maker.moves and maker.inputs[0].size == tensor.size:
         found.append(maker.inputs[0])
     return found
+
+
+def has_float_constants(step: StepRecord) -> bool:
+    return any(ref.constant and is_float(element_dtype(ref.get())) for ref in step.inputs.values())
 
 
 def is_size(value: Value) -> bool:

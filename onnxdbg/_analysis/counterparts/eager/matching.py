@@ -1,5 +1,6 @@
 """Finds the tensor of a recording that has the numbers of a value of the graph."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -58,7 +59,9 @@ class Matcher:
         region = Region((), {"": Ref(ours)}, self._leaves, self.lowered_for(ours))
         return not _ROUGHLY.judge(region, "", ours, theirs)
 
-    def find(self, ours: Value) -> tuple[Tensor, Value] | None:
+    def find(
+        self, ours: Value, unless: Callable[[Tensor], bool] = lambda tensor: False
+    ) -> tuple[Tensor, Value] | None:
         """With its elements in our shape and type. One number repeated tells nothing."""
         if not isinstance(ours, np.ndarray) or ours.size not in self._by_size or not ours.size:
             return None
@@ -66,7 +69,8 @@ class Matcher:
             return None
         shelf, gaps = self._gaps(ours)
         dtype = coarsest(ours.dtype, self.precision) if is_float(ours.dtype) else None
-        near = np.flatnonzero(gaps <= (_NEAR * bounds(dtype, Tolerance())[0] if dtype else 0))
+        limit = _NEAR * bounds(dtype, Tolerance())[0] if dtype else 0
+        near = [n for n in np.flatnonzero(gaps <= limit) if not unless(shelf.tensors[n])]
         ranked = sorted(near, key=lambda n: (gaps[n], shelf.tensors[n].shape != ours.shape))
         for tensor in (shelf.tensors[n] for n in ranked[:_MOST_COMPARED]):
             if self.agree(ours, theirs := in_form_of(ours, tensor, reshaped=True)):

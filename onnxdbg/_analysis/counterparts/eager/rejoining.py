@@ -14,6 +14,7 @@ from onnxdbg._analysis.counterparts.eager.following import (
     Following,
     Key,
     Partner,
+    has_float_constants,
     is_size,
     with_originals,
 )
@@ -95,7 +96,7 @@ class _Search:
                 break
             # The node may be right, and read a value from which the graph left something out.
             for ref in step.inputs.values():
-                if ref in tensor_of and ref not in tried:
+                if ref in tensor_of and ref not in tried and not self._hands_on(step, ref):
                     tried.add(ref)
                     for tensor, value in self._candidates(ref, None):
                         if found := self._joins(position, ref, tensor, value):
@@ -108,6 +109,11 @@ class _Search:
                     if self._joins(position + 1, ref, tensor, value):
                         return (step.node.address, name), Partner(tensor, Ref(value), False)
         return None
+
+    def _hands_on(self, step: StepRecord, ref: Ref) -> bool:
+        """Whether it is an untrained layer that gives this input back. Any tensor would pass it."""
+        results = step.outputs.values() if has_float_constants(step) else ()
+        return any(_is_unchanged(self._following, one.get(), ref.get()) for one in results)
 
     def _candidates(self, ref: Ref, maker: StepRecord | None) -> Iterator[tuple[Tensor, Value]]:
         """Those with like numbers, those that meet the same weights or module, and the nearest."""
@@ -175,6 +181,8 @@ class _Search:
             computed.update(step.outputs.values() if is_evidence else ())
             for name, made in outputs.items():
                 key, ours = (step.node.address, name), made.get()
+                if _is_all_nan(ours):  # which any node gives that reads a NaN
+                    continue
                 if not step.node.frame and (end := following.ends.get(name)):
                     if following.matcher.agree(ours, theirs := in_form_of(ours, end)):
                         return key, end, theirs
@@ -184,6 +192,11 @@ class _Search:
                     if is_new and not _is_unchanged(following, ours, value):
                         return key, later, theirs
         return None
+
+
+def _is_all_nan(value: Value) -> bool:
+    is_tensor = isinstance(value, np.ndarray) and is_float(value.dtype) and value.size > 0
+    return is_tensor and bool(np.isnan(np.asarray(value)).all())
 
 
 def _is_unchanged(following: Following, result: Value, given: Value) -> bool:
