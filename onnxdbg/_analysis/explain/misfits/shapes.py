@@ -1,97 +1,16 @@
-"""Says in plain words which rule of the specification a node's inputs break.
-
-Each rule looks at the values, and never at what a runtime said about them.
-"""
-
-from __future__ import annotations
+"""Rules on the shapes of a node's inputs."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
-import numpy as np
-
+from onnxdbg._analysis.explain.misfits.misfit import Misfit, Operands, Rules
 from onnxdbg._analysis.explain.provenance import Index, first_index
-from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, quoted
-from onnxdbg._model import operators
-from onnxdbg._model.values import Array, is_integer, place
-from onnxdbg._runtimes import microsoft
+from onnxdbg._model.values import place
 
 
-@dataclass(frozen=True)
-class Misfit:
-    """A rule on sizes or indices that a node's inputs break.
-
-    `parts` are the numbers at fault: an input's name, with an axis or an element's index. If two
-    totals must be equal, `sides` holds both, and the first `split` parts make up the first total.
-    """
-
-    text: str
-    parts: Sequence[tuple[str, int | Index]] = field(default_factory=list)
-    sides: tuple[int, int] | None = None
-    split: int = 1
-    # For an index out of range: the least size that its axis would need.
-    needs: int | None = None
-    # For one size: the least that it may be, or what it must be a multiple of.
-    least: int | None = None
-    multiple: int | None = None
-
-
-class _Operands:
-    def __init__(self, step: StepRecord) -> None:
-        self.op = step.op
-        self.names = self.op.inputs
-        self.values = step.input_values
-
-    def __getitem__(self, position: int) -> Array:
-        value = self.values[self.names[position]]
-        if not isinstance(value, np.ndarray):
-            raise KeyError(position)
-        return value
-
-    def has(self, position: int) -> bool:
-        return position < len(self.names) and bool(self.names[position])
-
-    def numbers(self, position: int, attribute: str) -> list[int]:
-        """A list of integers that newer opsets take as an input, and older ones as an attribute."""
-        given = self[position] if self.has(position) else self.op.attributes.get(attribute, [])
-        return [int(item) for item in np.ravel(given)]
-
-    def unequal(self, a: int, a_axis: int, b: int, b_axis: int, why: str) -> Iterator[Misfit]:
-        a_axis, b_axis = a_axis % self[a].ndim, b_axis % self[b].ndim
-        sizes = self[a].shape[a_axis], self[b].shape[b_axis]
-        if sizes[0] != sizes[1]:
-            yield Misfit(
-                f"axis {a_axis} of {quoted(self.names[a])} is {sizes[0]} and axis {b_axis} of "
-                f"{quoted(self.names[b])} is {sizes[1]}, {why}",
-                [(self.names[a], a_axis), (self.names[b], b_axis)],
-                sizes,
-            )
-
-
-def find_misfit(step: StepRecord) -> Misfit | None:
-    op = step.op
-    if any(name not in step.input_values for name in op.reads):
-        return None
-    if isinstance(reason := microsoft.objection(op, step.inputs), microsoft.DoesNotFit):
-        return Misfit(str(reason), reason.parts, reason.sides)
-    if op.domain:
-        return None
-    operands = _Operands(step)
-    rules = [_axis_attribute, *_RULES.get(op.op_type, ())]
-    rules += [_broadcast] if op.op_type in operators.BROADCASTING else []
-    for rule in rules:
-        try:
-            if misfit := next(rule(operands), None):
-                return misfit
-        except (IndexError, KeyError, ValueError, TypeError, ZeroDivisionError):
-            continue  # the node is too malformed for this rule to apply
-    return None
-
-
-def _axis_attribute(x: _Operands) -> Iterator[Misfit]:
+def axis_attribute(x: Operands) -> Iterator[Misfit]:
     axis, rank = x.op.attributes.get("axis"), x[0].ndim
     # These count positions between axes, or in their output, or may ignore the attribute.
     exempt = ("Flatten", "OneHot", "QuantizeLinear", "DequantizeLinear", "Compress")
@@ -99,7 +18,7 @@ def _axis_attribute(x: _Operands) -> Iterator[Misfit]:
         yield Misfit(f"its axis is {axis}, but {quoted(x.names[0])} has rank {rank}")
 
 
-def _broadcast(x: _Operands, inner_axes: int = 0) -> Iterator[Misfit]:
+def broadcast(x: Operands, inner_axes: int = 0) -> Iterator[Misfit]:
     for a, b in itertools.combinations(range(len(x.names)), 2):
         for axis in range(-1 - inner_axes, -1 - min(x[a].ndim, x[b].ndim), -1):
             if 1 not in (x[a].shape[axis], x[b].shape[axis]):
@@ -107,7 +26,7 @@ def _broadcast(x: _Operands, inner_axes: int = 0) -> Iterator[Misfit]:
                 yield from x.unequal(a, axis, b, axis, f"so {shapes} do not broadcast")
 
 
-def _reshape(x: _Operands) -> Iterator[Misfit]:
+def _reshape(x: Operands) -> Iterator[Misfit]:
     data, target = x[0], x.numbers(1, "shape")
     if target.count(-1) > 1 or min(target, default=0) < -1:
         yield Misfit(f"the shape {target} may hold -1 once, and no other negative size")
@@ -125,7 +44,7 @@ def _reshape(x: _Operands) -> Iterator[Misfit]:
         yield Misfit(f"{head}, which needs a multiple of {held:,}", parts, multiple=held)
 
 
-def _expand(x: _Operands) -> Iterator[Misfit]:
+def _expand(x: Operands) -> Iterator[Misfit]:
     data, target = x[0], x.numbers(1, "shape")
     for axis in range(-1, -1 - min(data.ndim, len(target)), -1):
         sizes = data.shape[axis], target[axis]
@@ -134,14 +53,14 @@ def _expand(x: _Operands) -> Iterator[Misfit]:
             yield Misfit(f"{list(data.shape)} does not broadcast to {target}", parts, sizes)  # type: ignore[arg-type]
 
 
-def _matmul(x: _Operands) -> Iterator[Misfit]:
+def _matmul(x: Operands) -> Iterator[Misfit]:
     yield from x.unequal(
         0, -1, 1, -2 if x[1].ndim > 1 else 0, "but these inner sizes must be equal"
     )
-    yield from _broadcast(x, inner_axes=2)
+    yield from broadcast(x, inner_axes=2)
 
 
-def _gemm(x: _Operands) -> Iterator[Misfit]:
+def _gemm(x: Operands) -> Iterator[Misfit]:
     for position in (0, 1):
         if x[position].ndim != 2:
             yield Misfit(
@@ -151,18 +70,17 @@ def _gemm(x: _Operands) -> Iterator[Misfit]:
     yield from x.unequal(0, 1 - a_axis, 1, b_axis, "but these inner sizes must be equal")
 
 
-def _conv(x: _Operands) -> Iterator[Misfit]:
+def _conv(x: Operands) -> Iterator[Misfit]:
     if x[0].ndim != x[1].ndim:
         yield Misfit(f"{quoted(x.names[0])} has rank {x[0].ndim} and its weights rank {x[1].ndim}")
     needed = x[1].shape[1] * x.op.attributes.get("group", 1)
     if x[0].shape[1] != needed:
-        text = (
-            f"{quoted(x.names[0])} has {x[0].shape[1]} channels, but the weights are for {needed}"
-        )
+        has = counted(x[0].shape[1], "channel")
+        text = f"{quoted(x.names[0])} has {has}, but the weights are for {needed}"
         yield Misfit(text, [(x.names[0], 1)], (x[0].shape[1], needed))
 
 
-def _window(x: _Operands) -> Iterator[Misfit]:
+def _window(x: Operands) -> Iterator[Misfit]:
     attributes, rank = x.op.attributes, x[0].ndim - 2
     if attributes.get("auto_pad", "").startswith("SAME"):
         return
@@ -174,7 +92,7 @@ def _window(x: _Operands) -> Iterator[Misfit]:
             yield Misfit(text, [(x.names[0], 2 + n)], least=needs)
 
 
-def _blocks(x: _Operands) -> Iterator[Misfit]:
+def _blocks(x: Operands) -> Iterator[Misfit]:
     block = x.op.attributes["blocksize"]
     for axis in (2, 3):
         if (size := x[0].shape[axis]) % block:
@@ -182,7 +100,7 @@ def _blocks(x: _Operands) -> Iterator[Misfit]:
             yield Misfit(text, [(x.names[0], axis)], multiple=block)
 
 
-def _reflection(x: _Operands) -> Iterator[Misfit]:
+def _reflection(x: Operands) -> Iterator[Misfit]:
     pads = x.numbers(1, "pads")
     axes = x.numbers(3, "axes") or range(x[0].ndim)
     for n, axis in enumerate(axes if x.op.attributes.get("mode") == "reflect" else ()):
@@ -191,7 +109,7 @@ def _reflection(x: _Operands) -> Iterator[Misfit]:
             yield Misfit(text, [(x.names[0], axis % x[0].ndim)], least=pad + 1)
 
 
-def _recurrent(x: _Operands) -> Iterator[Misfit]:
+def _recurrent(x: Operands) -> Iterator[Misfit]:
     batch = 0 if x.op.attributes.get("layout") else 1
     yield from x.unequal(0, 2, 1, 2, "but the weights must be for the input's size")
     for state in filter(x.has, (5, 6)):
@@ -208,7 +126,7 @@ def _recurrent(x: _Operands) -> Iterator[Misfit]:
             )
 
 
-def _concat(x: _Operands) -> Iterator[Misfit]:
+def _concat(x: Operands) -> Iterator[Misfit]:
     rank = x[0].ndim
     joined = x.op.attributes.get("axis", 1) % rank
     for other in range(1, len(x.names)):
@@ -220,34 +138,7 @@ def _concat(x: _Operands) -> Iterator[Misfit]:
                 yield from x.unequal(0, axis, other, axis, f"but only axis {joined} may differ")
 
 
-def _indices_along_axis(x: _Operands) -> Iterator[Misfit]:
-    axis = x.op.attributes.get("axis", 0) % x[0].ndim
-    yield from _out_of_range(x, np.full(x[1].shape, axis))
-
-
-def _index_tuples(x: _Operands) -> Iterator[Misfit]:
-    axes = x.op.attributes.get("batch_dims", 0) + np.arange(x[1].shape[-1])
-    yield from _out_of_range(x, np.broadcast_to(axes, x[1].shape))
-
-
-def _out_of_range(x: _Operands, axes: Array) -> Iterator[Misfit]:
-    """`axes` says which axis of the data each index is for."""
-    indices, sizes = x[1], np.array(x[0].shape)[axes]
-    wrong = (indices < -sizes) | (indices >= sizes)
-    if wrong.any():
-        at = first_index(wrong)
-        size, axis, more = int(sizes[at]), int(axes[at]), int(wrong.sum()) - 1
-        valid = f"the valid range is {-size} to {size - 1}" if size else "no index is valid"
-        yield Misfit(
-            f"the index {indices[at]}{f' at {place(at)}' if at else ''} is out of range"
-            f"{f', like {more:,} more' if more else ''}: axis {axis} of {quoted(x.names[0])} "
-            f"has {size} entries, so {valid}",
-            [(x.names[1], at), (x.names[0], axis)],
-            needs=max(int(indices[at]) + 1, -int(indices[at])),
-        )
-
-
-def _squeeze(x: _Operands) -> Iterator[Misfit]:
+def _squeeze(x: Operands) -> Iterator[Misfit]:
     for axis in x.numbers(1, "axes"):
         if not -x[0].ndim <= axis < x[0].ndim:
             yield Misfit(f"it removes axis {axis}, but {quoted(x.names[0])} has rank {x[0].ndim}")
@@ -256,7 +147,7 @@ def _squeeze(x: _Operands) -> Iterator[Misfit]:
             yield Misfit(text, [(x.names[0], axis % x[0].ndim)], (size, 1))
 
 
-def _split(x: _Operands) -> Iterator[Misfit]:
+def _split(x: Operands) -> Iterator[Misfit]:
     axis = x.op.attributes.get("axis", 0) % x[0].ndim
     size, lengths, count = x[0].shape[axis], x.numbers(1, "split"), len(x.op.outputs)
     subject = f"axis {axis} of {quoted(x.names[0])} is {size}"
@@ -271,7 +162,7 @@ def _split(x: _Operands) -> Iterator[Misfit]:
         )
 
 
-def _top_k(x: _Operands) -> Iterator[Misfit]:
+def _top_k(x: Operands) -> Iterator[Misfit]:
     axis, (k,) = x.op.attributes.get("axis", -1) % x[0].ndim, x.numbers(1, "k")
     if k > (size := x[0].shape[axis]):
         parts: list[tuple[str, int | Index]] = [(x.names[0], axis)]
@@ -281,39 +172,21 @@ def _top_k(x: _Operands) -> Iterator[Misfit]:
         )
 
 
-def _transpose(x: _Operands) -> Iterator[Misfit]:
+def _transpose(x: Operands) -> Iterator[Misfit]:
     order = x.op.attributes.get("perm")
     if order is not None and sorted(order) != list(range(x[0].ndim)):
         yield Misfit(f"perm is {order}, but {quoted(x.names[0])} has rank {x[0].ndim}")
 
 
-def _integer_division(x: _Operands) -> Iterator[Misfit]:
-    if not is_integer(x[1].dtype):
-        return
-    if (x[1] == 0).any():
-        at = first_index(x[1] == 0)
-        text = f"it divides integers by zero: {quoted(x.names[1])} is 0"
-        yield Misfit(text + (f" at {place(at)}" if at else ""), [(x.names[1], at)])
-    if x[0].dtype.kind == "i" and ((x[0] == np.iinfo(x[0].dtype).min) & (x[1] == -1)).any():
-        smallest = np.iinfo(x[0].dtype).min
-        parts = [(x.names[0], first_index(x[0] == smallest)), (x.names[1], first_index(x[1] == -1))]
-        yield Misfit(f"it divides {smallest} by -1, and {x[0].dtype} cannot hold the result", parts)
+def _scan(x: Operands) -> Iterator[Misfit]:
+    count = x.op.attributes["num_scan_inputs"]
+    axes = x.op.attributes.get("scan_input_axes") or [0] * count
+    first, *others = zip(range(len(x.names))[-count:], axes, strict=True)
+    for other in others if x.op.graph.opsets[""] >= 9 else ():
+        yield from x.unequal(*first, *other, "but what is scanned must have one length")
 
 
-def _boxes(x: _Operands) -> Iterator[Misfit]:
-    if (inverted := x[1][:, 2:] < x[1][:, :2]).any():
-        box, axis = first_index(inverted)
-        text = f"box {box} of {quoted(x.names[1])} is {x[1][box].tolist()}"
-        side = "xy"[axis]
-        parts = [(x.names[1], (box, axis + 2)), (x.names[1], (box, axis))]
-        yield Misfit(f"{text}, so {side}2 < {side}1. A box is [x1, y1, x2, y2]", parts)
-    if (wrong := (x[2] < 0) | (x[2] >= len(x[0]))).any():
-        at = first_index(wrong)
-        text = f"box {at[0]} is for image {x[2][at]}, but there are only {len(x[0])}"
-        yield Misfit(text, [(x.names[2], at), (x.names[0], 0)])
-
-
-_RULES: dict[str, Sequence[Callable[[_Operands], Iterator[Misfit]]]] = {
+SHAPE_RULES: Rules = {
     "Reshape": [_reshape],
     "Expand": [_expand],
     "MatMul": [_matmul],
@@ -323,13 +196,10 @@ _RULES: dict[str, Sequence[Callable[[_Operands], Iterator[Misfit]]]] = {
     "SpaceToDepth": [_blocks],
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), (_window,)),
     "Concat": [_concat],
-    "RoiAlign": [_boxes],
     "Squeeze": [_squeeze],
     "Split": [_split],
     "TopK": [_top_k],
     "Transpose": [_transpose],
     **dict.fromkeys(("GRU", "LSTM", "RNN"), (_recurrent,)),
-    **dict.fromkeys(("Div", "Mod"), (_integer_division,)),
-    **dict.fromkeys(("GatherND", "ScatterND"), (_index_tuples,)),
-    **dict.fromkeys(("Gather", "GatherElements", "ScatterElements"), (_indices_along_axis,)),
+    "Scan": [_scan],
 }
