@@ -8,6 +8,12 @@ from onnxdbg._model.graph import Op
 from onnxdbg._model.values import Ref
 
 MICROSOFT = "com.microsoft"
+# These operators have weights for a fixed number of features.
+WEIGHTED = (
+    *("BatchNormalization", "Conv", "ConvInteger", "ConvTranspose", "Einsum", "GRU", "Gemm"),
+    *("GroupNormalization", "InstanceNormalization", "LSTM", "LayerNormalization", "MatMul"),
+    *("MatMulInteger", "PRelu", "QLinearConv", "QLinearMatMul", "RMSNormalization", "RNN"),
+)
 
 
 def _names(text: str) -> frozenset[str]:

@@ -16,6 +16,7 @@ from onnxdbg._analysis.explain.unknown_operators import about_unknown, first_ops
 from onnxdbg._analysis.report import FindingRecord, case_of_step
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import printable, quoted
+from onnxdbg._model.operators import WEIGHTED
 from onnxdbg._model.values import (
     declared_shape,
     describe,
@@ -50,7 +51,7 @@ def error_finding(
     reason = misfit.text if misfit else shortened(raised[0].reason)
     lines = [f"{node} fails{where}: {reason.rstrip('.')}.", *_input_table(step, traced)]
     others = [f for f in raised if isinstance(f, Died)] if misfit else raised[1:]
-    lines += [f"In {failure.runtime}: {shortened(failure.reason)}." for failure in others]
+    lines += [f"In {failure.runtime}: {shortened(failure.reason)}." for failure in others if failure.reason]
     if alone and not misfit and step.outputs:
         other = nodes.kernels.name if alone == nodes.other.name else nodes.other.name
         lines.append(f"It runs in {other}, on the same inputs.")
@@ -65,6 +66,9 @@ def error_finding(
         advice, constants = baked
         lines.append(advice)
         named += list(dict.fromkeys(origin.node for origin in constants if origin.node))[:2]
+    elif misfit and misfit.sides and (disagreement := _between_inputs(traced)):
+        lines.append(disagreement)
+        explained += 1
     # The model is certainly at fault if it breaks a rule, is malformed, or fails in both runtimes.
     certain = misfit or not raised[0].runtime or len({f.runtime for f in raised}) > 1
     suspect = "model" if certain and not isinstance(raised[0], Unsupported) else None
@@ -224,6 +228,8 @@ def _fixed_at_export(
         fits.sort(key=lambda fit: fit[1] not in sizes or fit[1] == 1)
         if fits:
             dimension, size = fits[0]
+            if step.op.is_standard(*WEIGHTED) and _are_weights(step, fixed):
+                return f"The weights fit {dimension} = {size}.", []
             exact = [o for n, t, o in fixed if o and o.constant and _number_at(step, n, t) == size]
             culprits = exact or constants
             what = culprits[0].text if culprits else "the node"
@@ -231,6 +237,20 @@ def _fixed_at_export(
                 f"That fits {dimension} = {size}, so {what} was probably fixed at export."
             ), culprits
     return None
+
+
+def _are_weights(step: StepRecord, fixed: _Traced) -> bool:
+    """Whether these sizes are those of a layer's weights, which no export can leave open."""
+    return all(name in step.op.inputs[1:2] and step.inputs[name].constant for name, _, _ in fixed)
+
+
+def _between_inputs(traced: _Traced) -> str | None:
+    """A sentence on two inputs of the model that give one size two values."""
+    origins = [one for _, _, one in traced if one and one.axis and not one.derived]
+    names = list(dict.fromkeys(one.axis[0] for one in origins if one.axis))
+    if not len(traced) == len(origins) == len(names) == 2:
+        return None
+    return f"The inputs {quoted(names[0])} and {quoted(names[1])} must agree in this size."
 
 
 def _number_at(step: StepRecord, name: str, target: int | Index) -> int:

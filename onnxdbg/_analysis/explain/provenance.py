@@ -79,6 +79,10 @@ class Provenance:
         use = Use(reader, name, target) if reader else None
         while isinstance(value := ref.get(), np.ndarray):
             step = self._producers.get(ref)
+            if isinstance(target, int) and (outer := self._handed_in(name, ref, target)):
+                (_, name, target), use = outer, outer
+                ref = outer.step.inputs[name]
+                continue
             if step is None or ref.constant:
                 origin = self._source(name, ref, value, target, step)
                 origin = origin and replace(origin, derived=derived, in_proportion=in_proportion)
@@ -128,6 +132,26 @@ class Provenance:
         return Origin(
             f"{axis}, which is {size}", axis if stated is None else None, size, axis=(name, target)
         )
+
+    def _handed_in(self, name: str, ref: Ref, axis: int) -> Use | None:
+        """For a first state or a slice in the body where the run ended, the input that gave it."""
+        for caller, (frame, _) in pairwise(self._last.stack()):
+            owner, formals = frame.graph.owner, frame.graph.inputs
+            if not (owner and owner.is_standard("Loop", "Scan") and frame.bound.get(name) is ref):
+                continue
+            if len(formals) != len(owner.inputs) or (step := coming_step(caller)) is None:
+                continue
+            position, count = formals.index(name), owner.attributes.get("num_scan_inputs", 0)
+            given = owner.inputs[position]
+            if given == name or given not in step.inputs:
+                continue
+            if position >= len(formals) - count:
+                axes = owner.attributes.get("scan_input_axes") or [0] * count
+                along = axes[position - len(formals)] % np.ndim(np.asarray(step.input_values[given]))
+                return Use(step, given, axis + (axis >= along))
+            if step.inputs[given] is ref:
+                return Use(step, given, axis)
+        return None
 
     def _counter(self, ref: Ref) -> Origin | None:
         """The origin of a value that is the counter of a Loop in which the run ended, or None."""

@@ -8,15 +8,9 @@ from onnxdbg._analysis.probing.attempt import Attempt
 from onnxdbg._analysis.probing.parting import TwoSizes
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.dimensions import Dimension
+from onnxdbg._model.operators import WEIGHTED
 from onnxdbg._model.values import is_float
 from onnxdbg._runtimes.failures import OverLimit, Unsupported
-
-# These operators have weights for a fixed number of features.
-_WEIGHTED = (
-    *("BatchNormalization", "Conv", "ConvInteger", "ConvTranspose", "Einsum", "GRU", "Gemm"),
-    *("GroupNormalization", "InstanceNormalization", "LSTM", "LayerNormalization", "MatMul"),
-    *("MatMulInteger", "PRelu", "QLinearConv", "QLinearMatMul", "RMSNormalization", "RNN"),
-)
 
 
 def excuse(failed: Attempt, dimension: Dimension, two: TwoSizes) -> str | None:
@@ -33,7 +27,7 @@ def excuse(failed: Attempt, dimension: Dimension, two: TwoSizes) -> str | None:
     joins_input = step.op.is_standard("Concat") and any(
         name in step.op.inputs and axis for name, axis in dimension.places
     )
-    weighted = step.op.domain or step.op.is_standard(*_WEIGHTED)
+    weighted = step.op.domain or step.op.is_standard(*WEIGHTED)
     if weighted or joins_input or probe.open.counts_features(dimension):
         return f"{step.node} is made for that size."
     return None

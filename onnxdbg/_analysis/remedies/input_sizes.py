@@ -14,7 +14,7 @@ from onnxdbg._analysis.remedies.size_trials import (
     GaveUp,
     SizeFault,
     SizeTrials,
-    flattened_images,
+    flattened_rows,
     size_trials,
     sizes_that_would_fit,
 )
@@ -150,7 +150,7 @@ def _scaled_images(fault: Fault, group: Sequence[Dimension]) -> Iterator[Sizes]:
     if not (len(group) == 2 and step and misfit and step.op.is_standard(*_AFTER_FLATTENING)):
         return
     have, need = misfit.sides or (0, 0)
-    if rows := flattened_images(fault):
+    if rows := flattened_rows(fault):
         have, need = (
             np.size(np.asarray(step.input_values[step.op.inputs[0]])),
             rows * (misfit.multiple or 0),

@@ -15,6 +15,7 @@ from onnxdbg._analysis.remedies import (
     training_mode,
     versions,
 )
+from onnxdbg._analysis.remedies.baked.pooling import pool_globally
 from onnxdbg._analysis.remedies.baked.search import compute_from_input
 from onnxdbg._analysis.remedies.fault import Diagnosis, Fault
 from onnxdbg._analysis.report import FINDINGS_SHOWN, FindingRecord
@@ -28,6 +29,7 @@ SEARCHES: Sequence[Search] = (
     kernels.use_another_type,
     empty_selection.allow_empty,
     input_sizes.as_declared,
+    pool_globally,
     compute_from_input,
     input_sizes.by_rule,
     providers.keep_on_cpu,

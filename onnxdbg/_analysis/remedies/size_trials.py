@@ -100,9 +100,9 @@ class SizeTrials:
     def _keeps_rows(self, outputs: Sequence[Value]) -> bool:
         """Whether the outputs keep their batch size.
 
-        A larger image may also pass a Reshape to [-1, features], as several meaningless rows.
+        A larger input may also pass a Reshape to [-1, features], as several meaningless rows.
         """
-        rows = flattened_images(self._fault)
+        rows = flattened_rows(self._fault)
         sizes = [len(one) for one in outputs if isinstance(one, np.ndarray) and one.ndim]
         return rows is None or not sizes or rows in sizes
 
@@ -134,13 +134,13 @@ def is_affordable(run: Run, sizes: Sizes) -> bool:
     )
 
 
-def flattened_images(fault: Fault) -> int | None:
-    """The batch size, if the failing node reshapes images to [-1, features]. Otherwise None."""
+def flattened_rows(fault: Fault) -> int | None:
+    """The batch size, if the failing node reshapes its rows to [-1, features]. Otherwise None."""
     step = fault.step
     if not (step and step.op.is_standard("Reshape") and step.op.inputs[1:]):
         return None
     data, target = (np.asarray(step.input_values[name]) for name in step.op.inputs)
-    return len(data) if data.ndim >= 4 and target.shape == (2,) and target[0] == -1 else None
+    return len(data) if data.ndim >= 3 and target.shape == (2,) and target[0] == -1 else None
 
 
 def sizes_that_would_fit(fault: Fault, dimension: Dimension) -> list[int]:
@@ -151,6 +151,10 @@ def sizes_that_would_fit(fault: Fault, dimension: Dimension) -> list[int]:
         if have and not size * need % have:
             guesses.append(size * need // have)
     for have, need in (misfit.sides, misfit.sides[::-1]) if misfit.sides else ():
-        guesses += [need * round(size / have), size + need - have] if have else []
+        stride = round(size / have) if have else 0
+        guesses += [need * stride, size + need - have][:: -1 if stride == 1 else 1] if have else []
     guesses += filter(None, [misfit.needs, misfit.least])
+    if (rows := flattened_rows(fault)) and fault.step and misfit.multiple:
+        have = np.size(np.asarray(fault.step.input_values[fault.step.op.inputs[0]]))
+        guesses.append(size * rows * misfit.multiple // have)
     return [guess for guess in dict.fromkeys(guesses) if guess > 0 and guess != size]

@@ -10,7 +10,8 @@ from onnxdbg._analysis.compare import Run
 from onnxdbg._analysis.experiments.experiment import STAGE, node_key
 from onnxdbg._analysis.explain.misfits import find_misfit
 from onnxdbg._analysis.explain.provenance import Index, Origin, Provenance
-from onnxdbg._analysis.remedies.baked.patches import Entries, SizeOf
+from onnxdbg._analysis.remedies.baked.earlier_shapes import EarlierShapes, shape_of
+from onnxdbg._analysis.remedies.baked.patches import Entries, Parts, Quotient, SizeOf
 from onnxdbg._analysis.remedies.baked.reshapes import Reshaping, fixed_entries, groups
 from onnxdbg._analysis.remedies.baked.tables import Table
 from onnxdbg._analysis.remedies.fault import Fault
@@ -24,7 +25,7 @@ from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Array, Ref, declared_shape, frozen
 from onnxdbg._runtimes.base import Outcome
 
-Patches = dict[tuple[Op, int], Entries | Table]
+Patches = dict[tuple[Op, int], Entries | Parts | Table]
 # All Reshapes are patched in one run. Any other fixed size shows only when a later node fails, and
 # so takes a run of its own.
 _MOST_RUNS = 100
@@ -64,6 +65,7 @@ class Adaptation:
             if step is not None:
                 self._then.setdefault(node_key(step.op), (step, position))
         self._moved: Sizes = {}
+        self.earlier = EarlierShapes(export, fault.inputs, exported)
 
     def adapt_to(self, sizes: Sizes) -> Run | None:
         """Adds patches until the model runs at these sizes, and returns that run.
@@ -83,6 +85,8 @@ class Adaptation:
                     self._mend(run, [(maker, name, axis)])
             if run.error and (step := run.error.step) and (misfit := find_misfit(step)):
                 self._mend(run, [(step, *part) for part in misfit.parts])
+                if self._count == count and step.op.is_standard("Split"):
+                    self._mend_split(run, step)
             if self._count == count:
                 break
         self.patches = before
@@ -96,10 +100,13 @@ class Adaptation:
         """The shape that a Reshape should get, or None if it has the right one."""
         if (known := self._then.get(node_key(op))) is None:
             return None
-        step, _ = known
-        now, result = _reshaping(op, values), _result_shape(step)
+        step, after = known
+        then, now = _reshaping(step.op, step.inputs), _reshaping(op, values)
+        result, position = _result_shape(step), Position(after.frame, step.op.index)
         copies, exported = not op.attributes.get("allowzero"), self._moved.values()
-        found = fixed_entries(_reshaping(step.op, step.inputs), result, now, exported, copies)
+        found: dict[int, tuple[SizeOf | Quotient, int]] = {}
+        found |= self.earlier.restored(position, then, result, now)
+        found |= fixed_entries(then, result, now, exported, copies, settled=found.keys())
         target = np.array(now.target, np.int64)
         for entry, (formula, size) in found.items():
             self._entries(step, 1).sizes.setdefault(entry, formula)
@@ -123,7 +130,7 @@ class Adaptation:
         found = []
         for name, ref in run.outputs.items():
             declared = run.graph.annotations.get(name)
-            pairs = zip((declared and declared_shape(declared)) or (), _shape_of(ref), strict=False)
+            pairs = zip((declared and declared_shape(declared)) or (), shape_of(ref), strict=False)
             found += [
                 (name, axis)
                 for axis, (symbol, size) in enumerate(pairs)
@@ -139,6 +146,21 @@ class Adaptation:
         for origin in origins:
             if origin.is_fixed and origin.use and node_key(origin.use.step.op) in self._then:
                 self._patch(run, origin, partial(self._source, run, provenance, wanted))
+
+    def _mend_split(self, run: Run, now: StepRecord) -> None:
+        """Patches parts that are equal, or that an attribute holds."""
+        if (known := self._then.get(node_key(now.op))) is None:
+            return
+        op, axis = known[0].op, now.op.attributes.get("axis", 0)
+        old = [np.asarray(part).shape[axis] for part in known[0].output_values.values()]
+        # Parts of 1 come from unbind, whose number of results would have to change.
+        if len(set(old)) == 1 and old[0] > 1:
+            sizes = dict.fromkeys(range(len(old)), SizeOf(op.inputs[0], axis))
+            self.patches.setdefault((op, 1), Parts(op, old, sizes))
+        elif "split" in op.attributes and op.graph.opsets[""] >= 10 and all(old):
+            sources = (self._source(run, Provenance(run), set(), now, size) for size in old)
+            if len(sizes := {n: one for n, one in enumerate(sources) if one}) == 1:
+                self.patches.setdefault((op, 1), Parts(op, old, sizes))
 
     def _origins(
         self, provenance: Provenance, step: StepRecord, name: str, target: int | Index
@@ -175,7 +197,7 @@ class Adaptation:
             if size := source(now, old.shape[target]):
                 table.follow(target, size)
                 self.patches[step.op, position] = table
-        elif old.ndim <= 1 and _sets_a_size(step.op, position) and not isinstance(known, Table):
+        elif old.ndim <= 1 and _sets_a_size(step.op, position) and isinstance(known, Entries | None):
             exactly = step.op.is_standard("Reshape")
             if exactly and not _data_has_moved(step, now, target[0]):
                 return
@@ -198,7 +220,7 @@ class Adaptation:
         moved = []
         for name in [*run.inputs, *reversed(now)]:
             if name in then and name in now and name not in step.op.outputs:
-                a, b = (_shape_of(values[name]) for values in (then, now))
+                a, b = (shape_of(values[name]) for values in (then, now))
                 pairs = enumerate(zip(a, b, strict=True)) if len(a) == len(b) else ()
                 moved += [(name, axis, was) for axis, (was, is_now) in pairs if was != is_now]
         moved = list(dict.fromkeys(moved))
@@ -235,6 +257,7 @@ class _Adapting:
 
     def run(self, node: NodeRecord, values: Mapping[str, Ref]) -> Outcome:
         op = node.op
+        self._adaptation.earlier.see(values)
         if op.is_standard("Reshape") and op.inputs[1:]:
             shape = self._adaptation.shape_for(op, values)
             values = values if shape is None else {**values, op.inputs[1]: Ref(frozen(shape))}
@@ -270,7 +293,3 @@ def _reshaping(op: Op, values: Mapping[str, Ref]) -> Reshaping:
 
 def _result_shape(step: StepRecord) -> tuple[int, ...]:
     return np.asarray(step.output_values[step.op.outputs[0]]).shape
-
-
-def _shape_of(ref: Ref) -> tuple[int, ...]:
-    return value.shape if not ref.constant and isinstance(value := ref.get(), np.ndarray) else ()

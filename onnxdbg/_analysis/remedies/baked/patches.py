@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,3 +120,34 @@ class Entries:
             target = self.op.inputs[self.position]
             divisor = builder.product([builder.pick(target, [other]) for other in size.others])
         return builder.node("Div", total, divisor)
+
+
+@dataclass
+class Parts:
+    """A patch that lets a Split follow its data. `sizes` names the parts that were fixed.
+
+    If those are all parts, they are equal. Otherwise one part takes what the others leave.
+    """
+
+    op: Op
+    old: Sequence[int]
+    sizes: dict[int, SizeOf] = field(default_factory=dict)
+
+    def __call__(self, editor: Editor) -> None:
+        op, node = self.op, editor.node(self.op)
+        del node.input[1:]
+        editor.set_attribute(op, "split", None)
+        if len(self.sizes) == len(self.old):
+            editor.set_attribute(op, "num_outputs", len(self.old) if op.graph.opsets[""] >= 18 else None)
+            return
+        # An attribute cannot be computed, so Slices count from the start and from the end.
+        (free,), builder = self.sizes, Builder(editor, op)
+        bounds = [sum(self.old[:n]) if n <= free else -sum(self.old[n:]) for n in range(len(self.old))]
+        ranges = pairwise([*bounds, np.iinfo(np.int64).max])
+        axes = builder.constant([op.attributes.get("axis", 0)])
+        first, *rest = ([builder.constant([a]), builder.constant([b]), axes] for a, b in ranges)
+        for output, limits in zip(op.outputs[1:], rest, strict=True):
+            editor.after(op, "Slice", [op.inputs[0], *limits], output)
+        node.op_type = "Slice"
+        node.input.extend(first)
+        del node.output[1:], node.attribute[:]

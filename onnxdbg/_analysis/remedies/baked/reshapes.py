@@ -51,11 +51,12 @@ def groups(data: Shape, result: Shape) -> Iterator[Group]:
 
 
 def fixed_entries(
-    then: Reshaping, result: Shape, now: Reshaping, exported: Collection[int], copies: bool
+    then: Reshaping, result: Shape, now: Reshaping, exported: Collection[int], copies: bool, settled: Collection[int],
 ) -> dict[int, tuple[Quotient, int]]:
     """The entries that were fixed, each with its formula and its correct size now.
 
-    `exported` are the sizes that the dimensions had at export.
+    `exported` are the sizes that the dimensions had at export. A group with an entry that is
+    already `settled` is left alone.
     """
     sizes = now.sizes(copies)
     same_form = (len(then.data), len(then.target)) == (len(now.data), len(now.target))
@@ -66,7 +67,7 @@ def fixed_entries(
     found = {}
     for axes, entries in groups(then.data, result):
         total, asked = math.prod(now.data[n] for n in axes), [sizes[n] for n in entries]
-        if not axes or -1 in asked or total == math.prod(asked):
+        if not axes or -1 in asked or any(n in settled for n in entries) or total == math.prod(asked):
             continue
         stale = [n for n in entries if now.target[n] == then.target[n] > 0]
         if (entry := _choice(stale, then, axes, exported)) is None:

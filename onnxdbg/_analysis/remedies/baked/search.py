@@ -18,6 +18,7 @@ from onnxdbg._analysis.experiments.annotations import (
 from onnxdbg._analysis.experiments.experiment import graph_key
 from onnxdbg._analysis.numerics.distances import distance
 from onnxdbg._analysis.remedies.baked.adaptation import Adaptation, apply_patches, run_in
+from onnxdbg._analysis.remedies.baked.guesses import export_sizes
 from onnxdbg._analysis.remedies.baked.patches import Entries
 from onnxdbg._analysis.remedies.fault import Fault, named
 from onnxdbg._analysis.remedies.size_trials import (
@@ -29,13 +30,14 @@ from onnxdbg._analysis.remedies.size_trials import (
     sizes_that_would_fit,
 )
 from onnxdbg._analysis.report import FindingRecord, Remedy
+from onnxdbg._errors import joined
 from onnxdbg._model.dimensions import Dimension, Sizes, told
 from onnxdbg._model.editing import Editor
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import is_small
 
-_MOST_GUESSES, _MOST_EXPORTS = 60, 3
+_MOST_EXPORTS = 3
 # A rebuilt table may have another memory layout, so a sum over it may round differently.
 _ROUNDING = 1e-5
 _SILENT = ("Add", "Div", "Gather", "Mul", "Slice", "Sub")
@@ -43,70 +45,29 @@ _SILENT = ("Add", "Div", "Gather", "Mul", "Slice", "Sub")
 
 def compute_from_input(fault: Fault) -> FindingRecord | None:
     found = SizeFault(fault)
-    if not (found.suspects and any(origin and origin.is_fixed for origin in found.origins)):
+    in_attribute = fault.step is not None and "split" in fault.step.op.attributes
+    if not (found.suspects and (in_attribute or any(o and o.is_fixed for o in found.origins))):
         return None
     with size_trials(fault) as trials:
-        working = (sizes for sizes in _guesses(fault, found) if _works(trials, sizes))
-        for exported in itertools.islice(working, _MOST_EXPORTS):
+        working = (sizes for sizes in export_sizes(fault, found) if _works(trials, sizes))
+        for exported in itertools.islice(_distinct(working), _MOST_EXPORTS):
             if finding := _mended(fault, found, trials, exported):
                 return finding
     return None
+
+
+def _distinct(guesses: Iterator[Sizes]) -> Iterator[Sizes]:
+    seen: list[Sizes] = []
+    for guess in guesses:
+        if guess not in seen:
+            seen.append(guess)
+            yield guess
 
 
 def _works(trials: SizeTrials, sizes: Sizes) -> bool:
     with suppress(GaveUp):
         return trials.works(sizes)
     return False
-
-
-def _guesses(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
-    """The sizes that the export may have had, the likeliest first."""
-    step, misfit = fault.step, fault.misfit
-    if step is None or misfit is None:
-        return
-    if declared := {one: one.declared for one in found.dimensions if one.declared is not None}:
-        yield declared
-        return
-    numbers = [
-        int(value.shape[at] if isinstance(at, int) else value[at])
-        for (name, at), origin in zip(misfit.parts, found.origins, strict=True)
-        if origin and origin.constant
-        for value in [np.asarray(step.input_values[name])]
-    ]
-    numbers += [origin.trips for origin in found.origins if origin and origin.trips]
-    spelt = [number for number in dict.fromkeys(numbers) if number > 0]
-    suspects = sorted(found.suspects[:3], key=found.dimensions.index)
-    options = [[one.size, *sizes_that_would_fit(fault, one), *spelt] for one in suspects]
-    guesses = [
-        dict(zip(suspects, g, strict=True)) for g in dict.fromkeys(itertools.product(*options))
-    ]
-    guesses.sort(key=partial(_unlikeliness, misfit.sides, numbers))
-    for guess in guesses[:_MOST_GUESSES]:
-        changed = {one: size for one, size in guess.items() if size != one.size}
-        yield changed
-        # Also try changing dimensions that this node does not see: the other side of a square
-        # image, or a mask's length.
-        for one, size in list(changed.items())[:1]:
-            rest = [
-                d
-                for d in found.dimensions
-                if d not in guess and d.places[0][1] and one.places[0][1]
-            ]
-            yield from [changed | dict.fromkeys(rest, size)] if rest else []
-    if len(suspects) == 2 and misfit.sides and all(misfit.sides):
-        area = suspects[0].size * suspects[1].size * misfit.sides[1] // misfit.sides[0]
-        yield dict.fromkeys(suspects, math.isqrt(area))
-
-
-def _unlikeliness(
-    sides: tuple[int, int] | None, numbers: Sequence[int], guess: Sizes
-) -> tuple[object, ...]:
-    then, now = math.prod(guess.values()), math.prod(one.size for one in guess)
-    balances = sides is None or any(a * then == b * now for a, b in (sides, sides[::-1]))
-    remaining = iter(numbers)
-    in_order = sum(size in remaining for size in guess.values() if size in numbers)
-    changed = [size for one, size in guess.items() if size != one.size]
-    return not balances, -in_order, 1 in changed, len(changed)
 
 
 def _mended(
@@ -201,7 +162,7 @@ def _remedy(adaptation: Adaptation, runs: Sequence[Run], exported: Sizes) -> Rem
 
     ops = {op for op, _ in patches}
     steps = {step.op: step.node for step in reversed(export.steps) if step.op in ops}
-    sizes = " and ".join(str(one) if one.symbol else f"the size of {one}" for one in exported)
+    sizes = joined(str(one) if one.symbol else f"the size of {one}" for one in exported)
     text = f"Compute {sizes} from the input in {named(list(steps.values())[::-1])}."
     return Remedy(f"{text} {annotation_remedy(stale).text}" if stale else text, edit)
 

@@ -1,0 +1,107 @@
+"""Guesses the sizes that a model was exported with, from the node that fails."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from onnxdbg._analysis.remedies.baked.reshapes import Shape
+from onnxdbg._analysis.remedies.fault import Fault
+from onnxdbg._analysis.remedies.size_trials import SizeFault, sizes_that_would_fit
+from onnxdbg._engine.step import StepRecord
+from onnxdbg._model.dimensions import Sizes
+from onnxdbg._model.graph import Op
+
+_MOST_GUESSES = 60
+
+
+def export_sizes(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
+    """The sizes that the export may have had, the likeliest first."""
+    step, misfit = fault.step, fault.misfit
+    if step is None or misfit is None:
+        return
+    if declared := {one: one.declared for one in found.dimensions if one.declared is not None}:
+        yield declared
+        return
+    if step.op.is_standard("Reshape") and step.op.inputs[1:] and misfit.sides:
+        yield from _from_shapes(step, found, misfit.sides[1])
+    numbers = [
+        int(value.shape[at] if isinstance(at, int) else value[at])
+        for (name, at), origin in zip(misfit.parts, found.origins, strict=True)
+        if origin and origin.constant
+        for value in [np.asarray(step.input_values[name])]
+    ]
+    numbers += [origin.trips for origin in found.origins if origin and origin.trips]
+    spelt = [number for number in dict.fromkeys(numbers) if number > 0]
+    suspects = sorted(found.suspects[:3], key=found.dimensions.index)
+    options = [[one.size, *sizes_that_would_fit(fault, one), *spelt] for one in suspects]
+    guesses = [
+        dict(zip(suspects, g, strict=True)) for g in dict.fromkeys(itertools.product(*options))
+    ]
+    guesses.sort(key=partial(_unlikeliness, misfit.sides, numbers))
+    for guess in guesses[:_MOST_GUESSES]:
+        changed = {one: size for one, size in guess.items() if size != one.size}
+        yield changed
+        # Also try changing dimensions that this node does not see: the other side of a square
+        # image, or a mask's length.
+        for one, size in list(changed.items())[:1]:
+            rest = [
+                d
+                for d in found.dimensions
+                if d not in guess and d.places[0][1] and one.places[0][1]
+            ]
+            yield from [changed | dict.fromkeys(rest, size)] if rest else []
+    if len(suspects) == 2 and misfit.sides and all(misfit.sides):
+        area = suspects[0].size * suspects[1].size * misfit.sides[1] // misfit.sides[0]
+        yield dict.fromkeys(suspects, math.isqrt(area))
+
+
+def _unlikeliness(
+    sides: tuple[int, int] | None, numbers: Sequence[int], guess: Sizes
+) -> tuple[object, ...]:
+    then, now = math.prod(guess.values()), math.prod(one.size for one in guess)
+    balances = sides is None or any(a * then == b * now for a, b in (sides, sides[::-1]))
+    remaining = iter(numbers)
+    in_order = sum(size in remaining for size in guess.values() if size in numbers)
+    changed = [size for one, size in guess.items() if size != one.size]
+    return not balances, -in_order, 1 in changed, len(changed)
+
+
+
+def _from_shapes(step: StepRecord, found: SizeFault, total: int) -> Iterator[Sizes]:
+    """The sizes at which a failing Reshape's data has a shape that the model itself states."""
+    data, target = (np.asarray(step.input_values[name]) for name in step.op.inputs)
+    origins = zip(range(data.ndim), found.origins, strict=False)
+    dimensions = {axis: one for axis, origin in origins if (one := found.dimension_of(origin))}
+    # The open axes may keep their places, as when heads are split off. Or a later Reshape undoes
+    # this one, as after flattening an image.
+    own = target.tolist()
+    kept = [own[n] if n in dimensions and n < len(own) else s for n, s in enumerate(data.shape)]
+    for shape in (kept, *_later_shapes(step.op)):
+        if len(shape) != data.ndim or shape == own or min(shape) < 1 or math.prod(shape) != total:
+            continue
+        changed = [n for n, size in enumerate(data.shape) if shape[n] != size]
+        # Only a batch is commonly 1.
+        if not all(n in dimensions for n in changed) or any(
+            shape[n] == 1 and dimensions[n].places[0][1] for n in changed
+        ):
+            continue
+        strides = {n: max(round(dimensions[n].size / max(data.shape[n], 1)), 1) for n in changed}
+        yield {dimensions[n]: shape[n] * stride for n, stride in strides.items()}
+        # Convolutions without padding remove a border.
+        yield {
+            dimensions[n]: dimensions[n].size + (shape[n] - data.shape[n]) * stride
+            for n, stride in strides.items()
+        }
+
+
+def _later_shapes(reshape: Op) -> Iterator[Shape]:
+    graph = reshape.graph
+    for op in graph.ops[reshape.index + 1 :]:
+        name = op.inputs[-1] if op.is_standard("Reshape") else ""
+        if (maker := graph.producers.get(name)) and maker.is_standard("Constant"):
+            yield np.ravel(next(iter(maker.attributes.values()))).tolist()
+        elif name in graph.initializers:
+            yield np.ravel(np.asarray(graph.initializers[name].get())).tolist()
