@@ -13,7 +13,6 @@ from onnxdbg._analysis.comparing_models import compare_subjects
 from onnxdbg._analysis.counterparts.eager.baseline import PythonBaseline
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
 from onnxdbg._analysis.diagnosis import diagnose
-from onnxdbg._analysis.generation.decoder import Decoder
 from onnxdbg._analysis.generation.decoding import (
     Decoding,
     NotFinite,
@@ -34,6 +33,7 @@ from onnxdbg._analysis.samples.spool import Spool
 from onnxdbg._analysis.samples.yardstick import Sample
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._errors import OnnxDbgError
+from onnxdbg._model.decoder import Decoder
 from onnxdbg._model.values import frozen
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.reference import Reference

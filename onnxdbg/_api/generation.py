@@ -6,13 +6,13 @@ from typing import Any
 
 from onnxdbg._analysis.comparing_generations import compare_generations, paired_inputs
 from onnxdbg._analysis.counterparts.eager.baseline import PythonBaseline
-from onnxdbg._analysis.generation.decoder import Decoder
 from onnxdbg._analysis.generation.prompt import first_turn, read_prompt
 from onnxdbg._analysis.report import ReportRecord
 from onnxdbg._analysis.samples.metrics import Metric
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.step import Values
 from onnxdbg._errors import OnnxDbgError
+from onnxdbg._model.decoder import Decoder
 from onnxdbg._model.inputs import Inputs
 from onnxdbg._progress import Progress
 

@@ -10,6 +10,7 @@ import onnx
 import psutil
 
 from onnxdbg._errors import OnnxDbgError, quoted
+from onnxdbg._model.decoder import Decoder, cached_decoder
 from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.limits import Limits
 from onnxdbg._model.sizes import choose_shapes, constant_shape
@@ -36,8 +37,41 @@ def generate_inputs(
     types = {name: graph.annotations.get(name, onnx.TypeProto()) for name in names}
     shapes = {name: declared_shape(tensor_type_in(declared)) for name, declared in types.items()}
     resolved = choose_shapes(graph, shapes, dims)
+    decoder = cached_decoder(graph)
+    if decoder is not None and not all(one.past in types for one in decoder.caches):
+        decoder = None  # only a prompt is wanted
+    if decoder is not None:
+        resolved |= _empty_caches(decoder, resolved, dims)
     maker = _Maker(graph, np.random.default_rng(seed), resolved, limits)
-    return {name: maker.value(name, declared) for name, declared in types.items()}
+    values = {name: maker.value(name, declared) for name, declared in types.items()}
+    return values if decoder is None else values | _derived_inputs(decoder, values, dims)
+
+
+def _empty_caches(
+    decoder: Decoder, shapes: Mapping[str, tuple[int, ...]], dims: Mapping[str, int]
+) -> dict[str, tuple[int, ...]]:
+    """The shapes of a decoder's caches, which hold no token unless `dims` gives their length."""
+    return {
+        one.past: tuple(0 if n == one.axis else size for n, size in enumerate(shapes[one.past]))
+        for one in decoder.caches
+        if one.grows and decoder.shape(one.past)[one.axis or 0] not in dims
+    }
+
+
+def _derived_inputs(
+    decoder: Decoder, values: Mapping[str, Value], dims: Mapping[str, int]
+) -> dict[str, Array]:
+    """A decoder's mask, positions and lengths, which must fit its ids and its cache."""
+    if len(shape := np.shape(np.asarray(values[decoder.ids]))) != 2:
+        return {}
+    mask = np.ones((shape[0], decoder.cached_tokens(values) + shape[1]), int)
+    # A length that the user set for the mask alone is kept.
+    own = dims.keys() - set(decoder.shape(decoder.ids))
+    return {
+        name: decoder.derived_input(name, mask, shape[1])
+        for name in decoder.roles
+        if own.isdisjoint(decoder.shape(name))
+    }
 
 
 class _Maker:

@@ -14,15 +14,22 @@ _CACHES = {"GroupQueryAttention": slice(3, 5), "MultiHeadAttention": slice(6, 8)
 
 
 def fixed_by_heads(graph: Graph, name: str, types: Types) -> dict[int, int]:
-    """By axis. onnxruntime-genai's builder leaves the size of a head symbolic."""
+    """The cache's sizes by axis. onnxruntime-genai's builder leaves some of them symbolic."""
     for op in graph.consumers.get(name, ()):
         if op.domain == MICROSOFT and name in op.inputs[_CACHES.get(op.op_type, slice(0))]:
             heads = op.attributes.get("num_heads", 0)
             groups = op.attributes.get("kv_num_heads", heads)
             in_query = heads if op.inputs[1] else heads + 2 * groups
             if in_query > 0 and (width := _width(op, types)):
-                return {-3: groups, -1: width // in_query}
+                return {-3: groups, -1: width // in_query} | _window(op)
+            return _window(op)
     return {}
+
+
+def _window(op: Op) -> dict[int, int]:
+    """A windowed cache does not grow. It has room for one window from the start."""
+    size = op.attributes.get("local_window_size", 0)
+    return {-2: size} if op.attributes.get("sliding_window_cache") and size > 0 else {}
 
 
 def _width(op: Op, types: Types) -> int | None:

@@ -145,9 +145,9 @@ def fused(*changes):
     return _model(_FUSED_START, _FUSED_ATTENTION, "kv_cache_dim", changes)
 
 
-def windowed(size):
+def windowed(size, more=""):
     old = "present_value_1 = com.microsoft.GroupQueryAttention\n        <"
-    return fused((old, f"{old}local_window_size = {size}, "))
+    return fused((old, f"{old}local_window_size = {size}, {more}"))
 
 
 def in_four_bits(model):

@@ -121,6 +121,17 @@ def test_a_generated_prompt_and_a_padded_batch_raise_no_alarm(inputs):
     onnxdbg.diagnose(standard(), inputs, generate=4).raise_if_failed()
 
 
+@needs_newer("onnxruntime", "1.32", "has no windowed cache")
+def test_a_cache_of_one_window_gives_what_a_full_cache_gives():
+    model = windowed(6, "sliding_window_cache = 1, ")
+    report = onnxdbg.diagnose(model, PROMPT, generate=8)
+
+    report.raise_if_failed(min_checked=1)
+    onnxdbg.diagnose(model).raise_if_failed(min_checked=1)
+    tokens = report.to_dict()["generation"]["tokens"]["cache"]
+    assert tokens == generate_plainly(windowed(6), 8).argmax(-1).tolist()
+
+
 def test_a_cache_that_is_stored_in_lower_precision_is_a_note():
     halved = standard(
         (GIVE, "[store] s16 = Cast<to = 10>(values1)  present_value_1 = Cast<to = 1>(s16)")
@@ -199,6 +210,7 @@ def test_the_command_line_prints_the_turn_and_the_generation(capsys):
         (standard, {}, 2, 'also needs "input_ids"'),
         (standard, {"input_ids": np.zeros((1, 0), int)}, 2, "A prompt is ids"),
         (standard, {**PROMPT, "attention_mask": [[1, 1, 1, 0]]}, 2, "Pad on the left"),
+        (standard, {**PROMPT, "attention_mask": [[1, 1]]}, 2, r"need \[1, 4\]"),
         (lambda: standard(("[batch, tokens] input", "[batch, 4] input")), PROMPT, 2, "dynamic"),
         (lambda: case("reshape_baked_length")[0], None, 2, "one input of token ids"),
     ],

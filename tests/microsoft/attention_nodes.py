@@ -58,6 +58,34 @@ def rotary(draw, _):
 
 @draws("GroupQueryAttention")
 def grouped(draw, _):
+    return draw.pick(_with_full_cache, _with_full_cache, _with_windowed_cache)(draw)
+
+
+def _with_windowed_cache(draw):
+    """The cache is filled one token at a time, and drops a batch of tokens whenever it is full."""
+    (window, room), past, new = draw.pick((3, 3), (3, 5)), draw.pick(0, 2, 5, 7), draw.pick(1, 7)
+    x = [draw.floats(1, past + new, 32) for _ in range(3)]
+    q, k, v = (split(one, 2) for one in x)
+
+    def cache(heads, tokens, unused):
+        held = []
+        for token in range(tokens):
+            held = [*held[room - window + 1 if len(held) == room else 0 :], token]
+        spare = [(0, 0), (0, 0), (0, room - len(held)), (0, 0)]
+        return np.pad(heads[:, :, held], spare, constant_values=unused)
+
+    y = attend(q, k, v, lambda _, at: range(max(at + 1 - window, 0), at + 1), 0)[:, past:]
+    before = [cache(one, past, 9).astype(draw.dtype) for one in (k, v)]
+    lengths = np.array([past + new - 1], np.int32), np.array(past + new, np.int32)
+    attributes = {"num_heads": 2, "kv_num_heads": 2, "local_window_size": window}
+    return Case(
+        [*(one[:, past:] for one in x), *before, *lengths],
+        attributes | {"sliding_window_cache": 1},
+        [y, *(cache(one, past + new, np.nan) for one in (k, v))],
+    )
+
+
+def _with_full_cache(draw):
     heads, groups, size = 4, draw.pick(1, 2, 4), 16
     past, new = draw.pick((0, 5), (4, 1), (4, 1), (3, 2))
     batch = 1 if past and new > 1 else 2

@@ -13,7 +13,9 @@ from tests.microsoft.nodes import GENERATORS, Draw, as_model
 
 @pytest.mark.parametrize("op_type", GENERATORS)
 def test_the_body_gives_the_documented_result_and_raises_no_false_alarm(op_type):
-    for seed in range(12 if "Attention" in op_type or "NBits" in op_type else 4):
+    for seed in range(
+        24 if "Group" in op_type else 12 if "Attention" in op_type or "NBits" in op_type else 4
+    ):
         case = GENERATORS[op_type](Draw(seed))
         model, inputs = as_model(op_type, case)
         trace = onnxdbg.record(model, inputs)

@@ -54,6 +54,13 @@ def test_a_mask_that_does_not_cover_the_cache_and_the_new_token_is_a_finding(mas
     assert "the cache holds 4 tokens and this step adds 1, which makes 5" in finding.message
     assert f"total_sequence_length is {mask}" in finding.message
     assert 'axis 1 of the input "mask"' in finding.message
+    assert "zeros" not in str(finding)  # which would hide the new token
+
+
+def test_a_buffer_of_fixed_size_may_hold_anything_behind_its_mask():
+    inputs = step_of(8, cached=8)
+    inputs["mask"][:, 5:] = 0
+    onnxdbg.diagnose(ATTENTION, inputs).raise_if_failed(min_checked=1)
 
 
 def test_a_cache_of_another_head_size_is_explained_under_the_documented_names():

@@ -70,6 +70,10 @@ def blame_annotations(run: Run, healthy: Callable[[onnx.ModelProto], bool]) -> l
     stale = stale_annotations(run)
     if not stale or not cures(stale):
         return []
+    # Those of shape computations are often many and harmless. One trial rules them all out.
+    of_data = [one for one in stale if one.truth.tensor_type.elem_type != onnx.TensorProto.INT64]
+    if 0 < len(of_data) < len(stale) - 1 and cures(of_data):
+        stale = of_data
     few, searches = _FEW, _SEARCHES_AMONG_MANY
     if run.model.weight_bytes >= _SLOW_TO_LOAD:
         few, searches = _FEW_IF_SLOW, 1

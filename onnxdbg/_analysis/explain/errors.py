@@ -44,7 +44,7 @@ def error_finding(
     node, misfit = step.node, find_misfit(step)
     raised = [failure for failure in failures if not isinstance(failure, Unsupported)] or failures
     alone = failures[0].runtime if len(failures) == 1 and failures[0].runtime else None
-    contradicts = isinstance(microsoft.objection(step.op, step.inputs), microsoft.Contradiction)
+    contradicts = bool(misfit and misfit.contradicts_cache)
     where = f" in {alone}" if alone and not contradicts else ""
     traced = _trace(nodes.run, step, misfit) if misfit else []
     reason = misfit.text if misfit else shortened(raised[0].reason)

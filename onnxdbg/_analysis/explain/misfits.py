@@ -37,6 +37,8 @@ class Misfit:
     # For one size: the least that it may be, or what it must be a multiple of.
     least: int | None = None
     multiple: int | None = None
+    # Whether the lengths contradict a KV cache, which onnxruntime may run without an error.
+    contradicts_cache: bool = False
 
 
 class _Operands:
@@ -76,7 +78,8 @@ def find_misfit(step: StepRecord) -> Misfit | None:
     if any(name not in step.input_values for name in op.reads):
         return None
     if isinstance(reason := microsoft.objection(op, step.inputs), microsoft.DoesNotFit):
-        return Misfit(str(reason), reason.parts, reason.sides)
+        contradicts = isinstance(reason, microsoft.Contradiction)
+        return Misfit(str(reason), reason.parts, reason.sides, contradicts_cache=contradicts)
     if op.domain:
         return None
     operands = _Operands(step)

@@ -9,6 +9,7 @@ from onnxdbg._analysis.explain.errors import error_finding
 from onnxdbg._analysis.explain.invalid.breach import WrongType
 from onnxdbg._analysis.explain.invalid.origins import has_type_from
 from onnxdbg._analysis.explain.invalid.rules import find_breach
+from onnxdbg._analysis.explain.misfits import find_misfit
 from onnxdbg._analysis.report import FindingRecord, case_of_step
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, quoted
@@ -31,12 +32,24 @@ def node_findings(nodes: Comparison, *, bodies: bool) -> list[FindingRecord]:
         """Whether the step fails only because an earlier invalid node passed on a wrong type."""
         return bool(mistyped) and has_type_from(nodes.run, find_breach(step), mistyped)
 
+    # Every layer of a decoder gets the same lengths, so a contradiction in them is one finding.
+    contradictions: dict[str, list[Op]] = {}
+    for first, *_ in differing.values():
+        misfit = nodes.verdicts[first.node.address].failure and find_misfit(first)
+        if misfit and misfit.contradicts_cache:
+            contradictions.setdefault(misfit.text, []).append(first.op)
+    later_layers = {op: others for op, *others in contradictions.values()}
+    repeated = {op for others in later_layers.values() for op in others}
     for first, *repeats in differing.values():
         verdict = nodes.verdicts[first.node.address]
         if verdict.failure is None:
             findings.append(_mismatch(nodes, verdict, len(repeats)))
-        elif not is_consequence(first):
-            findings.append(error_finding(nodes, first, [verdict.failure]))
+        elif first.op not in repeated and not is_consequence(first):
+            finding = error_finding(nodes, first, [verdict.failure])
+            if others := later_layers.get(first.op):
+                same = f"The same lengths go to {counted(len(others), 'later node')}."
+                finding = replace(finding, lines=[*finding.lines, same])
+            findings.append(finding)
             mistyped.update([first] if isinstance(find_breach(first), WrongType) else ())
     if (error := nodes.run.error) is None or (error.step and is_consequence(error.step)):
         return findings

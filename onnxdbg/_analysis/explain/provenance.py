@@ -174,13 +174,14 @@ class Provenance:
             inner = axis - op.attributes.get("axis", 0) % tensors[op.inputs[0]].ndim
             if 0 <= inner < tensors[op.inputs[1]].ndim:
                 return Hop(op.inputs[1], inner)
+            return Hop(op.inputs[0], axis if inner < 0 else axis + 1 - tensors[op.inputs[1]].ndim)
         # Otherwise take an input axis of the same size, preferably at the same position from either
         # end.
         same = [
             (other != axis - value.ndim + t.ndim, other != axis, step.inputs[n].constant, n, other)
             for n, t in tensors.items()
             for other in range(t.ndim)
-            if t.shape[other] == size
+            if t.shape[other] == size and (other == axis or op.op_type != "Concat")
         ]
         if same:
             *_, name, other = min(same, key=lambda candidate: candidate[:3])

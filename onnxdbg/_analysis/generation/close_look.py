@@ -9,15 +9,15 @@ import numpy as np
 from onnxdbg._analysis.compare import Run, Verdict, compare
 from onnxdbg._analysis.compare.region import behind
 from onnxdbg._analysis.generation.choices import gap
-from onnxdbg._analysis.generation.decoder import Cache
 from onnxdbg._analysis.generation.decoding import as_refs
 from onnxdbg._analysis.generation.one_pass import InOnePass, Window, takes_one_scale
-from onnxdbg._analysis.generation.prompt import Feeds, length_of
+from onnxdbg._analysis.generation.prompt import Feeds
 from onnxdbg._analysis.generation.screen import Screen
 from onnxdbg._analysis.generation.storage import rounding_store
 from onnxdbg._analysis.numerics.gaps import Difference
 from onnxdbg._engine.execution import Execution, Leaves
 from onnxdbg._engine.step import StepRecord
+from onnxdbg._model.decoder import Cache
 from onnxdbg._model.graph import Graph
 from onnxdbg._model.values import Array, Value, frozen
 from onnxdbg._progress import Progress
@@ -136,7 +136,7 @@ class CloseLook:
         """None for a window, a buffer or a state."""
         if cache.is_made_once:
             return present
-        if length_of(cache, present) != self._prompt.held + window.length:
+        if cache.length_of(present) != self._prompt.held + window.length:
             return None
         return frozen(
             np.take(np.asarray(present), range(self._prompt.held + window.start), cache.axis)

@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from onnxdbg._analysis.generation.decoder import Decoder
 from onnxdbg._analysis.generation.prompt import Feeds, Prompt
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
 from onnxdbg._engine.step import Values
 from onnxdbg._errors import OnnxDbgError, quoted
+from onnxdbg._model.decoder import Decoder
 from onnxdbg._model.inputs import Inputs
 from onnxdbg._model.values import Array, Ref, Value, describe, holds
 from onnxdbg._runtimes.failures import Interrupted, RunFailure, Unsupported

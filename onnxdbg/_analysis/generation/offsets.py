@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from onnxdbg._analysis.generation.decoder import Cache
 from onnxdbg._analysis.generation.decoding import prompt_of, untouched
 from onnxdbg._analysis.generation.parting import Origin
 from onnxdbg._analysis.generation.screen import Screen
 from onnxdbg._analysis.report import Remedy
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._errors import quoted
+from onnxdbg._model.decoder import Cache
 from onnxdbg._model.editing import Editor
 from onnxdbg._model.values import onnx_dtype
 from onnxdbg._progress import Progress

@@ -8,9 +8,8 @@ import numpy as np
 
 from onnxdbg._analysis.generation.choices import gap, told
 from onnxdbg._analysis.generation.close_look import Parting
-from onnxdbg._analysis.generation.decoder import Cache
 from onnxdbg._analysis.generation.decoding import as_refs
-from onnxdbg._analysis.generation.prompt import Prompt, length_of
+from onnxdbg._analysis.generation.prompt import Prompt
 from onnxdbg._analysis.generation.screen import Screen
 from onnxdbg._analysis.numerics.distances import percent, relative_error
 from onnxdbg._analysis.numerics.gaps import Difference
@@ -19,6 +18,7 @@ from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model import operators
+from onnxdbg._model.decoder import Cache
 from onnxdbg._model.extract import with_only_fed_inputs
 from onnxdbg._model.loading import self_contained
 from onnxdbg._model.node import NodeRecord
@@ -146,8 +146,8 @@ def _about_the_cache(
     ours, theirs = (
         np.asarray(side[name].get()) for side in (parting.verdict.ours, parting.verdict.theirs)
     )
-    cache, cached = read[0], length_of(read[0], inputs[read[0].past]) or 0
-    if length_of(cache, ours) != cached + 1:
+    cache, cached = read[0], read[0].length_of(inputs[read[0].past]) or 0
+    if cache.length_of(ours) != cached + 1:
         return [f"  It reads the cache {quoted(cache.past)}."], []
     new = [np.take(one, cached, cache.axis) for one in (ours, theirs)]
     if relative_error(*new) * 100 > relative_error(ours, theirs):
@@ -202,7 +202,7 @@ def wrong_length(
     """A line on the first cache that does not hold the tokens read so far, and what made it."""
     before = prompt.held + prompt.span(turn)[0]
     for cache in caches:
-        length = length_of(cache, inputs[cache.past])
+        length = cache.length_of(inputs[cache.past])
         if length not in (None, before) and not cache.is_made_once:
             makers = _makers(prompt, cache)
             return [

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onnxdbg._analysis.generation.decoder import Cache, Decoder
 from onnxdbg._errors import OnnxDbgError, listed, quoted
+from onnxdbg._model.decoder import Cache, Decoder
 from onnxdbg._model.generate import generate_inputs
 from onnxdbg._model.inputs import Inputs, as_array, conform, prepare_inputs
 from onnxdbg._model.limits import Limits
@@ -26,7 +26,7 @@ def as_turns(given: object) -> int:
 def read_prompt(
     decoder: Decoder, given: Any, limits: Limits, dims: Mapping[str, int] | None, seed: int
 ) -> tuple[dict[str, Any], list[str]]:
-    """What the user gave, by name, or else made-up ids. With notes."""
+    """The inputs that the user gave, by name, or else generated ids. Also notes for the report."""
     notes: list[str] = []
     if given is None:
         names = [decoder.ids, *decoder.others]
@@ -56,35 +56,25 @@ def first_turn(decoder: Decoder, given: Mapping[str, Any], limits: Limits) -> In
     conform(decoder.ids, ids, decoder.declared(decoder.ids), [])
     for cache in decoder.caches:
         values.setdefault(cache.past, _empty(decoder, cache, values))
-    held, (batch, length) = _held(decoder, values), ids.shape
+    held, (batch, length) = decoder.cached_tokens(values), ids.shape
     mask = np.ones((batch, held + length), int)
     for name, role in sorted(decoder.roles.items(), key=lambda item: item[1] != "mask"):
         if role == "mask" and name in values:
-            mask = (values[name] != 0).reshape(-1, values[name].shape[-1])[:, : held + length]
             values[name] = np.atleast_2d(values[name])
+            mask = _given_mask(name, values[name], batch, held, length)
         elif name not in values:
-            values[name] = _made(decoder, name, mask, held, length)
+            values[name] = decoder.derived_input(name, mask, length)
     return prepare_inputs(decoder.graph, values, limits)
 
 
-def _made(decoder: Decoder, name: str, mask: Array, held: int, length: int) -> Array:
-    shape, batch = decoder.shape(name), len(mask)
-    match decoder.roles[name]:
-        case "mask":
-            room = (decoder.fixed_length(name) or 0) - held - length
-            made = np.pad(mask, [(0, 0), (0, max(room, 0))])
-        case "positions" if len(shape) == 1:
-            made = held + np.arange(length)
-        case "positions":
-            lead = [size if isinstance(size, int) else 1 for size in shape[:-2]]
-            made = np.tile(np.maximum(mask.cumsum(-1) - 1, 0)[:, -length:], (*lead, 1, 1))
-        case "types":
-            made = np.zeros((batch, length))
-        case role:
-            counts = {"has_cache": held > 0, "past": held, "total": held + length}
-            sizes = [size if isinstance(size, int) else batch for size in shape]
-            made = np.full(sizes, counts.get(role, held + length - 1))
-    return made.astype(numpy_dtype(decoder.declared(name).tensor_type.elem_type or 7))
+def _given_mask(name: str, mask: Array, batch: int, held: int, length: int) -> Array:
+    """The part of the user's mask that covers the cache and the prompt."""
+    if mask.ndim != 2 or len(mask) != batch or mask.shape[1] < held + length:
+        raise OnnxDbgError(
+            f"The mask {quoted(name)} is {describe(mask)}, but the cache and the prompt need "
+            f"[{batch}, {held + length}]. Leave it out to have it made."
+        )
+    return np.asarray(mask[:, : held + length] != 0)
 
 
 def _empty(decoder: Decoder, cache: Cache, values: Mapping[str, Array]) -> Array:
@@ -108,24 +98,16 @@ def _empty(decoder: Decoder, cache: Cache, values: Mapping[str, Array]) -> Array
     return np.zeros(shape, numpy_dtype(declared.tensor_type.elem_type or 1))
 
 
-def _held(decoder: Decoder, values: Mapping[str, Value]) -> int:
-    growing = (one for one in decoder.caches if not one.is_made_once)
-    return max((length_of(one, values[one.past]) or 0 for one in growing), default=0)
-
-
-def length_of(cache: Cache, value: Value) -> int | None:
-    """In tokens."""
-    shape = getattr(value, "shape", ())
-    return None if cache.axis is None or cache.axis >= len(shape) else int(shape[cache.axis])
-
-
 class Prompt:
-    """`first` has all inputs of turn 0. Its cache may hold some tokens already."""
+    """The inputs of turn 0, from which those of any turn are made.
+
+    The cache in `first` may hold some tokens already.
+    """
 
     def __init__(self, decoder: Decoder, first: Mapping[str, Value]) -> None:
         self.decoder, self.first = decoder, dict(first)
         self.ids = np.asarray(first[decoder.ids])
-        self.held, self.length = _held(decoder, first), self.ids.shape[-1]
+        self.held, self.length = decoder.cached_tokens(first), self.ids.shape[-1]
         self.masks = [name for name, role in decoder.roles.items() if role == "mask"]
         fixed = decoder.fixed_length(decoder.ids)
         if fixed is not None and not (fixed == self.length == 1 and decoder.caches):
@@ -142,17 +124,20 @@ class Prompt:
             )
 
     def span(self, turn: int) -> tuple[int, int]:
-        """The tokens that a turn reads, counted from the prompt's first."""
+        """The start and the end of the tokens that a turn reads. The prompt starts at 0."""
         end = self.length + turn
         return end - 1 if turn and self.decoder.caches else 0, end
 
     def most_turns(self, wanted: int) -> int:
-        """A mask of a fixed length has room for only so many."""
+        """The wanted number of turns, or fewer if they would not fit a mask of fixed length."""
         sizes = filter(None, map(self.decoder.fixed_length, self.masks))
         return max(min([wanted, *(size - self.held - self.length + 1 for size in sizes)]), 1)
 
     def feeds(self, chosen: Array, start: int, end: int, cache: Mapping[str, Value]) -> Feeds:
-        """To read the tokens from `start` to `end`. `chosen` follow the prompt, by row."""
+        """The inputs of a run on the tokens from `start` to `end`.
+
+        `chosen` holds each row's tokens after the prompt.
+        """
         feeds, added = {**self.first, **cache}, end - self.length
         text = np.concatenate([self.ids, chosen.astype(self.ids.dtype)], 1)
         feeds[self.decoder.ids] = frozen(np.ascontiguousarray(text[:, start:end]))

@@ -3,10 +3,10 @@
 import numpy as np
 
 from onnxdbg._analysis.compare import Run, Verdict
-from onnxdbg._analysis.generation.decoder import Cache
 from onnxdbg._analysis.numerics.tolerance import ulp
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model import operators
+from onnxdbg._model.decoder import Cache
 from onnxdbg._model.values import Array, float_info, is_float
 
 _ON_THE_WAY = operators.DATA_MOVEMENT | {"Cast", "DequantizeLinear"}

@@ -40,6 +40,8 @@ def as_declared(fault: Fault) -> FindingRecord | None:
 
 
 def by_rule(fault: Fault) -> FindingRecord | None:
+    if fault.misfit and fault.misfit.contradicts_cache:
+        return None  # a size at which such a node runs can still be wrong
     found = SizeFault(fault)
     if not found.suspects or any(one.declared is not None for one in found.dimensions):
         return None

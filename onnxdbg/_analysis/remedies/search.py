@@ -11,6 +11,7 @@ from onnxdbg._analysis.remedies import (
     invalid,
     kernels,
     layouts,
+    masks,
     providers,
     training_mode,
     versions,
@@ -27,6 +28,7 @@ SEARCHES: Sequence[Search] = (
     versions.change_version,
     kernels.use_another_type,
     empty_selection.allow_empty,
+    masks.cover_the_cache,
     input_sizes.as_declared,
     compute_from_input,
     input_sizes.by_rule,
@@ -34,7 +36,12 @@ SEARCHES: Sequence[Search] = (
 )
 # These may find a deeper cause than the remedy that a finding already has, so they always run.
 _FIRST: Sequence[Search] = (invalid.make_valid, layouts.transpose, training_mode.switch_off)
-_OF_INPUTS: Sequence[Search] = (layouts.transpose, input_sizes.as_declared, input_sizes.by_rule)
+_OF_INPUTS: Sequence[Search] = (
+    layouts.transpose,
+    masks.cover_the_cache,
+    input_sizes.as_declared,
+    input_sizes.by_rule,
+)
 
 
 def with_remedies(

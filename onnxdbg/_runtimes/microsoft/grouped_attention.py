@@ -1,7 +1,8 @@
 """GroupQueryAttention, and the lengths by which it reads and writes its KV cache."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,14 +33,20 @@ from onnxdbg._runtimes.microsoft.rotary import Rotation
 
 @dataclass(frozen=True)
 class _Lengths:
-    """Each row has `past` tokens before the `new` ones, and `ends` in all, without its padding."""
+    """The token counts of one step.
+
+    Each row has `past` tokens before the `new` ones, and `ends` in all, not counting its padding.
+    `total` is the length of the mask.
+    """
 
     past: Array
     ends: Array
     new: int
     total: int
-    # Of the cache that comes out. One that is longer than `total` is a buffer with room to spare.
+    # The length of the cache that comes out. Beyond `total`, it is a buffer with room to spare.
     room: int
+    # How many of the oldest tokens a windowed cache has dropped, before this step and after it.
+    dropped: tuple[int, int] = (0, 0)
 
     @property
     def positions(self) -> Array:
@@ -55,7 +62,6 @@ class _Lengths:
     k_quant_type="NONE",
     v_quant_type="NONE",
     kv_cache_bit_width=0,
-    sliding_window_cache=0,
     qk_output=0,
     causal=1,
 )
@@ -82,8 +88,9 @@ def group_query_attention(
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
     smooth_softmax: int = -1,
+    sliding_window_cache: int = 0,
 ) -> Results:
-    """A window counts the query's own token. What a padding token gets is unspecified."""
+    """A window includes the query's own token. The result for a padding token is unspecified."""
     (queries, keys, values), size = _heads(query, key, value, num_heads, kv_num_heads)
     batch, length, _ = query.shape
     if bool(past_key) != bool(past_value) or (past_key and past_key.dtype != query.dtype):
@@ -92,7 +99,9 @@ def group_query_attention(
         for cache in (past_key, past_value):
             require_cache(cache, query, kv_num_heads, size)
         past_value.require_same(2, past_key, 2, "the length of the cache")
-    lengths = _lengths(query, past_key, seqlens_k, total_sequence_length)
+    window = local_window_size if sliding_window_cache else None
+    lengths = _lengths(query, past_key, seqlens_k, total_sequence_length, window)
+    first, kept_from = lengths.dropped
     positions = lengths.positions
     if do_rotary:
         if cos_cache is None or sin_cache is None:
@@ -105,12 +114,17 @@ def group_query_attention(
         for past, new, name in ((past_key, keys, "all_keys"), (past_value, values, "all_values"))
     ]
     group_of = body.constant(np.arange(num_heads) // (num_heads // kv_num_heads), "group_of_head")
-    in_use = [one.slice(2, 0, lengths.total) for one in present]
+    in_use = [one.slice(2, 0, lengths.total - first) for one in present]
+    if window is not None:
+        start = kept_from - first
+        present = [one.slice(2, start, start + lengths.room) for one in present]
     keys, values = (body.node("Gather", one, group_of, axis=1) for one in in_use)
-    behind = positions[:, None, :, None] - np.arange(lengths.total)
+    behind = positions[:, None, :, None] - np.arange(first, lengths.total)
     visible = (behind >= 0) & (behind < (local_window_size if local_window_size > 0 else math.inf))
     if attention_bias is not None:
         require_bias(attention_bias, batch, num_heads, length, lengths.total)
+        if first:
+            raise NotCovered("GroupQueryAttention with a bias, once its cache has dropped tokens")
         require_a_key(visible, attention_bias)
     scores = scaled_scores(queries, keys, scale, size)
     if softcap > 0:
@@ -121,11 +135,11 @@ def group_query_attention(
         sink = head_sink.reshape(num_heads, 1, 1) if head_sink else 0.0
         column = body.node("Expand", sink, [batch, num_heads, length, 1])
         weights = body.node("Softmax", body.node("Concat", scores, column, axis=3))
-        weights = weights.slice(3, 0, lengths.total)
+        weights = weights.slice(3, 0, lengths.total - first)
     else:
         weights = body.node("Softmax", scores)
     output = merged_heads(weights.named("probabilities") @ values, batch, length, num_heads * size)
-    unused = np.arange(lengths.room)[:, None] >= lengths.ends.reshape(-1, 1, 1, 1)
+    unused = np.arange(lengths.room)[:, None] >= lengths.ends.reshape(-1, 1, 1, 1) - kept_from
     if unused.any():
         free = (positions >= lengths.ends[:, None])[..., None], unused, unused
         body.leeway = lambda: [body.node("Where", one, math.inf, 0.0) for one in free]
@@ -135,7 +149,7 @@ def group_query_attention(
 def _heads(
     query: Input, key: Input | None, value: Input | None, heads: int, groups: int
 ) -> tuple[list[Tensor], int]:
-    """Without a key and a value, the query has all three."""
+    """The queries, keys and values by head, and a head's size. `query` may pack all three."""
     query.require_rank(3)
     batch, length, _ = query.shape
     if groups < 1 or heads % groups:
@@ -155,8 +169,14 @@ def _heads(
     return [split_heads(x, batch, length, n, size).named(name) for x, n, name in named], size
 
 
-def _lengths(query: Input, cache: Input | None, last: Input, longest: Input) -> _Lengths:
-    """`last` is each row's last position, and `longest` the length of the mask."""
+def _lengths(
+    query: Input, cache: Input | None, last: Input, longest: Input, window: int | None
+) -> _Lengths:
+    """Checks the lengths against the cache.
+
+    `last` is seqlens_k, `longest` is total_sequence_length, and `window` is set if the cache is
+    windowed.
+    """
     batch, new, _ = query.shape
     last.require_count(batch, "the batch size is")
     longest.require_count(1, "one number for the whole batch is")
@@ -173,12 +193,14 @@ def _lengths(query: Input, cache: Input | None, last: Input, longest: Input) -> 
 
     if not (new and batch) or ends.min() < 1:
         raise NotCovered("GroupQueryAttention with a row that has no token")
+    if window is not None:
+        return _windowed(_Lengths(past, ends, new, total, held), window, parts[1:])
     if total < new or past.max() > held:
         claim = f"total_sequence_length is {total}"
         if new <= total <= held + new:
             claim = f"seqlens_k counts {ends.max()}"
         raise contradiction(claim, "The mask must cover just the cached tokens and the new ones")
-    if cache is not None and total < held + new and _is_full(cache, longest, total):
+    if cache is not None and total < held + new and not _is_buffer(cache, longest, ends):
         raise contradiction(
             f"total_sequence_length is {total}",
             "Cached tokens would be overwritten, as when the mask was not extended",
@@ -191,13 +213,31 @@ def _lengths(query: Input, cache: Input | None, last: Input, longest: Input) -> 
     return _Lengths(past, ends, new, total, max(total, held))
 
 
-def _is_full(cache: Input, longest: Input, total: int) -> bool:
-    """A cache that does not grow may be a buffer of a fixed size, whose last place is still empty.
+def _is_buffer(cache: Input, longest: Input, ends: Array) -> bool:
+    """Whether a cache that does not grow is a buffer of fixed size, with room for the new tokens.
 
-    Whoever gives the length of such a buffer's content by hand may have left anything behind it.
+    The signs are an empty last slot, a mask as long as the buffer that is not yet all ones, or a
+    shorter total length that the user gave directly.
     """
-    by_hand = not longest.is_computed and total < cache.shape[2]
-    return not by_hand and bool(cache.value[:, :, -1:].any())
+    total, room = int(longest.value.item()), cache.shape[2]
+    if ends.max() < total == room or (total < room and not longest.is_computed):
+        return True
+    return not cache.value[:, :, -1:].any()
+
+
+def _windowed(lengths: _Lengths, window: int, parts: Sequence[Part]) -> _Lengths:
+    """A full windowed cache drops its oldest tokens in batches, and always keeps one window."""
+    room, total = lengths.room, lengths.total
+    if not 0 < window <= room:
+        text = f"local_window_size is {window}, and the windowed cache has room for {room}"
+        raise DoesNotFit(f"{text}. It must hold one window", parts)
+    if (lengths.ends != total).any() or total < lengths.new:
+        raise NotCovered("GroupQueryAttention with a windowed cache and padding")
+    step = room - window + 1
+    before, after = (
+        step * max(math.ceil((n - room) / step), 0) for n in (total - lengths.new, total)
+    )
+    return replace(lengths, dropped=(before, after))
 
 
 def _angles(lengths: _Lengths, given: Input | None) -> Array:
@@ -219,15 +259,16 @@ def _angles(lengths: _Lengths, given: Input | None) -> Array:
 
 def _appended(body: Body, cache: Input | None, new: Tensor, lengths: _Lengths) -> Tensor:
     """Each row's cached tokens, then its new ones, then zeros."""
+    first, kept_from = lengths.dropped
 
     def joined(old: Tensor | None, fresh: Tensor, past: int) -> Tensor:
         if old is not None and past:
             fresh = body.node("Concat", old.slice(2, 0, past), fresh, axis=2)
-        spare = lengths.room - past - lengths.new
+        spare = lengths.room + kept_from - first - past - lengths.new
         return body.node("Pad", fresh, [0, 0, 0, 0, 0, 0, spare, 0]) if spare else fresh
 
     if len(set(lengths.past)) == 1:
-        return joined(cache, new, int(lengths.past[0]))
+        return joined(cache, new, int(lengths.past[0]) - first)
     rows = [
         joined(cache and cache.slice(0, row, row + 1), new.slice(0, row, row + 1), int(past))
         for row, past in enumerate(lengths.past)

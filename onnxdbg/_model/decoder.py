@@ -1,22 +1,23 @@
 """Finds out from names and shapes what each input and output of a decoder is for."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache, partial
 from typing import Literal, NamedTuple
 
+import numpy as np
 import onnx
 
 from onnxdbg._errors import OnnxDbgError, listed, quoted
 from onnxdbg._model.graph import Graph
 from onnxdbg._model.inference import static_types
 from onnxdbg._model.sizes import fixed_in_a_cache
-from onnxdbg._model.values import declared_shape, describe_type, is_float, numpy_dtype
+from onnxdbg._model.values import Array, Value, declared_shape, describe_type, is_float, numpy_dtype
 
 Role = Literal["mask", "positions", "types", "has_cache", "past", "total", "last"]
 Shape = Sequence[int | str | None]
 
-# The first that matches counts.
+# Patterns of input names. The first role that matches is taken.
 _ROLES: dict[Role, str] = {
     "has_cache": "use_cache|use_past",
     "mask": "mask",
@@ -29,12 +30,16 @@ _ROLES: dict[Role, str] = {
 _OF_AN_ENCODER = re.compile("encoder|cross")
 _OF_A_CACHE = re.compile("past|cache|kv|state")
 _OF_A_LENGTH = re.compile("past|seq|len|time|token")
-# They tell a cache that goes in from the one that comes out.
+# Words in which the names of a cache's input and output may differ.
 _DIRECTIONS = {*"past present old new prev next in out input output updated cache".split()}  # noqa: SIM905
 
 
 class Cache(NamedTuple):
-    """`axis` counts the tokens. A state of a fixed size has none. `sizes` has the known axes."""
+    """An input that takes, in each turn, what an output gave in the turn before.
+
+    `axis` is the one that grows with the tokens, or None for a state of fixed size. `sizes` is the
+    declared shape, with the sizes that the nodes require filled in.
+    """
 
     past: str
     present: str
@@ -43,12 +48,24 @@ class Cache(NamedTuple):
 
     @property
     def is_made_once(self) -> bool:
-        """A cross attention's comes from the first turn."""
+        """Whether it is a cross attention's cache, which keeps its value from turn 0."""
         return bool(_OF_AN_ENCODER.search(self.past.lower()))
+
+    @property
+    def grows(self) -> bool:
+        return self.axis is not None and not self.is_made_once
+
+    def length_of(self, value: Value) -> int | None:
+        """The number of tokens in a value of this cache."""
+        shape = getattr(value, "shape", ())
+        return None if self.axis is None or self.axis >= len(shape) else int(shape[self.axis])
 
 
 class Decoder:
-    """Raises an error that says what is needed, where the model leaves that open."""
+    """The token ids, logits, caches and other roles among a model's inputs and outputs.
+
+    If names and shapes leave one of them open, the error says what to give or rename.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -74,6 +91,32 @@ class Decoder:
     def fixed_length(self, name: str) -> int | None:
         length = (self.shape(name) or [None])[-1]
         return length if isinstance(length, int) else None
+
+    def cached_tokens(self, values: Mapping[str, Value]) -> int:
+        growing = (one for one in self.caches if one.grows)
+        return max((one.length_of(values[one.past]) or 0 for one in growing), default=0)
+
+    def derived_input(self, name: str, mask: Array, length: int) -> Array:
+        """The value of an input with a role. `mask` covers the cache and `length` new tokens."""
+        shape, (batch, total) = self.shape(name), mask.shape
+        held = total - length
+        match self.roles[name]:
+            case "mask":
+                room = (self.fixed_length(name) or 0) - total
+                made = np.pad(mask, [(0, 0), (0, max(room, 0))])
+            case "positions" if len(shape) == 1:
+                made = np.arange(held, total)
+            case "positions":
+                lead = [size if isinstance(size, int) else 1 for size in shape[:-2]]
+                made = np.tile(np.maximum(mask.cumsum(-1) - 1, 0)[:, held:], (*lead, 1, 1))
+            case "types":
+                made = np.zeros((batch, length))
+            case role:
+                counts = {"has_cache": held > 0, "past": held, "total": total, "last": total - 1}
+                sizes = [size if isinstance(size, int) else batch for size in shape]
+                made = np.full(sizes, counts[role])
+        kind = self.declared(name).tensor_type.elem_type or onnx.TensorProto.INT64
+        return made.astype(numpy_dtype(kind))
 
     def _is_float(self, name: str) -> bool:
         kind = self.declared(name).tensor_type.elem_type
@@ -116,7 +159,7 @@ class Decoder:
         )
 
     def _pairs(self, inputs: Sequence[str]) -> dict[str, str]:
-        """By name, and the rest by position if their types and ranks fit."""
+        """Pairs each cache's input with its output: by name, or else by position."""
         outputs = [name for name in self.graph.outputs if name != self.logits]
         stems = [_stem(name) for name in outputs]
         pairs = {n: outputs[stems.index(_stem(n))] for n in inputs if stems.count(_stem(n)) == 1}
@@ -173,6 +216,18 @@ class Decoder:
             *open_axes[-1:],
         ]
         return Cache(past, present, next(iter(likeliest), None), sizes)
+
+
+def cached_decoder(graph: Graph) -> Decoder | None:
+    """None unless the model is plainly a decoder with a KV cache that grows."""
+    if not any(_OF_A_CACHE.search(name.lower()) for name in graph.inputs):
+        return None
+    try:
+        decoder = Decoder(graph)
+    except OnnxDbgError:
+        return None
+    growing = [one.past for one in decoder.caches if one.grows]
+    return decoder if growing and all(_OF_A_CACHE.search(n.lower()) for n in growing) else None
 
 
 def _stem(name: str) -> Hashable:
