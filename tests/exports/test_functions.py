@@ -16,7 +16,7 @@ import onnxdbg
 from onnxdbg._ui.cli import main
 from tests.support import normal, parse, run_plainly
 
-MODEL = parse("m (float[N,4] x) => (float[N,4] y) { [squash] t = Tanh(x) ["/last/Add"] y = Add(t, x) }")
+MODEL = parse('m (float[N,4] x) => (float[N,4] y) { t = Tanh(x) ["/last/Add"] y = Add(t, x) }')
 X = normal(6, 4)
 
 

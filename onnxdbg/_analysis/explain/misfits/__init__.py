@@ -28,7 +28,8 @@ def find_misfit(step: StepRecord) -> Misfit | None:
     if any(name not in step.input_values for name in op.reads):
         return None
     if isinstance(reason := microsoft.objection(op, step.inputs), microsoft.DoesNotFit):
-        return Misfit(str(reason), reason.parts, reason.sides)
+        contradicts = isinstance(reason, microsoft.Contradiction)
+        return Misfit(str(reason), reason.parts, reason.sides, contradicts_cache=contradicts)
     if op.domain:
         return None
     operands = Operands(step)

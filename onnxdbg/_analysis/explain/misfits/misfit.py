@@ -28,6 +28,8 @@ class Misfit:
     # For one size: the least that it may be, or what it must be a multiple of.
     least: int | None = None
     multiple: int | None = None
+    # Whether the lengths contradict a KV cache, which onnxruntime may run without an error.
+    contradicts_cache: bool = False
 
 
 class Operands:
