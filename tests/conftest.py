@@ -82,6 +82,11 @@ def webgpu(monkeypatch):
     return onnxdbg.runtime("onnxruntime", plugins=["onnxruntime_ep_webgpu"])
 
 
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
 def real_model_fixture(name):
     @pytest.fixture(name=name, scope="session")
     def fixture():

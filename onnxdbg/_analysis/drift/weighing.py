@@ -67,7 +67,10 @@ def weigh_pairs(
 
 
 def weighing(rows: Mapping[str, int]) -> Metric:
-    return Metric(RELATIVE_ERROR.name, lambda *given: weigh(*given, rows).error, is_share=True)
+    def loss(expected: Outputs, found: Outputs, padding: Padding) -> float:
+        return weigh(expected, found, padding, rows).error
+
+    return Metric(RELATIVE_ERROR.name, loss, is_share=True)
 
 
 def selectors(flow: Flow) -> list[StepRecord]:

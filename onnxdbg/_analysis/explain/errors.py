@@ -51,7 +51,11 @@ def error_finding(
     reason = misfit.text if misfit else shortened(raised[0].reason)
     lines = [f"{node} fails{where}: {reason.rstrip('.')}.", *_input_table(step, traced)]
     others = [f for f in raised if isinstance(f, Died)] if misfit else raised[1:]
-    lines += [f"In {failure.runtime}: {shortened(failure.reason)}." for failure in others if failure.reason]
+    lines += [
+        f"In {failure.runtime}: {shortened(failure.reason)}."
+        for failure in others
+        if failure.reason
+    ]
     if alone and not misfit and step.outputs:
         other = nodes.kernels.name if alone == nodes.other.name else nodes.other.name
         lines.append(f"It runs in {other}, on the same inputs.")

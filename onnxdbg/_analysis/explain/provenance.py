@@ -147,7 +147,9 @@ class Provenance:
                 continue
             if position >= len(formals) - count:
                 axes = owner.attributes.get("scan_input_axes") or [0] * count
-                along = axes[position - len(formals)] % np.ndim(np.asarray(step.input_values[given]))
+                along = axes[position - len(formals)] % np.ndim(
+                    np.asarray(step.input_values[given])
+                )
                 return Use(step, given, axis + (axis >= along))
             if step.inputs[given] is ref:
                 return Use(step, given, axis)

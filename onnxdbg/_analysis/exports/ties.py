@@ -16,8 +16,8 @@ def broken_ties(piece: Piece) -> Cause | None:
     if piece.has_other_shape or not np.all((theirs >= 0) & (theirs < x.shape[axis])):
         return None
     is_distinct = np.diff(np.sort(theirs, axis), axis=axis).all()
-    picked = (np.take_along_axis(x, indices, axis) for indices in (ours, theirs))
-    if not (is_distinct and np.array_equal(*picked)):
+    our_picks, their_picks = (np.take_along_axis(x, indices, axis) for indices in (ours, theirs))
+    if not (is_distinct and np.array_equal(our_picks, their_picks)):
         return None
     text = (
         f"{step.node} picks other indices than {functions(piece.operations[:1])} in "

@@ -81,7 +81,8 @@ def other_settings(
     in_float = workshop.running(workshop.built(pieces))
     excluded = in_float.measure(progress, "Trying the worst in float")
     against = f"keeping the worst {f'{len(worst)} places' if worst[1:] else 'place'} in float"
-    remarks, notes = [], []
+    remarks: list[str] = []
+    notes: list[str] = []
     for figure, setting in sorted(results, key=lambda result: result[0]):
         told = f"Tried {setting.what}: {before.metric.name} falls to {shown(figure)}."
         is_worse = figure > _ALIKE * excluded.figure

@@ -197,7 +197,9 @@ class Adaptation:
             if size := source(now, old.shape[target]):
                 table.follow(target, size)
                 self.patches[step.op, position] = table
-        elif old.ndim <= 1 and _sets_a_size(step.op, position) and isinstance(known, Entries | None):
+        elif (
+            old.ndim <= 1 and _sets_a_size(step.op, position) and isinstance(known, Entries | None)
+        ):
             exactly = step.op.is_standard("Reshape")
             if exactly and not _data_has_moved(step, now, target[0]):
                 return

@@ -69,7 +69,6 @@ def _unlikeliness(
     return not balances, -in_order, 1 in changed, len(changed)
 
 
-
 def _from_shapes(step: StepRecord, found: SizeFault, total: int) -> Iterator[Sizes]:
     """The sizes at which a failing Reshape's data has a shape that the model itself states."""
     data, target = (np.asarray(step.input_values[name]) for name in step.op.inputs)

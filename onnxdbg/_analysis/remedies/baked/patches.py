@@ -138,11 +138,15 @@ class Parts:
         del node.input[1:]
         editor.set_attribute(op, "split", None)
         if len(self.sizes) == len(self.old):
-            editor.set_attribute(op, "num_outputs", len(self.old) if op.graph.opsets[""] >= 18 else None)
+            editor.set_attribute(
+                op, "num_outputs", len(self.old) if op.graph.opsets[""] >= 18 else None
+            )
             return
         # An attribute cannot be computed, so Slices count from the start and from the end.
         (free,), builder = self.sizes, Builder(editor, op)
-        bounds = [sum(self.old[:n]) if n <= free else -sum(self.old[n:]) for n in range(len(self.old))]
+        bounds = [
+            sum(self.old[:n]) if n <= free else -sum(self.old[n:]) for n in range(len(self.old))
+        ]
         ranges = pairwise([*bounds, np.iinfo(np.int64).max])
         axes = builder.constant([op.attributes.get("axis", 0)])
         first, *rest = ([builder.constant([a]), builder.constant([b]), axes] for a, b in ranges)

@@ -51,7 +51,12 @@ def groups(data: Shape, result: Shape) -> Iterator[Group]:
 
 
 def fixed_entries(
-    then: Reshaping, result: Shape, now: Reshaping, exported: Collection[int], copies: bool, settled: Collection[int],
+    then: Reshaping,
+    result: Shape,
+    now: Reshaping,
+    exported: Collection[int],
+    copies: bool,
+    settled: Collection[int],
 ) -> dict[int, tuple[Quotient, int]]:
     """The entries that were fixed, each with its formula and its correct size now.
 
@@ -67,7 +72,12 @@ def fixed_entries(
     found = {}
     for axes, entries in groups(then.data, result):
         total, asked = math.prod(now.data[n] for n in axes), [sizes[n] for n in entries]
-        if not axes or -1 in asked or any(n in settled for n in entries) or total == math.prod(asked):
+        if (
+            not axes
+            or -1 in asked
+            or any(n in settled for n in entries)
+            or total == math.prod(asked)
+        ):
             continue
         stale = [n for n in entries if now.target[n] == then.target[n] > 0]
         if (entry := _choice(stale, then, axes, exported)) is None:

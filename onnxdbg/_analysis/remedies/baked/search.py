@@ -1,11 +1,9 @@
 """Finds the size that a model was exported in, and makes it follow its inputs again."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -27,7 +25,6 @@ from onnxdbg._analysis.remedies.size_trials import (
     SizeTrials,
     is_affordable,
     size_trials,
-    sizes_that_would_fit,
 )
 from onnxdbg._analysis.report import FindingRecord, Remedy
 from onnxdbg._errors import joined

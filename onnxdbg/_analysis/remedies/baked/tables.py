@@ -32,9 +32,7 @@ class Table:
         return self._repeats(axis) or self._rises(axis) or axis in self._mask_axes
 
     def follow(self, axis: int, size: SizeOf) -> None:
-        self.sizes |= dict.fromkeys(
-            self._mask_axes if axis in self._mask_axes else [axis], size
-        )
+        self.sizes |= dict.fromkeys(self._mask_axes if axis in self._mask_axes else [axis], size)
 
     def __call__(self, editor: Editor) -> None:
         builder, old = Builder(editor, self.op), self.old
@@ -94,13 +92,18 @@ class Table:
         old = self.old
         if old.ndim < 2 or not old.shape[-1] == old.shape[-2] >= _TELLING:
             return None
-        values, positions = old[..., [-1, 0, 0], [0, 0, -1]].reshape(-1, 3)[0], np.arange(len(old.T))
+        values, positions = (
+            old[..., [-1, 0, 0], [0, 0, -1]].reshape(-1, 3)[0],
+            np.arange(len(old.T)),
+        )
         is_mask = (old == values[np.sign(positions - positions[:, None]) + 1]).all()
         return values if is_mask and (values != values[0]).any() else None
 
     def _positions(self, builder: Builder, axis: int, size: str) -> str:
         shape = [-1 if other == axis else 1 for other in range(self.old.ndim)]
-        counted = builder.node("Range", builder.constant(0), builder.pick(size, 0), builder.constant(1))
+        counted = builder.node(
+            "Range", builder.constant(0), builder.pick(size, 0), builder.constant(1)
+        )
         return builder.node("Reshape", counted, builder.constant(shape))
 
     def _masked(self, builder: Builder, sizes: dict[int, str], values: Array) -> str:
