@@ -174,13 +174,21 @@ def diagnose(
 ) -> Report:
     """Does what `compare` does, looks for NaN and Inf too, and names the side that is wrong.
 
-    probe: also tries other sizes of each open dimension and each row of a batch alone, and holds
-        the outputs against their declared shapes.
-    generate: runs so many turns of greedy decoding, and holds the KV cache against one pass over
-        the whole text. Only the token ids need be given.
+    The arguments that are not listed here are those of `debug`.
 
-    >>> report = diagnose("decoder.onnx", {"input_ids": [[504, 3575, 282]]}, generate=16)
-    >>> session = debug("decoder.onnx", report.findings[0].inputs)
+    Args:
+        probe: Also tries other sizes of each open dimension, and each row of a batch alone. It
+            compares the outputs with their declared shapes too.
+        generate: The number of turns of greedy decoding to check. Their results are compared with
+            one pass over the whole text. Of the inputs, only the token ids are needed.
+
+    Example:
+        ```python
+        print(onnxdbg.diagnose("model.onnx", "inputs.npz"))
+
+        report = onnxdbg.diagnose("decoder.onnx", {"input_ids": [[504, 3575, 282]]}, generate=16)
+        session = onnxdbg.debug("decoder.onnx", report.findings[0].inputs)
+        ```
     """
     turns = as_turns(generate)
     analysis = partial(diagnosis.diagnose, probe=as_switch("probe", probe), generate=turns)

@@ -229,10 +229,15 @@ class Report(View[ReportRecord]):
 
         For two models, it puts as little of the baseline into the candidate as meets the target.
 
-        target: the most that the metric, or else the outputs' relative error, may be afterwards.
-            By default half of what it is.
+        Args:
+            target: For two models: the most that the metric may be afterwards. The default metric
+                is the outputs' relative error, and the default target is half of what it is now.
 
-        >>> compare_models("float.onnx", "int8.onnx", samples=data).repair(target=0.05).save(path)
+        Example:
+            ```python
+            report = onnxdbg.compare_models("float.onnx", "int8.onnx", samples=batches)
+            report.repair(target=0.05).save("mixed.onnx")
+            ```
         """
         record = self._record
         # The session that made the report may be closed by now, or be paused later.

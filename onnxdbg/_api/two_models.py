@@ -55,23 +55,31 @@ def compare_models(
 ) -> Report:
     """Finds where a converted model departs from its original, worst for the outputs first.
 
-    baseline, candidate: the original, and its quantised, float16, optimised or re-exported form.
-        The baseline may also be the `torch.nn.Module`, or any function, that was exported.
-    inputs: the baseline's, as a mapping or a path. None generates them from `dims` and `seed`.
-    samples: several inputs in place of one: a list, a generator, or a folder with a file for each.
-    metric: "top1", "kl", or a function of the baseline's and the candidate's outputs that gives a
-        loss. By default the outputs' relative error.
-    generate: runs so many turns of greedy decoding. Both models read the baseline's tokens, each
-        with its own KV cache. Only the token ids need be given.
-    runtime: the one that runs both models.
-    tolerance: how far the outputs may differ. By default, what the lower precision explains.
-    mask: an array, or the name of an input, that is 0 at the padding to keep out of the figures.
-
     The findings' nodes are the candidate's. The nodes to keep in float are the baseline's.
 
-    >>> report = compare_models("float.onnx", "int8.onnx", samples=batches, metric="top1")
-    >>> report.repair(target=0.01).save("mixed.onnx")
-    >>> compare_models(module, "model.onnx", {"x": x}).findings[0].source
+    Args:
+        baseline: The original model. It may also be the `torch.nn.Module`, or any function, that
+            was exported.
+        candidate: Its quantised, float16, optimised or exported form.
+        inputs: The baseline's inputs, as a mapping or a path. By default they are generated.
+        samples: Several inputs in place of one: a list, a generator, or a folder of files.
+        metric: `"top1"`, `"kl"`, or a function of the baseline's and the candidate's outputs that
+            gives a loss. The default is the outputs' relative error.
+        generate: The number of turns of greedy decoding. Both models read the baseline's tokens,
+            each with its own KV cache. Of the inputs, only the token ids are needed.
+        runtime: The runtime that runs both models.
+        tolerance: How far the outputs may differ. The default is what the lower precision explains.
+        mask: An array, or the name of an input, that is 0 at padding. Padding is not measured.
+
+    The other arguments are as for `debug`.
+
+    Example:
+        ```python
+        report = onnxdbg.compare_models("float.onnx", "int8.onnx", samples=batches, metric="top1")
+        report.repair(target=0.01).save("mixed.onnx")
+
+        onnxdbg.compare_models(module, "model.onnx", {"x": x}).findings[0].source
+        ```
     """
     measure = as_metric(metric)
     if samples is not None and inputs is not None:

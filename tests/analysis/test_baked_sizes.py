@@ -194,3 +194,67 @@ def test_the_probe_finds_and_a_repair_mends_each_size_that_one_node_fixes():
 
     assert repair.report.ok, repair
     assert run_repaired(repair, {"x": normal(2, 5, 4)})["y"].shape == (2, 5, 2, 2)
+
+
+def assert_follows_the_image(baked, meant, given=(6, 10)):
+    repair = onnxdbg.diagnose(baked, [normal(1, 2, *given)]).repair()
+
+    assert repair.report.ok, repair
+    assert repair.inputs["x"].shape == (1, 2, *given), repair
+    for size in (given, (5, 3), (12, 9)):
+        x = normal(1, 2, *size)
+        np.testing.assert_allclose(run_repaired(repair, {"x": x})["y"], meant(x), atol=1e-5)
+
+
+def test_an_image_that_was_flattened_into_tokens_gets_its_own_sides_back():
+    baked = parse("""m (float[1,2,H,W] x) => (float[1,2,?,?] y)
+        <int64[3] flat = {1, 2, -1}, int64[4] grid = {1, 2, 4, 7}> {
+        f = Reshape(x, flat)  e = Sin(f)  y = Reshape(e, grid) }""")
+    assert_follows_the_image(baked, np.sin)
+
+
+@pytest.mark.parametrize("exported", [(4, 7), (8, 8)])
+def test_a_grid_of_coordinates_is_built_again(exported):
+    baked = parse("m (float[1,2,H,W] x) => (float[1,2,?,?] y) { y = Add(x, grid) }")
+    baked.graph.initializer.append(
+        onnx.numpy_helper.from_array(np.indices(exported, np.float32)[None], "grid")
+    )
+    assert_follows_the_image(baked, lambda x: x + np.indices(x.shape[2:]))
+
+
+def test_a_pooling_over_the_whole_image_becomes_global():
+    baked = parse("""m (float[1,2,H,W] x) => (float[1,1] y) <float[2,1] w = {1, 2}> {
+        p = AveragePool<kernel_shape = [4, 4]>(x)  f = Flatten(p)  y = MatMul(f, w) }""")
+    assert_follows_the_image(baked, lambda x: x.mean((2, 3)) @ [[1], [2]])
+
+
+def test_an_identity_matrix_is_built_again():
+    nodes = """m = ReduceMax<axes = [2]>(x)  t = Transpose<perm = [0, 2, 1]>(m)
+        s = Mul(m, t)  y = Add(s, table)"""
+    assert_follows_the_input(
+        folded(nodes, np.eye(7)),
+        lambda x: x.max(2)[..., None] * x.max(2)[:, None] + np.eye(x.shape[1]),
+    )
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18])
+@pytest.mark.parametrize(
+    ("parts", "cut"), [("1, 7", lambda n: 1), ("4, 4", lambda n: n // 2)], ids=["token", "halves"]
+)
+def test_the_parts_of_a_split_follow_its_data(opset, parts, cut):
+    split = f"Split<axis = 1, split = [{parts}]>(x)" if opset < 13 else "Split<axis = 1>(x, parts)"
+    text = f"""m (float[1,S] x) => (float[1,?] y) <int64[2] parts = {{{parts}}}> {{
+        a, b = {split}  y = Concat<axis = 1>(b, a) }}"""
+    repair = onnxdbg.diagnose(parse(text, opset), [normal(1, 6)]).repair()
+
+    for length in (6, 12):
+        x = normal(1, length)
+        expected = np.roll(x, -cut(length), 1)
+        np.testing.assert_array_equal(run_repaired(repair, {"x": x})["y"], expected)
+
+
+def test_a_size_in_the_body_of_a_scan_is_traced_to_the_input():
+    nodes = """y = Scan<num_scan_inputs = 1, body = b (float[?,?] row) => (float[?,?] o) {
+        a = Concat<axis = 0>(LENGTH, two, two)  h = Reshape(row, a)  e = Softmax(h)
+        s = Shape(row)  o = Reshape(e, s) }>(x)"""
+    assert_follows_the_input(*(model_of(nodes, length) for length in ("S7", "S")))

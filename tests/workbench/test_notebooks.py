@@ -18,7 +18,7 @@ CONCLUSIONS = {
     "onnxruntime_disagrees": ["DivMulFusion", "report.html"],
     "generation": ['Range "positions" gives position 0', "after 4 cached", "baseline chooses"],
     "pytorch": ["No finding", "Tracing froze this branch", "if peak > 5:", '"norm.weight" differs'],
-    "quantised": ["[drift]", "No finding in mixed.onnx"],
+    "quantised": ["[drift]", "The target is met", "of the classes are the same"],
 }
 
 

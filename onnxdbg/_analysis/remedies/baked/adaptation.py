@@ -9,7 +9,7 @@ import numpy as np
 from onnxdbg._analysis.compare import Run
 from onnxdbg._analysis.experiments.experiment import STAGE, node_key
 from onnxdbg._analysis.explain.misfits import find_misfit
-from onnxdbg._analysis.explain.provenance import Index, Origin, Provenance
+from onnxdbg._analysis.explain.provenance import Index, Origin, Provenance, Use
 from onnxdbg._analysis.remedies.baked.earlier_shapes import EarlierShapes, shape_of
 from onnxdbg._analysis.remedies.baked.patches import Entries, Parts, Quotient, SizeOf
 from onnxdbg._analysis.remedies.baked.reshapes import Reshaping, fixed_entries, groups
@@ -77,10 +77,12 @@ class Adaptation:
         for _ in range(_MOST_RUNS):
             count = self._count
             run = self.run(sizes, _Adapting(self.export.leaves, self))
+            if self._count != count:
+                continue  # a size can be traced through a patch only once that is in the model
             short = self._outputs_left_behind(run)
-            if self._count == count and self._fault.sizes_fit(run) and not short:
+            if self._fault.sizes_fit(run) and not short:
                 return run
-            for name, axis in short if self._count == count else ():
+            for name, axis in short:
                 if maker := run.producers.get(run.outputs[name]):
                     self._mend(run, [(maker, name, axis)])
             if run.error and (step := run.error.step) and (misfit := find_misfit(step)):
@@ -169,6 +171,9 @@ class Adaptation:
 
         A Reshape entry that fits its data may hide an earlier fixed size.
         """
+        if isinstance(target, int) and self._is_rebuilt_table(step, name):
+            yield Origin(name, constant=True, use=Use(step, name, target))
+            return
         origin = provenance.follow(name, {**step.inputs, **step.outputs}[name], target, step)
         use = origin and origin.constant and origin.use
         if not (use and use.step.outputs and use.step.op.is_standard("Reshape")):
@@ -180,6 +185,13 @@ class Adaptation:
             if not isinstance(use.target, int) and use.target[0] in entries:
                 for axis in axes:
                     yield from self._origins(provenance, use.step, data, axis)
+
+    def _is_rebuilt_table(self, now: StepRecord, name: str) -> bool:
+        """Whether this input is a table that follows one axis already, and may need another."""
+        known = self._then.get(node_key(now.op))
+        if known is None or name not in now.op.inputs:
+            return False
+        return isinstance(self.patches.get((known[0].op, now.op.inputs.index(name))), Table)
 
     def _patch(self, run: Run, origin: Origin, source: "partial[SizeOf | None]") -> None:
         assert origin.use is not None

@@ -34,6 +34,8 @@ def export_sizes(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
         for value in [np.asarray(step.input_values[name])]
     ]
     numbers += [origin.trips for origin in found.origins if origin and origin.trips]
+    tables = [np.shape(np.asarray(r.get())) for r in step.inputs.values() if r.constant]
+    heights = [shape[-2] for shape in tables if shape[1:] and shape[-2] > 1]
     spelt = [number for number in dict.fromkeys(numbers) if number > 0]
     suspects = sorted(found.suspects[:3], key=found.dimensions.index)
     options = [[one.size, *sizes_that_would_fit(fault, one), *spelt] for one in suspects]
@@ -44,15 +46,16 @@ def export_sizes(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
     for guess in guesses[:_MOST_GUESSES]:
         changed = {one: size for one, size in guess.items() if size != one.size}
         yield changed
-        # Also try changing dimensions that this node does not see: the other side of a square
-        # image, or a mask's length.
+        # Also try changing dimensions that this node does not see: the other side of an image,
+        # or a mask's length.
         for one, size in list(changed.items())[:1]:
             rest = [
                 d
                 for d in found.dimensions
                 if d not in guess and d.places[0][1] and one.places[0][1]
             ]
-            yield from [changed | dict.fromkeys(rest, size)] if rest else []
+            for other in dict.fromkeys([size, *heights]) if rest else ():
+                yield changed | dict.fromkeys(rest, other)
     if len(suspects) == 2 and misfit.sides and all(misfit.sides):
         area = suspects[0].size * suspects[1].size * misfit.sides[1] // misfit.sides[0]
         yield dict.fromkeys(suspects, math.isqrt(area))
