@@ -58,7 +58,7 @@ def test_a_healthy_model_has_no_finding_at_other_sizes(name):
 def test_audio_that_was_not_padded_is_told_the_length_that_whisper_takes():
     path, inputs, _ = exported("whisper_encoder")
     (finding,) = onnxdbg.diagnose(path, [inputs["features"][..., :200]]).findings
-    assert "use the size 3000" in finding.message
+    assert "axis 2 was fixed at 3000" in finding.message
 
 
 def test_a_cache_beyond_whispers_positions_is_named():

@@ -114,7 +114,7 @@ def test_json_keys():
     assert set(report["counts"]) == {"agree", "differ", "unchecked"}
     assert set(finding) == {
         *("kind", "message", "suspect", "optimizer", "nodes", "value"),
-        *("remedy", "keep_in_float", "effect", "source"),
+        *("remedy", "keep_in_float", "effect", "source", "turn"),
     }
     assert set(node) == {"name", "op_type", "address", "source"}
     assert set(node["source"]) == {"file", "line", "module"}

@@ -36,7 +36,11 @@ SAYS = {
     "longer_than_position_table": ["S can be at most 16", "truncate"],
     "nothing_detected": ['NonZero "n4" selected nothing', "undetermined", "write the size"],
     "roialign_inverted_box": ["box 1", "x2 < x1", 'the input "r"'],
-    "scatternd_race": ["from run to run", "intra_op_num_threads = 1", "no fault of an optimiser"],
+    "scatternd_race": [
+        "from run to run",
+        "intra_op_num_threads = 1",
+        "not the fault of an optimiser",
+    ],
     "size_not_multiple_of_stride": ["H = 17", "a multiple of 8: 16, 24"],
     "slice_starts_rank2": ["starts must have rank 1", 'Unsqueeze "n2"', "The model is invalid"],
     "unregistered_custom_op": ["vendor.grid_sampler is a custom operator", "custom_op_libraries"],

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import onnxdbg
-from onnxdbg._runtimes import ort
+from onnxdbg._runtimes import ort_runner
 from tests.support import case, floats, names, needs_newer, normal, parse, run_repaired
 
 RUN = """import sys, numpy, onnxruntime
@@ -100,19 +100,19 @@ def test_an_opset_that_is_not_loaded_is_one_finding_and_is_changed(opset, tmp_pa
             """(double[1,1,2] x) => (double[1,1,1] y) <double[1,1,1] w = {2}> {
               a = Conv(x, w)  y = Conv(a, x) }""",
             [[[[1, 2]]]],
-            ['the float64 of "x"', "1 more node like it in float32", "precision of float32"],
+            ['The float64 of "x"', "1 more node like it in float32", "precision of float32"],
             [[[10]]],
         ),
         (
             "(bool[2] c, bool[2] a) => (bool[2] y) { b = Not(a)  y = Where(c, a, b) }",
             [[True, False], [True, True]],
-            ['the bool of "a"', "with a Cast from bool and back"],
+            ['The bool of "a"', "with a Cast from bool and back"],
             [True, False],
         ),
         (
             "(int16[2] x) => (int16[2] y) { y = Relu(x) }",
             [[-1, 30000]],
-            ['the int16 of "x"', "in int32"],
+            ['The int16 of "x"', "in int32"],
             [0, 30000],
         ),
     ],
@@ -143,11 +143,11 @@ def test_a_call_into_pytorch_is_said_to_be_that():
 
 def test_an_onnxruntime_below_the_supported_version_is_said_to_be_that(monkeypatch):
     text = "m (float x) => (float y) { y = Abs(x) }"
-    monkeypatch.setattr(ort, "_OLDEST_SUPPORTED", (99, 0))
+    monkeypatch.setattr(ort_runner, "_OLDEST_SUPPORTED", (99, 0))
     report = onnxdbg.diagnose(parse(text))
     assert report.ok
     assert "is too old: onnxdbg needs 99.0 or later" in report.notes[-1]
 
-    monkeypatch.setattr(ort, "_OLDEST_USABLE", (99, 0))
+    monkeypatch.setattr(ort_runner, "_OLDEST_USABLE", (99, 0))
     with pytest.raises(onnxdbg.OnnxDbgError, match=r"onnxruntime 1\.\d+.* is too old"):
         onnxdbg.diagnose(parse(text, onnx.defs.onnx_opset_version() + 3))

@@ -98,6 +98,23 @@ def test_an_error_of_the_same_size_is_not_excused(product):
     assert "TF32" not in str(report)
 
 
+def test_a_factor_like_that_of_cut_off_bits_is_not_excused():
+    model, inputs = layers()
+    dump = as_dump(model, inputs, lambda a, b: a @ b * np.float32(0.9993))
+    assert len(onnxdbg.compare(model, inputs, against=dump).findings) == 2
+
+
+def test_products_with_their_bits_cut_off_are_tf32_too():
+    def cut(array):
+        return (array.view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
+
+    model, inputs = layers()
+    dump = as_dump(model, inputs, lambda a, b: cut(a) @ cut(b))
+    report = onnxdbg.compare(model, inputs, against=dump)
+    assert report.ok
+    assert "TF32" in str(report)
+
+
 def test_under_a_given_tolerance_it_is_one_finding():
     model, tolerance = layers(), onnxdbg.Tolerance(rtol=1e-5)
     report = onnxdbg.compare(*model, against=as_dump(*model, tf32_product), tolerance=tolerance)

@@ -176,7 +176,7 @@ def test_the_path_through_a_scan_starts_at_the_origin():
 def test_the_cpu_hiding_a_float16_overflow_is_said():
     report = onnxdbg.diagnose(*case("fp16_square_overflow"))
     assert "CPU kernels can hide this" in report.findings[0].message
-    assert any("Watching changes" in note for note in report.notes)
+    assert any("Running node by node changes" in note for note in report.notes)
 
 
 def test_compare_agrees_on_a_nan_and_points_to_diagnose():

@@ -226,7 +226,7 @@ HEALTHY = {
           <{weight("mean", 1, 3, 1, 1)}, {weight("w", 2, 3, 1, 1)}> {{
           a = Sub(x, mean)  y = Conv(a, w) }}""",
         [(2, 3, 6, 6)],
-        "C is open, but of the sizes tried only 3 works",
+        "C is dynamic, but of the sizes tried only 3 works",
     ),
     "a classifier on the flat image": (
         f"""(float[B,H,W] x) => (float[B,2] y) <{weight("w", 35, 2)}> {{

@@ -48,6 +48,7 @@ def test_the_report_as_json_text_and_html():
                 "suspect": None,
                 "optimizer": None,
                 "value": "t4",
+                "turn": None,
                 "remedy": None,
                 "keep_in_float": [],
                 "effect": None,
@@ -55,6 +56,7 @@ def test_the_report_as_json_text_and_html():
                 "nodes": [{"name": "n4", "op_type": "MaxPool", "address": "#4", "source": None}],
             }
         ],
+        "providers": {"CPUExecutionProvider": 9},
         "notes": [],
     }
     assert "float32[1, 1, 2, 2] in reference and float32[1, 1, 3, 3] in onnxruntime" in str(report)

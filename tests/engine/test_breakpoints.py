@@ -49,7 +49,7 @@ def test_breakpoints_stop_before_what_they_match(chain, options, expected):
         ({"where": "#9"}, "has 4 nodes"),
         ({"where": "#0/body/#0"}, "has no body"),
         ({"where": 3}, "a name, a glob or an address"),
-        ({"where": "last", "hit": 0}, "from 1"),
+        ({"where": "last", "hit": 0}, "1 or more"),
         ({}, "Say where"),
     ],
 )

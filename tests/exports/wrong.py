@@ -327,7 +327,7 @@ def poisoning(net):
 changed("folded_padding_mode", conv, reflecting, "padding_mode is reflect", "first", image)
 changed("nan_weight", linear, poisoning, "NaN or Inf in the module only")
 untrained = partial(nn.BatchNorm1d, 8)
-changed("untrained_mean", untrained, lambda net: net.middle.running_mean.add_(1), "running_mean")
+changed("untrained_mean", untrained, lambda net: net.middle.running_mean.add_(0.5), "running_mean")
 changed("untrained_epsilon", untrained, setting(eps=1e-2), "Its eps is 0.01")
 changed("sharpness", nn.Softplus, setting(beta=2.0), "attribute beta")
 changed("ceil_mode", partial(nn.MaxPool2d, 2), setting(ceil_mode=True), attribute, shape=image)

@@ -60,9 +60,15 @@ def share_converted(case, model):
 
 
 def float_convs(model):
-    """Those that onnxruntime computes in float32, whatever type their weights are stored in."""
-    nodes = convert.optimised(model).graph.node
-    return sum(node.op_type in ("Conv", "FusedConv") for node in nodes)
+    """Those whose data, weights or result is not quantised, as with `nodes_to_exclude`."""
+    nodes = model.graph.node
+    dequantised = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    read_in_float = {name for n in nodes if n.op_type != "QuantizeLinear" for name in n.input}
+    return sum(
+        not dequantised.issuperset(node.input[:2]) or node.output[0] in read_in_float
+        for node in nodes
+        if node.op_type == "Conv"
+    )
 
 
 def error_node_by_node(case, model, samples):

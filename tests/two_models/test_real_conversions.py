@@ -117,5 +117,5 @@ def test_resnet18_in_qdq_comes_under_5_percent_with_fewer_than_15_convs_in_float
 
     before, after = (error_of(case.baseline, one, case.unseen) for one in (case.candidate, model))
     assert after < 0.05 < before
-    assert lossy.float_convs(model) < 15
+    assert lossy.float_convs(case.candidate) == 0 < lossy.float_convs(model) < 15
     assert "Give quantize_static per_channel=True" in str(report)

@@ -95,10 +95,18 @@ def _has_short_factors(bits: int, dtype: np.dtype[Any], sides: Sides) -> bool:
     multiplies = any(s.entered or s.op.op_type in _PRODUCTS for s in region.steps)
     if sides.exact.dtype != np.float32 or not multiplies:
         return False
-    gap = relative_error(sides.low, sides.exact)
+    # Cutting bits off shrinks every product a little, so a wrong factor would pass for it.
+    exact, low = (
+        np.nan_to_num(one.ravel(), posinf=0, neginf=0).astype(float)
+        for one in (sides.exact, sides.low)
+    )
+    scaled = exact * inner(low, exact) / (inner(exact, exact) or 1)
+    bar = relative_error(sides.low, sides.exact) / 2
+    if low.size >= _FEWEST_ELEMENTS:
+        bar = min(bar, relative_error(low, scaled))
     for truncates in (False, True):
         imitated = region.on(_ShortFactors(region.leaves, bits, truncates))
-        if relative_error(sides.low, imitated[sides.name].get()) < gap / 2:
+        if relative_error(sides.low, imitated[sides.name].get()) < bar:
             return _is_within(dtype, sides)
     return False
 

@@ -35,9 +35,10 @@ def other_weights(piece: Piece) -> Cause | None:
         for weight, forms in _forms(operations).items()
         if weight not in folded
     }
-    # A constant that is one weight cannot be the stale form of another.
+    # A constant that is one weight cannot be the stale form of another. But an exporter stores
+    # the zeros or ones of an untrained layer once, for all of its weights.
     taken = {id(c) for weight, c in found.items() if c is not None and c.size == weight.size}
-    spare = [constant for constant in constants if id(constant) not in taken]
+    spare = [c for c in constants if id(c) not in taken or (c.size > 1 and (c == c.flat[0]).all())]
     for weight, forms in _forms(operations).items():
         text = folded.get(weight)
         if weight not in folded and found[weight] is None:
