@@ -13,7 +13,7 @@ import onnxruntime
 
 import onnxdbg
 from benchmarks.timing import in_turn, print_head, print_row
-from tests.language_models import PROMPT, optimised_minilm, smollm2, smollm2_folder, with_window
+from benchmarks.language_models import PROMPT, optimised_minilm, smollm2, smollm2_folder, with_window
 
 TURNS = 32
 

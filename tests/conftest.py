@@ -42,11 +42,13 @@ def pytest_runtest_setup(item):
 def python_with(name, *packages):
     """An environment with only numpy and these."""
     prefix = real_models.EXPORTS / f"{name}-{sys.implementation.cache_tag}"
-    if not prefix.exists():
-        venv.create(prefix)
-    python = shutil.which("python", path=sysconfig.get_path("scripts", "venv", {"base": prefix}))
-    command = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps"]
-    done = subprocess.run([*command, "numpy", *packages], capture_output=True, text=True)
+    scripts = sysconfig.get_path("scripts", "venv", {"base": prefix})
+    with real_models.alone(prefix.name):
+        if not prefix.exists():
+            venv.create(prefix)
+        python = shutil.which("python", path=scripts)
+        command = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps"]
+        done = subprocess.run([*command, "numpy", *packages], capture_output=True, text=True)
     if done.returncode:
         unavailable(f"cannot install {name}: {done.stderr}")
     return python
@@ -92,7 +94,8 @@ def real_model_fixture(name):
     def fixture():
         """The model's path, and inputs for it."""
         try:
-            return real_models.MODELS[name]()
+            with real_models.alone(name):
+                return real_models.MODELS[name]()
         except (real_models.Unavailable, ModuleNotFoundError) as error:
             unavailable(str(error))
 

@@ -7,12 +7,19 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 EXPORTS = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "onnxdbg-tests"
 
 
 class Unavailable(Exception):
     pass
+
+
+def alone(name):
+    """Keeps two test processes from making the same thing at once."""
+    EXPORTS.mkdir(parents=True, exist_ok=True)
+    return FileLock(EXPORTS / f"{name}.lock")
 
 
 def download(repository, file):
