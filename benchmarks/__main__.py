@@ -1,6 +1,6 @@
 """Times onnxdbg and its peers in turn, on the same inputs. Run nothing else meanwhile.
 
-python -m benchmarks [warm] [searches] [cold] [scale] [--models MODEL ...]
+python -m benchmarks [warm] [searches] [cold] [scale] [exports] [--models MODEL ...]
 """
 
 import argparse
@@ -8,10 +8,10 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-from benchmarks import cold, scale, searches, warm
+from benchmarks import cold, exports, scale, searches, warm
 from tests.real_models import MODELS
 
-PARTS = {"warm": warm, "searches": searches, "cold": cold, "scale": scale}
+PARTS = {"warm": warm, "searches": searches, "cold": cold, "scale": scale, "exports": exports}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))

@@ -12,8 +12,14 @@ import numpy as np
 import onnxruntime
 
 import onnxdbg
+from benchmarks.language_models import (
+    PROMPT,
+    optimised_minilm,
+    smollm2,
+    smollm2_folder,
+    with_window,
+)
 from benchmarks.timing import in_turn, print_head, print_row
-from benchmarks.language_models import PROMPT, optimised_minilm, smollm2, smollm2_folder, with_window
 
 TURNS = 32
 

@@ -17,11 +17,26 @@ import onnxdbg
 from tests import real_models
 from tests.support import unavailable
 
-# The package that each of these fixtures needs. Their tests are marked with it.
-FIXTURE_NEEDS = dict.fromkeys(("resnet50", "distilgpt2", "torch"), "torch") | {
-    **dict.fromkeys(("openvino", "openvino_provider"), "openvino"),
-    "webgpu": "onnxruntime_ep_webgpu",
+# The packages that each of these fixtures needs. Their tests are marked, so .ci/extras runs them.
+FIXTURE_NEEDS = {
+    **dict.fromkeys(("resnet50", "distilgpt2", "torch"), ("torch",)),
+    **dict.fromkeys(("openvino", "openvino_provider"), ("openvino",)),
+    "webgpu": ("onnxruntime_ep_webgpu",),
+    "older_python": (),
 }
+
+# The quick tests: some of every part, and together under two minutes on two cores.
+QUICK = (
+    *(f"{folder}/" for folder in ("corrections", "engine", "microsoft", "properties", "ui")),
+    *(f"model/test_{name}" for name in ("inputs", "loading", "stamps", "untrusted")),
+    *(f"analysis/test_{name}" for name in ("verdicts", "one_verdict", "nonfinite", "optimiser")),
+    *(f"two_models/test_{name}" for name in ("causes", "hidden", "report")),
+    *(f"workbench/test_{name}" for name in ("backend", "outline", "tensors")),
+    "analysis/test_float16_remedies",
+    "generation/test_one_turn",
+    "runtimes/test_reference",
+    "test_public_surface",
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,12 +44,16 @@ def pytest_collection_modifyitems(items):
     for item in items:
         # A test may also ask for a fixture by a parameter called `name`.
         name = item.callspec.params.get("name") if hasattr(item, "callspec") else None
-        for fixture in FIXTURE_NEEDS.keys() & {*item.fixturenames, str(name)}:
-            item.add_marker(pytest.mark.needs(FIXTURE_NEEDS[fixture]))
+        fixtures = {*item.fixturenames, str(name)}
+        for fixture in fixtures & FIXTURE_NEEDS.keys():
+            item.add_marker(pytest.mark.needs(*FIXTURE_NEEDS[fixture]))
+        downloads = fixtures & {*real_models.MODELS, *FIXTURE_NEEDS}
+        if item.nodeid.removeprefix("tests/").startswith(QUICK) and not downloads:
+            item.add_marker(pytest.mark.quick)
 
 
 def pytest_runtest_setup(item):
-    for package in (mark.args[0] for mark in item.iter_markers("needs")):
+    for package in (name for mark in item.iter_markers("needs") for name in mark.args):
         if find_spec(package) is None:
             pytest.skip(f"{package} is missing: .ci/extras installs it")
 
@@ -56,6 +75,8 @@ def python_with(name, *packages):
 
 @pytest.fixture(scope="session")
 def older_python():
+    if sys.version_info >= (3, 14):
+        pytest.skip("onnxruntime 1.22 has no build for this Python: .ci/extras has an older one")
     return python_with("onnxruntime-1.22", "onnxruntime==1.22.*")
 
 

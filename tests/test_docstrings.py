@@ -7,9 +7,12 @@ from functools import cached_property
 import numpy as np
 import onnx
 import pytest
+from onnx.parser import parse_model
+from onnxruntime.quantization import QuantType, quantize_dynamic
 
 import onnxdbg
 from onnxdbg._ui.demo import demo
+from tests.support import case
 
 
 def public_docstrings():
@@ -40,5 +43,8 @@ def test_the_example_runs_on_the_demo_model(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(model, "model.onnx")
     np.savez("inputs.npz", **inputs)
+    onnx.save(model, "float.onnx")
+    quantize_dynamic("float.onnx", "int8.onnx", weight_type=QuantType.QUInt8)
+    onnx.save(parse_model(case("cache_forgets_position")[0].read_text("utf-8")), "decoder.onnx")
 
-    exec(EXAMPLES[name], {"onnxdbg": onnxdbg, **inputs})
+    exec(EXAMPLES[name], {"onnxdbg": onnxdbg, "batches": [inputs], **inputs})

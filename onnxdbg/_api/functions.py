@@ -186,7 +186,7 @@ def diagnose(
         ```python
         print(onnxdbg.diagnose("model.onnx", "inputs.npz"))
 
-        report = onnxdbg.diagnose("decoder.onnx", {"input_ids": [[504, 3575, 282]]}, generate=16)
+        report = onnxdbg.diagnose("decoder.onnx", {"input_ids": [[3, 14, 15]]}, generate=16)
         session = onnxdbg.debug("decoder.onnx", report.findings[0].inputs)
         ```
     """

@@ -77,7 +77,11 @@ def compare_models(
         ```python
         report = onnxdbg.compare_models("float.onnx", "int8.onnx", samples=batches, metric="top1")
         report.repair(target=0.01).save("mixed.onnx")
+        ```
 
+        With a PyTorch module as the baseline:
+
+        ```python
         onnxdbg.compare_models(module, "model.onnx", {"x": x}).findings[0].source
         ```
     """

@@ -121,7 +121,6 @@ def test_a_generated_prompt_and_a_padded_batch_raise_no_alarm(inputs):
     onnxdbg.diagnose(standard(), inputs, generate=4).raise_if_failed()
 
 
-@needs_newer("onnxruntime", "1.32", "has no windowed cache")
 def test_a_cache_of_one_window_gives_what_a_full_cache_gives():
     model = windowed(6, "sliding_window_cache = 1, ")
     report = onnxdbg.diagnose(model, PROMPT, generate=8)
