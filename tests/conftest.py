@@ -17,7 +17,7 @@ import onnxdbg
 from tests import real_models
 from tests.support import unavailable
 
-# The packages that each of these fixtures needs. Their tests are marked, so .ci/extras runs them.
+# What each of these fixtures needs. Their tests are marked `needs`, and get a second run in CI.
 FIXTURE_NEEDS = {
     **dict.fromkeys(("resnet50", "distilgpt2", "torch"), ("torch",)),
     **dict.fromkeys(("openvino", "openvino_provider"), ("openvino",)),
