@@ -31,7 +31,7 @@ QUICK = (
     *(f"model/test_{name}" for name in ("inputs", "loading", "stamps", "untrusted")),
     *(f"analysis/test_{name}" for name in ("verdicts", "one_verdict", "nonfinite", "optimiser")),
     *(f"two_models/test_{name}" for name in ("causes", "hidden", "report")),
-    *(f"workbench/test_{name}" for name in ("backend", "outline", "tensors")),
+    *(f"workbench/test_{name}" for name in ("backend", "tensors")),
     "analysis/test_float16_remedies",
     "generation/test_one_turn",
     "runtimes/test_reference",
