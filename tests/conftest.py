@@ -27,16 +27,17 @@ FIXTURE_NEEDS = {
 
 # The quick tests: some of every part, and together under two minutes on two cores.
 QUICK = (
-    *(f"{folder}/" for folder in ("corrections", "engine", "microsoft", "properties", "ui")),
+    *(f"{folder}/" for folder in ("corrections", "engine", "properties", "ui")),
     *(f"model/test_{name}" for name in ("inputs", "loading", "stamps", "untrusted")),
-    *(f"analysis/test_{name}" for name in ("verdicts", "one_verdict", "nonfinite", "optimiser")),
+    *(f"analysis/test_{name}" for name in ("verdicts", "one_verdict", "optimiser")),
     *(f"two_models/test_{name}" for name in ("causes", "hidden", "report")),
     *(f"workbench/test_{name}" for name in ("backend", "tensors")),
-    "analysis/test_float16_remedies",
+    "microsoft/test_reports",
     "generation/test_one_turn",
     "runtimes/test_reference",
     "test_public_surface",
 )
+NOT_QUICK = ("corrections/test_sweep", "engine/test_limits")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -48,7 +49,8 @@ def pytest_collection_modifyitems(items):
         for fixture in fixtures & FIXTURE_NEEDS.keys():
             item.add_marker(pytest.mark.needs(*FIXTURE_NEEDS[fixture]))
         downloads = fixtures & {*real_models.MODELS, *FIXTURE_NEEDS}
-        if item.nodeid.removeprefix("tests/").startswith(QUICK) and not downloads:
+        path = item.nodeid.removeprefix("tests/")
+        if path.startswith(QUICK) and not path.startswith(NOT_QUICK) and not downloads:
             item.add_marker(pytest.mark.quick)
 
 
