@@ -206,6 +206,31 @@ def assert_follows_the_image(baked, meant, given=(6, 10)):
         np.testing.assert_allclose(run_repaired(repair, {"x": x})["y"], meant(x), atol=1e-5)
 
 
+PATCHES = """p = MaxPool<kernel_shape = [4, 4], strides = [4, 4]>(x)"""
+REGROUPED = {
+    "tokens": f"{PATCHES}  f = Reshape(p, flat)  y = Reshape(f, grid)",
+    "channels last": f"""{PATCHES}  f = Reshape(p, flat)  t = Transpose<perm = [0, 2, 1]>(f)
+        g = Reshape(t, last)  y = Transpose<perm = [0, 3, 1, 2]>(g)""",
+    "groups": f"{PATCHES}  g = Reshape(p, groups)  y = Reshape(g, grid)",
+}
+
+
+@pytest.mark.parametrize("given", [(1, 16, 24), (2, 16, 16), (1, 32, 32), (4, 24, 8)])
+@pytest.mark.parametrize("kind", REGROUPED)
+def test_sizes_at_which_only_the_number_of_elements_fits_are_not_taken_for_the_exports(kind, given):
+    baked = parse(f"""m (float[B,8,H,W] x) => (float[?,?,?,?] y) <int64[3] flat = {{0, 8, -1}},
+        int64[4] grid = {{1, 8, 4, 4}}, int64[4] last = {{1, 4, 4, 8}},
+        int64[5] groups = {{1, 2, 4, 4, 4}}> {{ {REGROUPED[kind]} }}""")
+    repair = onnxdbg.diagnose(baked, [normal(given[0], 8, *given[1:])]).repair()
+
+    assert repair.report.ok, repair
+    assert repair.inputs["x"].shape == (given[0], 8, *given[1:]), repair
+    for rows, height, width in (given, (1, 16, 16)):
+        x = normal(rows, 8, height, width)
+        expected = x.reshape(rows, 8, height // 4, 4, width // 4, 4).max((3, 5))
+        np.testing.assert_array_equal(run_repaired(repair, {"x": x})["y"], expected)
+
+
 def test_an_image_that_was_flattened_into_tokens_gets_its_own_sides_back():
     baked = parse("""m (float[1,2,H,W] x) => (float[1,2,?,?] y)
         <int64[3] flat = {1, 2, -1}, int64[4] grid = {1, 2, 4, 7}> {

@@ -120,6 +120,18 @@ def test_a_squeeze_that_also_removes_a_batch_of_one_is_named(rows, end):
         assert run_repaired(report.repair(), {"x": normal(1, 3, 1)})["y"].shape == (1, 3)
 
 
+def test_a_squeeze_is_mended_with_the_output_that_the_exporter_declared_as_fixed():
+    model = parse("""m (float[B,3,1] x) => (float[2,1] y) <float[3,1] w = {1, 2, 3}> {
+        [squeeze] s = Squeeze(x)  y = Gemm(s, w) }""")
+    report = onnxdbg.diagnose(model, [normal(2, 3, 1)], probe=True)
+
+    assert "is invalid with B = 1, where only a lenient" in only_finding(report).message
+    assert report.findings[0].remedy.endswith('the axes [2]. Declare axis 0 of "y" as B.')
+    x = normal(1, 3, 1)
+    y = run_repaired(report.repair(), {"x": x})["y"]
+    np.testing.assert_allclose(y, x[..., 0] @ [[1], [2], [3]], rtol=1e-6)
+
+
 @pytest.mark.parametrize("rows", [1, 3])
 @pytest.mark.parametrize(
     "mixing",

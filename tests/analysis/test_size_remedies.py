@@ -62,6 +62,23 @@ def test_an_image_is_padded_to_a_multiple_of_the_strides(levels, down, given, fi
     np.testing.assert_array_equal(repair.inputs["d0"][..., : given[0], : given[1]], image)
 
 
+@pytest.mark.parametrize(("first", "second"), [(5, 3), (5, 4), (9, 8)])
+def test_any_product_of_strides_is_found(first, second):
+    model = with_weights(
+        f"""m (float[1,1,N] x) => (float[1,1,N] y) {{
+        a = Conv<strides = [{first}]>(x, v)  b = Conv<strides = [{second}]>(a, w)
+        c = ConvTranspose<strides = [{second}]>(b, w)  d = Add(c, a)
+        e = ConvTranspose<strides = [{first}]>(d, v)  y = Add(e, x) }}""",
+        v=(1, 1, first),
+        w=(1, 1, second),
+    )
+    step = first * second
+    finding, repair = repaired(model, {"x": normal(1, 1, 20 * step + 3)})
+
+    assert f"N should be a multiple of {step}:" in finding.message
+    assert repair.inputs["x"].shape == (1, 1, 21 * step)
+
+
 @pytest.mark.parametrize(
     ("nodes", "size", "rule", "fitted"),
     [

@@ -85,6 +85,11 @@ class Attempt:
         return not wrong and self.failure is None
 
     @property
+    def runs_whole(self) -> bool:
+        """Whether the runtime runs the whole model, which it may do though a node is invalid."""
+        return isinstance(self._whole, Mapping)
+
+    @property
     def runtimes_part(self) -> bool:
         """Whether the whole model gives different outputs than its nodes run one by one."""
         trial, whole = self.probe.trial(self.run), self._whole

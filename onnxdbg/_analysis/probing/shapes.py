@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from onnxdbg._analysis.compare import Run
 from onnxdbg._analysis.experiments.experiment import Experiment
 from onnxdbg._analysis.probing.attempt import Attempt
 from onnxdbg._analysis.probing.declared import Misdeclared, misdeclared_output
@@ -95,8 +96,11 @@ def _declared_open(
         if track == two.track and axis < len(dims := info.type.tensor_type.shape.dim)
         if dims[axis].HasField("dim_value")
     ]
-    if not places:
-        return None
+    return _if_it_works(_opened(shown.run, places, dimension), shown, other) if places else None
+
+
+def _opened(run: Run, places: Sequence[tuple[int, int]], dimension: Dimension) -> Remedy:
+    """Declares these axes as the dimension. A place is an output's position, and an axis."""
 
     def edit(editor: Editor) -> None:
         for position, axis in places:
@@ -105,13 +109,12 @@ def _declared_open(
             if dimension.symbol:
                 dim.dim_param = dimension.symbol
 
-    outputs = shown.run.graph.outputs
+    outputs = run.graph.outputs
     axes = " and ".join(f"axis {axis} of {quoted(outputs[at])}" for at, axis in places)
-    text = f"Declare {axes} as {one_line(dimension.symbol or 'open')}."
-    return _if_it_works(Remedy(text, edit), shown, other)
+    return Remedy(f"Declare {axes} as {one_line(dimension.symbol or 'open')}.", edit)
 
 
-def squeeze_named_axes(attempt: Attempt, step: StepRecord) -> Remedy | None:
+def squeeze_named_axes(attempt: Attempt, step: StepRecord, dimension: Dimension) -> Remedy | None:
     """The remedy for a Squeeze without axes: name the axes that are 1 in both runs."""
     op, given = step.op, attempt.probe.given
     if not op.is_standard("Squeeze") or any(op.inputs[1:]) or "axes" in op.attributes:
@@ -128,7 +131,21 @@ def squeeze_named_axes(attempt: Attempt, step: StepRecord) -> Remedy | None:
             editor.node(op).input[1:] = [constant]
 
     remedy = Remedy(f"Give {step.node} the axes {axes}.", edit)
-    return _if_it_works(remedy, given, attempt) if axes else None
+    if not axes:
+        return None
+    # An exporter that cannot follow the dimension through the Squeeze declares it as a number.
+    run = Experiment(attempt.probe.nodes, replace(remedy, inputs=attempt.run.inputs)).run
+    wrong = None if run.error else misdeclared_output(run, {})
+    if wrong and wrong.axis is not None and wrong.declared == dimension.size:
+        opened = _opened(run, [(run.graph.outputs.index(wrong.output), wrong.axis)], dimension)
+
+        def both(editor: Editor) -> None:
+            edit(editor)
+            assert opened.edit is not None
+            opened.edit(editor)
+
+        remedy = Remedy(f"{remedy.text} {opened.text}", both)
+    return _if_it_works(remedy, given, attempt)
 
 
 def _if_it_works(remedy: Remedy, *attempts: Attempt) -> Remedy | None:

@@ -107,7 +107,7 @@ class SizeProbe:
             changer = self._two(attempt).rank_changer()
             if changer and (not attempt.works or self._output_rank_differs(attempt)):
                 finding = self._rank_finding(attempt, changer)
-                remedy = squeeze_named_axes(attempt, changer)
+                remedy = squeeze_named_axes(attempt, changer, self._dimension)
                 return replace(finding, remedy=remedy) if finding and remedy else finding
         return None
 
@@ -137,7 +137,10 @@ class SizeProbe:
     def _rank_finding(self, attempt: Attempt, changer: StepRecord) -> FindingRecord | None:
         told = how_rank_changes(changer, self._dimension)
         if attempt.failure is not None:
-            finding = self._failure_finding(attempt, f"but not with {attempt}", None)
+            but = f"but not with {attempt}"
+            if attempt.runs_whole:
+                but = f"but is invalid with {attempt}, where only a lenient runtime runs it"
+            finding = self._failure_finding(attempt, but, None)
             return finding and replace(
                 finding,
                 lines=[finding.lines[0], told, *finding.lines[1:]],

@@ -93,7 +93,14 @@ def _may_be_cut(fault: Fault, dimension: Dimension) -> bool:
 
 
 def _steps(fault: Fault) -> list[int]:
-    return [fault.misfit.multiple] if fault.misfit and fault.misfit.multiple else []
+    """What this model's sizes may have to be multiples of, such as its strides' products."""
+    products: dict[str, int] = {}
+    for op in fault.nodes.run.graph.ops:
+        before = max((products.get(name, 1) for name in op.inputs), default=1)
+        strides = [] if op.op_type == "ConvTranspose" else op.attributes.get("strides", [])
+        products |= dict.fromkeys(op.outputs, before * max(strides, default=1))
+    asked = [fault.misfit.multiple] if fault.misfit and fault.misfit.multiple else []
+    return [*asked, *sorted({*products.values()} - {1, *STEPS})]
 
 
 def _works_as(trials: SizeTrials, sizes: Sizes, unit: Sequence[Dimension], size: int) -> bool:

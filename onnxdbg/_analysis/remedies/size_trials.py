@@ -1,7 +1,7 @@
 """Which dimensions a failure comes from, and whether the model runs in other sizes of them."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from onnxdbg._analysis.report import Remedy
 from onnxdbg._model.annotations import without_shapes
 from onnxdbg._model.dimensions import Dimension, Sizes
 from onnxdbg._model.editing import edited
-from onnxdbg._model.values import Ref, Value
+from onnxdbg._model.values import Value
 from onnxdbg._runtimes.base import ModelCall
 from onnxdbg._runtimes.failures import RunFailure, Unsupported
 from onnxdbg._runtimes.ort_messages import LoadFailure
@@ -79,14 +79,15 @@ class SizeTrials:
                 raise GaveUp
             if not is_affordable(self._nodes.run, sizes):
                 raise GaveUp
-            self._known[key] = self._runs(self._fault.inputs.resized(sizes))
+            self._known[key] = self._runs(dict(key))
         return self._known[key]
 
-    def _runs(self, inputs: Mapping[str, Ref]) -> bool:
+    def _runs(self, changed: Sizes) -> bool:
+        inputs = self._fault.inputs.resized(changed)
         self._nodes.progress(STAGE, len(self._known), _MOST_RUNS)
         try:
             if self._whole is not None:
-                return self._keeps_rows(self._whole(inputs))
+                return self._keeps_rows(self._whole(inputs), changed)
         except (LoadFailure, Unsupported):
             self._whole = None
         except RunFailure:
@@ -95,16 +96,36 @@ class SizeTrials:
         run = self._fault.experiment(Remedy("", inputs=inputs)).run
         if fits := self._fault.sizes_fit(run):
             self._whole = None  # which fails for another cause, in any size
-        return fits and self._keeps_rows([ref.get() for ref in run.outputs.values()])
+        return fits and self._keeps_rows([ref.get() for ref in run.outputs.values()], changed)
 
-    def _keeps_rows(self, outputs: Sequence[Value]) -> bool:
+    def _keeps_rows(self, outputs: Sequence[Value], changed: Sizes) -> bool:
         """Whether the outputs keep their batch size.
 
-        A larger input may also pass a Reshape to [-1, features], as several meaningless rows.
+        A Reshape asks only for a number of elements. So a larger input may pass one to
+        [-1, features] as several meaningless rows, and several small images may pass as one.
         """
-        rows = flattened_rows(self._fault)
         sizes = [len(one) for one in outputs if isinstance(one, np.ndarray) and one.ndim]
-        return rows is None or not sizes or rows in sizes
+        if not sizes:
+            return True
+        if (rows := flattened_rows(self._fault)) is not None:
+            return rows in sizes
+        if self._reshaped_batch is None:
+            return True
+        batch, entry = self._reshaped_batch
+        rows = changed.get(batch, batch.size)
+        return changed.keys() == {batch} or not all(size % rows for size in (entry, *sizes))
+
+    @cached_property
+    def _reshaped_batch(self) -> tuple[Dimension, int] | None:
+        """If the failing node reshapes a batch: its dimension, and the first entry asked for."""
+        step, found = self._fault.step, SizeFault(self._fault)
+        if not (step and step.op.is_standard("Reshape") and step.op.inputs[1:] and found.origins):
+            return None
+        data, target = (np.asarray(step.input_values[name]) for name in step.op.inputs)
+        batch = found.dimension_of(found.origins[0])
+        if batch is None or batch.places[0][1] or data.ndim < 3 or not target.size:
+            return None
+        return (batch, int(target[0])) if len(data) == batch.size and target[0] > 0 else None
 
 
 @contextmanager

@@ -2,19 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
+from onnxdbg._analysis.explain.provenance import Provenance
+from onnxdbg._analysis.remedies.baked.earlier_shapes import shape_of
 from onnxdbg._analysis.remedies.baked.reshapes import Shape
 from onnxdbg._analysis.remedies.fault import Fault
 from onnxdbg._analysis.remedies.size_trials import SizeFault, sizes_that_would_fit
 from onnxdbg._engine.step import StepRecord
-from onnxdbg._model.dimensions import Sizes
+from onnxdbg._model.dimensions import Dimension, Sizes
 from onnxdbg._model.graph import Op
 
 _MOST_GUESSES = 60
+_MOST_EARLIER = 20
 
 
 def export_sizes(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
@@ -27,6 +30,7 @@ def export_sizes(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
         return
     if step.op.is_standard("Reshape") and step.op.inputs[1:] and misfit.sides:
         yield from _from_shapes(step, found, misfit.sides[1])
+        yield from _from_earlier_values(fault, step, found, misfit.sides[1])
     numbers = [
         int(value.shape[at] if isinstance(at, int) else value[at])
         for (name, at), origin in zip(misfit.parts, found.origins, strict=True)
@@ -90,13 +94,41 @@ def _from_shapes(step: StepRecord, found: SizeFault, total: int) -> Iterator[Siz
             shape[n] == 1 and dimensions[n].places[0][1] for n in changed
         ):
             continue
-        strides = {n: max(round(dimensions[n].size / max(data.shape[n], 1)), 1) for n in changed}
-        yield {dimensions[n]: shape[n] * stride for n, stride in strides.items()}
-        # Convolutions without padding remove a border.
-        yield {
-            dimensions[n]: dimensions[n].size + (shape[n] - data.shape[n]) * stride
-            for n, stride in strides.items()
-        }
+        yield from _input_sizes({dimensions[n]: (data.shape[n], shape[n]) for n in changed})
+
+
+def _from_earlier_values(
+    fault: Fault, step: StepRecord, found: SizeFault, total: int
+) -> Iterator[Sizes]:
+    """The sizes at which a failing Reshape's target repeats the open axes of an earlier value.
+
+    So it is in `view(b, c, h, w)`, where many other sizes give the same number of elements.
+    """
+    data, target = (np.asarray(step.input_values[name]) for name in step.op.inputs)
+    own, run = target.tolist(), fault.nodes.run
+    follow = Provenance(run).follow
+    made = [pair for one in run.steps for pair in one.outputs.items()]
+    by_shape = {shape_of(ref): (name, ref) for name, ref in [*run.inputs.items(), *made]}
+    for shape, (name, ref) in list(by_shape.items())[: -_MOST_EARLIER - 1 : -1]:
+        axes = {n: found.dimension_of(follow(name, ref, n)) for n in range(len(shape))}
+        opened = {one: n for n, one in axes.items() if one}
+        batch = {one: (shape[0], own[0]) for one, n in opened.items() if n == 0}
+        sides = {one: n for one, n in opened.items() if n}
+        last = len(own) - len(sides)
+        for start in sorted(range(1, last + 1), key=lambda n: n != min(sides.values(), default=0)):
+            entries = zip(sides.items(), own[start:], strict=False)
+            pairs = batch | {one: (shape[n], entry) for (one, n), entry in entries}
+            now, then = (math.prod(pair[n] for pair in pairs.values()) for n in (0, 1))
+            if len(sides) > 1 and now and not data.size % now and data.size * then == total * now:
+                yield from _input_sizes({one: (a, b) for one, (a, b) in pairs.items() if a != b})
+
+
+def _input_sizes(axes: Mapping[Dimension, tuple[int, int]]) -> Iterator[Sizes]:
+    """The sizes of dimensions, given the size of a later axis of each, now and at export."""
+    strides = {one: max(round(one.size / max(now, 1)), 1) for one, (now, _) in axes.items()}
+    yield {one: then * strides[one] for one, (_, then) in axes.items()}
+    # Convolutions without padding remove a border.
+    yield {one: one.size + (then - now) * strides[one] for one, (now, then) in axes.items()}
 
 
 def _later_shapes(reshape: Op) -> Iterator[Shape]:
