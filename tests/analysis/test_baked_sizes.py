@@ -231,6 +231,32 @@ def test_sizes_at_which_only_the_number_of_elements_fits_are_not_taken_for_the_e
         np.testing.assert_array_equal(run_repaired(repair, {"x": x})["y"], expected)
 
 
+def test_a_batch_of_one_that_was_merged_with_the_heads_gets_its_own_axis_back():
+    baked = parse("""m (float[B,2,6] x) => (float[?,?,?] y)
+        <int64[2] merged = {2, 6}, int64[3] apart = {1, 2, 6}> {
+        f = Reshape(x, merged)  e = Sin(f)  y = Reshape(e, apart) }""")
+    x = normal(3, 2, 6)
+    np.testing.assert_allclose(
+        run_repaired(onnxdbg.diagnose(baked, [x]).repair())["y"], np.sin(x), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("given", [(8, 12), (12, 16), (6, 30), (16, 16)])
+@pytest.mark.parametrize("exported", [(8, 8), (4, 16), (6, 10)])
+def test_sides_that_the_file_does_not_settle_get_no_repair_that_scrambles_pixels(exported, given):
+    height, width = exported
+    baked = parse(f"""m (float[1,3,H,W] x) => (float[?,?,?] y)
+        <int64[3] columns = {{1, {width}, {3 * height}}}> {{
+        t = Transpose<perm = [0, 3, 1, 2]>(x)  y = Reshape(t, columns) }}""")
+    repair = onnxdbg.diagnose(baked, [normal(1, 3, *given)]).repair()
+
+    assert repair.report.ok or height != width
+    if repair.changes:
+        x = repair.inputs["x"]
+        expected = x.transpose(0, 3, 1, 2).reshape(1, x.shape[3], -1)
+        np.testing.assert_array_equal(run_repaired(repair)["y"], expected)
+
+
 def test_an_image_that_was_flattened_into_tokens_gets_its_own_sides_back():
     baked = parse("""m (float[1,2,H,W] x) => (float[1,2,?,?] y)
         <int64[3] flat = {1, 2, -1}, int64[4] grid = {1, 2, 4, 7}> {

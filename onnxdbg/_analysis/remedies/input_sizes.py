@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
+from onnxdbg._analysis.remedies.baked.guesses import is_credible, stated_sizes
 from onnxdbg._analysis.remedies.fault import Fault
 from onnxdbg._analysis.remedies.size_rules import STEPS, Rule, find_rule
 from onnxdbg._analysis.remedies.size_trials import (
@@ -48,6 +50,10 @@ def by_rule(fault: Fault) -> FindingRecord | None:
     with size_trials(fault) as trials:
         if (sizes := _working_sizes(fault, found, trials)) is None:
             return None
+        if found.knows_only_the_area:
+            run = fault.experiment(Remedy("", inputs=fault.inputs.resized(sizes))).run
+            if not is_credible(fault, found, sizes, run):
+                return None
         rules: dict[Sequence[Dimension], Rule] = {}
         for unit in _units(sizes):
             works = partial(_works_as, trials, sizes, unit)
@@ -109,7 +115,12 @@ def _works_as(trials: SizeTrials, sizes: Sizes, unit: Sequence[Dimension], size:
 
 def _working_sizes(fault: Fault, found: SizeFault, trials: SizeTrials) -> Sizes | None:
     """Finds sizes at which the model runs, changing as few dimensions as possible."""
-    for sizes in _candidates(fault, _groups(fault, found)):
+    groups = _groups(fault, found)
+    candidates = _candidates(fault, groups)
+    if found.knows_only_the_area:
+        squares = (sizes for group in groups for sizes in _scaled_images(fault, group))
+        candidates = chain(stated_sizes(fault, found), squares)
+    for sizes in candidates:
         with suppress(GaveUp):
             if trials.works(sizes):
                 for dimension in list(sizes)[::-1]:

@@ -79,6 +79,9 @@ def _at_most(works: Works, given: int, working: int) -> Rule | None:
     below = range(max(limit - _NEIGHBOURS_TRIED, 1), limit)
     if not (limit > 2 and all(map(works, below))) or works(limit + 1) or works(2 * limit):
         return None
+    # A stride lets a few neighbours of one exact size work too.
+    if limit >= 16 and not works(limit * 3 // 4):
+        return None
     tried = f"{below[0]} to {limit} work, {limit + 1} and {2 * limit} fail (tried)"
     return Rule(f"can be at most {limit}: {tried}", limit)
 

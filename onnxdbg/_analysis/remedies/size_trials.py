@@ -38,6 +38,7 @@ class SizeFault:
     def __init__(self, fault: Fault) -> None:
         run, step, misfit = fault.nodes.run, fault.step, fault.misfit
         self.dimensions = [*fault.inputs.dimensions, *fault.inputs.undeclared] if misfit else []
+        self._is_counted = bool(step and step.op.is_standard("Reshape") and misfit and misfit.sides)
         follow = Provenance(run).follow
         self.origins = (
             [follow(n, step.inputs[n], at) for n, at in misfit.parts] if misfit and step else []
@@ -59,6 +60,11 @@ class SizeFault:
         if any(origin and origin.derived and origin.axis for origin in self.origins):
             traced += [one for one in self.dimensions[::-1] if one.size > 1]
         return list(dict.fromkeys(traced))
+
+    @property
+    def knows_only_the_area(self) -> bool:
+        """Whether a Reshape counts the elements of two open sides, so that many sizes would run."""
+        return self._is_counted and sum(bool(one.places[0][1]) for one in self.suspects) > 1
 
 
 class SizeTrials:

@@ -13,7 +13,7 @@ import numpy as np
 from onnxdbg._analysis.compare import Run
 from onnxdbg._analysis.explain.provenance import Provenance
 from onnxdbg._analysis.remedies.baked.patches import SizeOf
-from onnxdbg._analysis.remedies.baked.reshapes import Group, Reshaping, Shape, groups
+from onnxdbg._analysis.remedies.baked.reshapes import Reshaping, Shape, spans
 from onnxdbg._engine.frames import Position
 from onnxdbg._model.dimensions import OpenInputs, Sizes
 from onnxdbg._model.values import Ref
@@ -36,7 +36,7 @@ class EarlierShapes:
         """The entries of the Reshape at `at` that repeat earlier sizes, and their sizes now."""
         found: Restored = {}
         same_form = (len(then.data), len(result)) == (len(now.data), len(now.target))
-        for axes, entries in _spans(then.data, result) if same_form and all(then.data) else ():
+        for axes, entries in spans(then.data, result) if same_form and all(then.data) else ():
             fixed = [n for n in entries if now.target[n] == then.target[n] > 0]
             total = math.prod(now.data[n] for n in axes)
             if len(fixed) < 2 or total == math.prod(then.data[n] for n in axes):
@@ -71,14 +71,6 @@ class EarlierShapes:
     def _is_open(self, name: str, ref: Ref, axis: int) -> bool:
         origin = self._provenance.follow(name, ref, axis)
         return origin is not None and origin.axis in self._open
-
-
-def _spans(data: Shape, result: Shape) -> list[Group]:
-    """The groups of a Reshape. A leading entry of 1 may be a batch, so it joins the next group."""
-    found = list(groups(data, result))
-    if found[1:] and not found[0].axes:
-        return [Group(found[1].axes, found[0].entries + found[1].entries), *found[1:]]
-    return found
 
 
 def shape_of(ref: Ref) -> tuple[int, ...]:

@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
+from onnxdbg._analysis.compare import Run
 from onnxdbg._analysis.explain.provenance import Provenance
 from onnxdbg._analysis.remedies.baked.earlier_shapes import shape_of
-from onnxdbg._analysis.remedies.baked.reshapes import Shape
+from onnxdbg._analysis.remedies.baked.reshapes import Shape, is_plain
 from onnxdbg._analysis.remedies.fault import Fault
 from onnxdbg._analysis.remedies.size_trials import SizeFault, sizes_that_would_fit
 from onnxdbg._engine.step import StepRecord
@@ -29,8 +30,8 @@ def export_sizes(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
         yield declared
         return
     if step.op.is_standard("Reshape") and step.op.inputs[1:] and misfit.sides:
-        yield from _from_shapes(step, found, misfit.sides[1])
-        yield from _from_earlier_values(fault, step, found, misfit.sides[1])
+        yield from stated_sizes(fault, found)
+        yield from _square(step, found, misfit.sides[1])
     numbers = [
         int(value.shape[at] if isinstance(at, int) else value[at])
         for (name, at), origin in zip(misfit.parts, found.origins, strict=True)
@@ -63,6 +64,24 @@ def export_sizes(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
     if len(suspects) == 2 and misfit.sides and all(misfit.sides):
         area = suspects[0].size * suspects[1].size * misfit.sides[1] // misfit.sides[0]
         yield dict.fromkeys(suspects, math.isqrt(area))
+
+
+def stated_sizes(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
+    """The sizes that the model's own shapes point to, where a Reshape fails."""
+    step, sides = fault.step, fault.misfit and fault.misfit.sides
+    if step and sides and step.op.is_standard("Reshape") and step.op.inputs[1:]:
+        yield from _from_shapes(step, found, sides[1])
+        yield from _from_earlier_values(fault, step, found, sides[1])
+
+
+def is_credible(fault: Fault, found: SizeFault, sizes: Sizes, run: Run) -> bool:
+    """Whether the failing Reshape fits by more than chance in `run`, which had these sizes."""
+    step = fault.step and run.by_address.get(fault.step.node.address)
+    if not (step and step.outputs):
+        return False
+    data, result = step.input_values[step.op.inputs[0]], step.output_values[step.op.outputs[0]]
+    shapes = np.asarray(data).shape, np.asarray(result).shape
+    return is_plain(*shapes) or sizes in stated_sizes(fault, found)
 
 
 def _unlikeliness(
@@ -121,6 +140,24 @@ def _from_earlier_values(
             now, then = (math.prod(pair[n] for pair in pairs.values()) for n in (0, 1))
             if len(sides) > 1 and now and not data.size % now and data.size * then == total * now:
                 yield from _input_sizes({one: (a, b) for one, (a, b) in pairs.items() if a != b})
+
+
+def _square(step: StepRecord, found: SizeFault, total: int) -> Iterator[Sizes]:
+    """The square image for which a failing Reshape's data has the elements that are asked for."""
+    data, target = (np.asarray(step.input_values[name]) for name in step.op.inputs)
+    pairs = zip(map(found.dimension_of, found.origins), data.shape, strict=False)
+    opened = {one: size for one, size in pairs if one}
+    sides = [one for one in opened if one.places[0][1]]
+    if len(sides) != 2 or not data.size or not target.size:
+        return
+    batch = {one: int(target[0]) for one in opened if one not in sides}
+    closed = data.size // math.prod(opened.values())
+    area, rest = divmod(total, closed * max(math.prod(batch.values()), 1))
+    if not rest and (side := math.isqrt(area)) ** 2 == area:
+        then = batch | dict.fromkeys(sides, side)
+        yield from _input_sizes(
+            {one: (n, then[one]) for one, n in opened.items() if n != then[one]}
+        )
 
 
 def _input_sizes(axes: Mapping[Dimension, tuple[int, int]]) -> Iterator[Sizes]:

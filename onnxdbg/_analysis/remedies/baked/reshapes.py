@@ -50,6 +50,20 @@ def groups(data: Shape, result: Shape) -> Iterator[Group]:
         yield Group(tuple(range(first[0], a)), tuple(range(first[1], b)))
 
 
+def spans(data: Shape, result: Shape) -> list[Group]:
+    """The groups of a Reshape. A leading entry of 1 may be a batch, so it joins the next group."""
+    found = list(groups(data, result))
+    if found[1:] and not found[0].axes:
+        return [Group(found[1].axes, found[0].entries + found[1].entries), *found[2:]]
+    return found
+
+
+def is_plain(data: Shape, result: Shape) -> bool:
+    """Whether a Reshape only splits axes and merges axes, as nearly all that people write do."""
+    sides = ([size for size in shape if size != 1] for shape in (data, result))
+    return all(data) and all(1 in (len(axes), len(entries)) for axes, entries in groups(*sides))
+
+
 def fixed_entries(
     then: Reshaping,
     result: Shape,
@@ -70,7 +84,7 @@ def fixed_entries(
     if list(now.target) != list(then.target) and math.prod(sizes) == math.prod(now.data):
         return {}
     found = {}
-    for axes, entries in groups(then.data, result):
+    for axes, entries in (spans if 1 in exported else groups)(then.data, result):
         total, asked = math.prod(now.data[n] for n in axes), [sizes[n] for n in entries]
         if (
             not axes

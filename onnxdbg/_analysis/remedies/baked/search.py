@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from onnxdbg._analysis.experiments.annotations import (
 from onnxdbg._analysis.experiments.experiment import graph_key
 from onnxdbg._analysis.numerics.distances import distance
 from onnxdbg._analysis.remedies.baked.adaptation import Adaptation, apply_patches, run_in
-from onnxdbg._analysis.remedies.baked.guesses import export_sizes
+from onnxdbg._analysis.remedies.baked.guesses import export_sizes, is_credible
 from onnxdbg._analysis.remedies.baked.patches import Entries
 from onnxdbg._analysis.remedies.fault import Fault, named
 from onnxdbg._analysis.remedies.size_trials import (
@@ -47,10 +48,29 @@ def compute_from_input(fault: Fault) -> FindingRecord | None:
         return None
     with size_trials(fault) as trials:
         working = (sizes for sizes in export_sizes(fault, found) if _works(trials, sizes))
-        for exported in itertools.islice(_distinct(working), _MOST_EXPORTS):
-            if finding := _mended(fault, found, trials, exported):
+        likeliest = itertools.islice(_distinct(working), _MOST_EXPORTS)
+        exports: Iterator[_Export] = (_export(fault, found, trials, one) for one in likeliest)
+        if found.knows_only_the_area:
+            # A repair from the wrong sides would run and be wrong, so there is no second guess.
+            sound = (one for one in exports if is_credible(fault, found, one.exported, one.run))
+            exports = itertools.islice(sound, 1)
+        for export in exports:
+            if finding := _mended(fault, *export):
                 return finding
     return None
+
+
+class _Export(NamedTuple):
+    """A run at the sizes `exported`. `base` has the sizes that other dimensions were given."""
+
+    run: Run
+    exported: Sizes
+    base: Sizes
+
+
+def _export(fault: Fault, found: SizeFault, trials: SizeTrials, exported: Sizes) -> _Export:
+    base = _without_ones(found.dimensions, trials, exported)
+    return _Export(run_in(fault, fault.nodes.run.graph, {**base, **exported}), exported, base)
 
 
 def _distinct(guesses: Iterator[Sizes]) -> Iterator[Sizes]:
@@ -67,12 +87,8 @@ def _works(trials: SizeTrials, sizes: Sizes) -> bool:
     return False
 
 
-def _mended(
-    fault: Fault, found: SizeFault, trials: SizeTrials, exported: Sizes
-) -> FindingRecord | None:
+def _mended(fault: Fault, export: Run, exported: Sizes, base: Sizes) -> FindingRecord | None:
     nodes, given = fault.nodes, {one: one.size for one in exported}
-    base = _without_ones(found.dimensions, trials, exported)
-    export = run_in(fault, nodes.run.graph, {**base, **exported})
     if not fault.sizes_fit(export):
         return None
     adaptation = Adaptation(fault, export, {**base, **exported})
