@@ -22,6 +22,11 @@ pytestmark = needs_newer("onnxruntime", "1.22", "takes no empty cache in every k
 OFFSET = "[offset] at = Add(counted, cached)"
 GIVE = "[give_values1] present_value_1 = Identity(values1)"
 RESTARTS = (OFFSET, "[offset] at = Identity(counted)")
+ONLY_NEW = (
+    *((f"Identity(keys{n})", f"Identity(kturned{n})") for n in range(2)),
+    *((f"Identity(values{n})", f"Identity(vh{n})") for n in range(2)),
+    ("And(before, unpadded)", "Identity(before)"),
+)
 
 
 def in_eight_bits(scale):
@@ -76,6 +81,10 @@ FAULTS = {
         lambda: standard(("Identity(keys1)", "Identity(kturned1)"), ("y(values1)", "y(vh1)")),
         *(2, "give_keys1", "holds 1 token, though 5 came before"),
     ),
+    "positions are counted from a cache that does not grow": (
+        lambda: standard(*ONLY_NEW),
+        *(2, "give_keys0", 'The cache "past_key_0" does not grow with the text: in turn 2 it'),
+    ),
     "the cache is clipped": (lambda: in_eight_bits(0.005), 1, "give_values1", '"past_value_1"'),
     "keys and values are swapped": (
         lambda: fused(("past_key_1, past_value_1, seq", "past_value_1, past_key_1, seq")),
@@ -121,6 +130,13 @@ def test_a_generated_prompt_and_a_padded_batch_raise_no_alarm(inputs):
     onnxdbg.diagnose(standard(), inputs, generate=4).raise_if_failed()
 
 
+def test_left_padding_is_a_finding_with_group_query_attention_and_the_reason_is_given():
+    inputs = {"input_ids": [[0, 0, 5, 7]], "attention_mask": [[0, 0, 1, 1]]}
+    (finding,) = onnxdbg.diagnose(fused(), inputs, generate=2).findings
+
+    assert "cannot skip padding on the left" in finding.message
+
+
 def test_a_cache_of_one_window_gives_what_a_full_cache_gives():
     model = windowed(6, "sliding_window_cache = 1, ")
     report = onnxdbg.diagnose(model, PROMPT, generate=8)
@@ -151,6 +167,22 @@ def test_a_fault_of_the_cache_is_one_finding_in_its_first_turn(name):
     assert node in names(finding)
     assert words in finding.message
     assert "must be at least" not in finding.message  # which would be advice to change the cache
+
+
+def test_a_cache_that_is_handed_on_unchanged_is_the_cause_and_the_position_its_effect():
+    unchanged = [
+        (f"Identity({half}s{n})", f"Identity(past_{half}_{n})")
+        for half in ("key", "value")
+        for n in range(2)
+    ]
+    (finding,) = onnxdbg.diagnose(standard(*unchanged, ONLY_NEW[-1]), PROMPT, generate=3).findings
+
+    first, _, then, *_ = finding.message.splitlines()
+    assert first.endswith(
+        "does not grow with the text: in turn 1 it holds 0 tokens, though 4 came before."
+    )
+    assert "position 0 where one pass over the whole text gives 4" in then
+    assert (names(finding)[0], finding.remedy) == ("give_keys0", None)
 
 
 def test_a_late_failure_has_the_inputs_that_open_its_turn():

@@ -29,6 +29,7 @@ _SIDES = "the turn", "one pass"
 _WHOLE = "one pass over the whole text"
 _NODES_NAMED = 3
 _SEQLENS = 5
+_MOVES = operators.DATA_MOVEMENT | {"Cast"}
 
 
 class Origin(NamedTuple):
@@ -60,7 +61,7 @@ def origin_of(parting: Parting, screen: Screen) -> Origin | None:
         (o for step in steps if one_pass.carries_tokens(step) for o in differing(step)), None
     )
     while origin is not None:
-        moves = origin.step.op.op_type in operators.DATA_MOVEMENT | {"Cast"}
+        moves = origin.step.op.op_type in _MOVES
         if is_integer(origin.ours.dtype) and not moves:
             break
         if (earlier := next(differing(origin.step), None)) is None:
@@ -85,10 +86,17 @@ def parting_finding(
         lines.append("  So a token sees later ones, as when the causal mask is missing or wrong.")
     if origin is not None:
         nodes.insert(0, origin.step.node)
-        if turn:
-            lines = [_origin_told(origin, turn), f"  The tokens' values part from {last} on."]
+        measured = _caches_measured(origin.step, parting, screen.prompt) if turn else []
+        cause, makers = wrong_length(screen.prompt, turn, inputs, measured)
+        if cause:
+            follows = _origin_told(origin, f"So in turn {turn},")
+            lines = [cause[0].lstrip(), *cause[1:], f"  {follows}"]
+            nodes = [*makers, *nodes]
+        elif turn:
+            start = f"With the cache, in turn {turn},"
+            lines = [_origin_told(origin, start), f"  The tokens' values part from {last} on."]
         else:
-            lines.insert(1, f"  {_origin_told(origin, turn)}")
+            lines.insert(1, f"  {_origin_told(origin, 'On the prompt alone,')}")
         sides = Ref(origin.ours), Ref(frozen(origin.expected))
         row = Row.between(_SIDES, origin.step.node, origin.name, *sides)
     elif turn:
@@ -109,9 +117,20 @@ def parting_finding(
     )
 
 
-def _origin_told(origin: Origin, turn: int) -> str:
+def _caches_measured(step: StepRecord, parting: Parting, prompt: Prompt) -> list[Cache]:
+    """Those from whose length a position or a mask is computed."""
+    run, seen, pending = parting.run, set[Ref](), [step]
+    while pending:
+        for ref in set(pending.pop().inputs.values()) - seen:
+            seen.add(ref)
+            if maker := run.producers.get(ref):
+                moves = maker.op.op_type in _MOVES
+                pending += [maker] if moves or not parting.one_pass.carries_tokens(maker) else []
+    return [one for one in prompt.decoder.caches if run.inputs[one.past] in seen]
+
+
+def _origin_told(origin: Origin, start: str) -> str:
     node, difference = origin.step.node, origin.difference
-    start = f"With the cache, in turn {turn}," if turn else "On the prompt alone,"
     if origin.ours.size == 1 or (is_integer(origin.ours.dtype) and np.ptp(origin.ours) == 0):
         what = "position " if is_integer(origin.ours.dtype) and origin.ours.itemsize > 1 else ""
         ours, theirs = difference.ours, difference.theirs
@@ -199,17 +218,21 @@ def _is_read(cache: Cache, parting: Parting, refs: set[Ref], last: StepRecord) -
 def wrong_length(
     prompt: Prompt, turn: int, inputs: Mapping[str, Value], caches: Sequence[Cache]
 ) -> tuple[list[str], list[NodeRecord]]:
-    """A line on the first cache that does not hold the tokens read so far, and what made it."""
+    """Lines on the first cache that does not hold the tokens read so far, and what made it."""
     before = prompt.held + prompt.span(turn)[0]
     for cache in caches:
         length = cache.length_of(inputs[cache.past])
-        if length not in (None, before) and not cache.is_made_once:
+        if length is not None and length != before and not cache.is_made_once:
             makers = _makers(prompt, cache)
-            return [
-                f"  The cache {quoted(cache.past)} holds {counted(length or 0, 'token')}, though "
-                f"{before} came before. The turn before gave it as {quoted(cache.present)}"
-                f"{_from(makers)}."
-            ], makers
+            how = "does not grow with the text" if length < before else "grows faster than the text"
+            lines = [
+                f"  The cache {quoted(cache.past)} {how}: in turn {turn} it holds "
+                f"{counted(length, 'token')}, though {before} came before.",
+                f"  The turn before gave it as {quoted(cache.present)}{_from(makers)}.",
+            ]
+            if length == 1 < turn:
+                lines.append("  That output must hold the past tokens as well as the new one.")
+            return lines, makers
     return [], []
 
 
