@@ -79,6 +79,48 @@ def branch_on_a_size(self, x):
     return self.last(h)
 
 
+@traced("if x.shape[0]", "runs getitem and mean, and the graph ReduceMean")
+def branch_that_only_slices(self, x):
+    h = self.first(x)
+    if x.shape[0] > 4:
+        h = h[-4:]
+    return self.last(h.mean(0))
+
+
+@traced("if x.shape[0]", "froze this branch")
+def conditional_expression(self, x):
+    h = self.first(x)
+    h = h[-4:] if x.shape[0] > 4 else h
+    return self.last(h.mean(0))
+
+
+@traced("if rows > 4", "froze this branch")
+def conditional_expression_on_an_earlier_length(self, x):
+    rows = len(x)
+    h = self.first(x)
+    h = h[-4:] if rows > 4 else h
+    return self.last(h.mean(0))
+
+
+@traced("if x.shape[0]", "mul uses 3, and the graph holds 2")
+def conditional_expression_that_chooses_a_number(self, x):
+    factor = 3.0 if x.shape[0] > 4 else 2.0
+    return self.last(self.first(x) * factor)
+
+
+@traced("if x.shape[0]", "froze this branch")
+def conditional_expression_between_two_functions(self, x):
+    h = self.first(x)
+    return self.last(h.tanh() if x.shape[0] > 4 else h.sigmoid())
+
+
+@traced("len(h)", "baked in a number")
+def length_within_a_conditional_expression(self, x):
+    h = self.first(x)
+    h = h / len(h) if x.shape[0] > 1 else h
+    return self.last(h)
+
+
 @traced("is_in_onnx_export", "during an export")
 def branch_for_the_exporter(self, x):
     h = self.first(x)

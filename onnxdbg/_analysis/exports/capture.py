@@ -9,10 +9,11 @@ import numpy as np
 
 from onnxdbg._analysis.counterparts.eager.recording import Line, Operation, Reading
 from onnxdbg._analysis.exports.code import Code, Control, lines_of, text_at
-from onnxdbg._analysis.exports.piece import Cause, Piece, functions, op_types
+from onnxdbg._analysis.exports.piece import Cause, Piece, few, functions, op_types
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted
 from onnxdbg._model.source import Source
-from onnxdbg._model.values import as_native, is_small
+from onnxdbg._model.values import as_native, element_dtype, is_float, is_small
 
 _EXPORT_FLAGS = ("is_in_onnx_export", "is_tracing", "is_exporting", "is_compiling", "is_scripting")
 # Arguments that a right graph need not hold as numbers.
@@ -65,9 +66,19 @@ def _controls(piece: Piece, code: Code) -> list[Control]:
                 continue
             if piece.operations and control.holds(piece.operations[0]):
                 around.append(control)
-            elif any(one in recent for one in control.drivers) or _was_passed(piece, control, code):
+            elif (
+                any(one in recent for one in control.drivers)
+                or _moves_within(piece, control)
+                or _was_passed(piece, control, code)
+            ):
                 beside.append(control)
     return around + beside
+
+
+def _moves_within(piece: Piece, control: Control) -> list[Operation]:
+    """A branch may do no more than slice or transpose, which no piece is known by."""
+    moves = () if control.is_loop else (op for op in piece.operations if op.moves)
+    return list(filter(control.holds, moves))
 
 
 def _was_passed(piece: Piece, control: Control, code: Code) -> bool:
@@ -83,12 +94,18 @@ def _may_be_frozen(piece: Piece, control: Control) -> bool:
         return piece.gap is not None or piece.has_other_shape or not piece.operations
     if piece.gap or not piece.operations:
         return True
+    if moves := _moves_within(piece, control):
+        lines = {(s.file, s.line) for step in piece.steps if (s := step.node.source)}
+        if any((op.place.source.file, op.place.source.line) not in lines for op in moves):
+            return True
     # The exporter's own record may show that it came the same way.
     first = piece.operations[0].place.source
     sources = [source for step in piece.computing if (source := step.node.source)]
     line = piece.operations[0].place.line_in(control.line.call)
     is_deeper = line is not None and line.module != (first.module or "")
-    same_line = any(
+    # A line does not tell which half of a conditional expression ran.
+    has_both = isinstance(control.node, ast.IfExp) and control.drivers and not is_deeper
+    same_line = not (has_both and control.holds(piece.operations[0])) and any(
         one.file and (one.file, one.line) == (first.file, first.line) for one in sources
     )
     return not (same_line or (is_deeper and any(one.module == first.module for one in sources)))
@@ -122,7 +139,23 @@ def _two_sides(piece: Piece, control: Control | None = None) -> str:
         return f"On these inputs the module runs {ran}. The graph keeps the turns of the export."
     if piece.gap:
         return f"On these inputs the module runs {ran}, which the graph lacks."
-    return f"On these inputs the module runs {ran}, and the graph {op_types(piece.computing)}."
+    steps, first = piece.computing, piece.operations[0]
+    ordered = sorted(piece.operations, key=lambda op: op.time)
+    if control and (moving := _moves_within(piece, control)):
+        ran = few([op.function for op in ordered if op in moving or not op.moves])
+        steps = [step for step in piece.suspects if step in steps or _gives_floats(step)]
+    elif ran.lower() == op_types(steps).lower() and (missing := missing_numbers(first, piece)):
+        return f"On these inputs {first.function} uses {_shown(missing)}{held(piece)}."
+    return f"On these inputs the module runs {ran}, and the graph {op_types(steps)}."
+
+
+def _shown(numbers: list[float]) -> str:
+    return ", ".join(f"{number:.6g}" for number in numbers[:3])
+
+
+def _gives_floats(step: StepRecord) -> bool:
+    made = [ref for ref in step.outputs.values() if not ref.constant]
+    return any(is_float(element_dtype(ref.get())) for ref in made)
 
 
 def baked_number(piece: Piece, code: Code) -> Cause | None:
@@ -177,7 +210,7 @@ def _baked(
     there = "" if (used.file, used.line) == (source.file, source.line) else f" on line {used.line}"
     lines = []
     if missing:
-        shown = ", ".join(f"{number:.6g}" for number in missing[:3])
+        shown = _shown(missing)
         lines.append(f"On these inputs {operation.function}{there} uses {shown}{held(piece)}.")
     elif operation.name not in ("numpy", "lift_fresh"):
         lines.append(f"It goes into {operation.function}{there}.")

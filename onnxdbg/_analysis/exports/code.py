@@ -6,7 +6,7 @@ Only files that have just run are read, and never one that a model names.
 import ast
 import linecache
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +16,9 @@ _BRANCHES = ast.If, ast.IfExp, ast.Match
 _LOOPS = ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp
 _ON_NUMBERS = ("math.", "np.", "int", "float", "min", "max", "abs", "round", "sum", "sorted")
 _ASSIGNMENTS = ast.Assign, ast.AugAssign, ast.AnnAssign
+_LOOKS = {"shape", "size", "ndim", "dim", "numel", "item", "tolist", "numpy"}
+
+_Walk = Callable[[ast.AST], Iterator[ast.AST]]
 
 
 def text_at(file: str | None, number: int | None) -> str | None:
@@ -71,26 +74,39 @@ class Code:
                 yield Control(node, head, at, self._readings(at, self._feeding(at, head)))
 
     def readings_for(self, line: Line) -> list[Reading]:
-        """The looks at tensors that went into the statement on this line."""
-        return self._readings(line, self.lines_feeding(line))
+        """The looks at tensors from which the statement on this line has its numbers.
 
-    def lines_feeding(self, line: Line) -> set[int]:
+        A look that only chooses a branch gives it none, even on the same line.
+        """
+        looks = self._readings(line, self.lines_feeding(line, _outside_conditions))
+        return [look for look in looks if not self._only_steers(look, line)]
+
+    def _only_steers(self, look: Reading, line: Line) -> bool:
+        at = look.place.line_in(line.call) or line
+        here = [n for n in self._nodes_around(at) if at.number in lines_of(n)]
+        heads = [_head_of(n) for n in here if isinstance(n, _BRANCHES)]
+        inside = {n for head in heads if at.number in lines_of(head) for n in ast.walk(head)}
+        is_direct = look.place.stack[0].call == line.call
+        rest = (n for n in here if n not in inside)
+        return bool(inside) and not any(_may_look(n, is_direct) for n in rest)
+
+    def lines_feeding(self, line: Line, walk: _Walk = ast.walk) -> set[int]:
         around = [n for n in self._nodes_around(line) if line.number in lines_of(n)]
         simple = [n for n in around if isinstance(n, ast.stmt) and not hasattr(n, "body")]
-        return self._feeding(line, simple[-1]) if simple else set()
+        return self._feeding(line, simple[-1], walk) if simple else set()
 
     def _readings(self, line: Line, numbers: set[int]) -> list[Reading]:
         looks = (event for number, event in self._by_call.get(line.call, []) if number in numbers)
         return [look for look in looks if isinstance(look, Reading) and look.kind != "dropout"]
 
-    def _feeding(self, line: Line, reader: ast.AST) -> set[int]:
+    def _feeding(self, line: Line, reader: ast.AST, walk: _Walk = ast.walk) -> set[int]:
         """Its own lines, and those of the assignments of Python values that it uses."""
         events = self._by_call.get(line.call, [])
         assignments = [n for n in self._nodes_around(line) if isinstance(n, _ASSIGNMENTS)]
         found, pending = {reader}, [reader]
         while pending:
             node = pending.pop()
-            used = _names(node, ast.Load)
+            used = _names(node, ast.Load, walk)
             for earlier in assignments:
                 before = earlier.lineno < lines_of(node).start
                 if earlier in found or not before or used.isdisjoint(_names(earlier, ast.Store)):
@@ -151,6 +167,20 @@ def _only_objects(statement: ast.stmt) -> bool:
     return tells or isinstance(statement, ast.Raise | ast.Assert)
 
 
-def _names(node: ast.AST, context: type[ast.expr_context]) -> set[str]:
-    names = (n for n in ast.walk(node) if isinstance(n, ast.Name | ast.Attribute))
+def _may_look(node: ast.AST, is_direct: bool) -> bool:
+    """A look that `is_direct` is made by this function itself, and not by one that it calls."""
+    if isinstance(node, ast.Call):
+        return not is_direct or ast.unparse(node.func).startswith(("len", *_ON_NUMBERS))
+    return is_direct and isinstance(node, ast.Attribute) and node.attr in _LOOKS
+
+
+def _outside_conditions(node: ast.AST) -> Iterator[ast.AST]:
+    yield node
+    parts = (node.body, node.orelse) if isinstance(node, ast.IfExp) else ast.iter_child_nodes(node)
+    for part in parts:
+        yield from _outside_conditions(part)
+
+
+def _names(node: ast.AST, context: type[ast.expr_context], walk: _Walk = ast.walk) -> set[str]:
+    names = (n for n in walk(node) if isinstance(n, ast.Name | ast.Attribute))
     return {ast.unparse(n) for n in names if isinstance(n.ctx, context)}
