@@ -30,7 +30,7 @@ def multiply_adds(step: StepRecord) -> int:
         return math.prod(shape(0)) * math.prod(shape(1)[1:])
     if kind.endswith("Conv") or kind == "ConvInteger":
         return results * math.prod(shape(3 if kind == "QLinearConv" else 1)[1:])
-    if kind in ("GRU", "LSTM", "RNN"):
+    if kind in ("GRU", "LSTM", "RNN", "DynamicQuantizeLSTM"):
         return math.prod(shape(0)[:2]) * (math.prod(shape(1)) + math.prod(shape(2)))
     if kind in ("Attention", "QAttention") and op.domain:  # onnxruntime's, with its projections
         return math.prod(shape(0)[:2]) * math.prod(shape(1)) + 2 * results * math.prod(

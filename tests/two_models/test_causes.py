@@ -176,3 +176,34 @@ def test_a_layer_that_amplifies_a_small_error_is_measured_among_many(monkeypatch
     assert names(second) == ["in1"]
     assert "estimated" not in second.message
     assert second.effect == pytest.approx(error_of(model, alone, [X]), rel=1e-3)
+
+
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
+def test_an_outlier_in_an_lstm_is_named_and_a_scale_for_each_channel_is_tried(direction, count):
+    w = normal(count, 32, 32, seed=1) / 6
+    w[0, 3, 2] = 40
+    model = with_weights(
+        f"""net (float[N, 1, 32] x) => (float[N, {count}, 1, 8] y) {{
+            [cell] y = LSTM<hidden_size = 8, direction = "{direction}">(x, w, r) }}""",
+        w=w,
+        r=normal(count, 32, 8, seed=2) / 6,
+    )
+    inputs = {"x": normal(9, 1, 32)}
+
+    report = compare_models(model, convert.dynamic(model), inputs)
+
+    assert "an outlier sets it: channel 3 on axis 1 reaches 40" in report.findings[0].message
+    assert f"multiply-adds {9 * count * 32 * (32 + 8):,} in both" in str(report)
+    figure, options = advised(report, "Tried a scale for each channel")
+    again = convert.dynamic(model, **options)
+    assert error_of(model, again, [inputs]) == pytest.approx(figure, rel=0.1)
+
+
+def test_an_outlier_that_lies_in_every_column_s_block_is_named():
+    weight = normal(32, 32) * ONE_LARGE[:, None]
+    rows, columns = (
+        compare_models(layer(w), convert.four_bits(layer(w)), X) for w in (weight, weight.T)
+    )
+
+    assert "each block that holds it: channel 7 on axis 0" in rows.findings[0].message
+    assert "outlier" not in columns.findings[0].message

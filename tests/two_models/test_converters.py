@@ -9,7 +9,7 @@ import pytest
 from onnxruntime.quantization import QuantType
 
 from onnxdbg import Tolerance, compare_models
-from tests.support import names, normal
+from tests.support import names, normal, parse
 from tests.two_models import converting as convert
 from tests.two_models.models import attention, convnet, with_weights
 
@@ -190,6 +190,51 @@ def test_an_overflow_in_float16_is_found_and_the_advice_removes_it():
     keep = advised(finding.message, "node_block_list")
     assert keep == ["square", "shrink"]
     assert compare_models(model, convert.mixed(model, keep), inputs).ok
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ("[held] f = Constant<value = float[4] {$}>()  [times] a = Mul(t, f)", {"held"}),
+        ("[turn] f = Unsqueeze(rates, axes)  [times] a = Mul(t, f)", {"turn"}),
+        ("[times] b = Mul(t, rates)  [move] a = Flatten(b)", {"move"}),
+    ],
+    ids=["a Constant node", "a node on a constant", "a move before the reader"],
+)
+def test_the_advice_and_the_repair_s_list_keep_a_time_embedding_in_float(steps, expected):
+    model = parse(
+        f"""net (float[4, 1] t) => (float[4, 4] y)
+            <float[4] rates = {{$}}, int64[1] axes = {{0}}, float half = {{0.5}}> {{
+              {steps}  [wave] s = Sin(a)  [rest] y = Mul(s, half) }}""".replace(
+            "$", "0.9, 0.7, 0.3, 0.11"
+        )
+    )
+    inputs = {"t": np.float32([[4321.7], [2999.3], [3777.1], [1234.4]])}
+    half = convert.mixed(model, [])
+
+    report = compare_models(model, half, inputs)
+
+    assert output_error(model, half, inputs) > 0.1
+    repair = report.repair(target=0.003)
+    for keep in (advised(str(report), "node_block_list"), repair.keep_in_float):
+        assert set(keep) == {"times", "wave", *expected}
+        assert output_error(model, convert.mixed(model, keep), inputs) < 0.001
+    assert "The nodes after it amplify that rounding" in str(report)
+
+
+def test_the_other_readers_of_an_initializer_are_listed_and_unnamed_ones_are_told_of():
+    text = """net (float[4, 1] t) => (float[4, 4] y) <float[4] rates = {{0.9, 0.7, 0.3, 0.11}}> {{
+        [times] a = Mul(t, rates)  [wave] s = Sin(a)  {} y = Mul(s, rates) }}"""
+    model, unnamed = parse(text.format("[shares]")), parse(text.format(""))
+    unnamed.graph.node[-1].name = ""
+    inputs = {"t": np.float32([[4321.7], [2999.3], [3777.1], [1234.4]])}
+    half = convert.mixed(model, [])
+
+    keep = advised(str(compare_models(model, half, inputs)), "node_block_list")
+
+    assert keep == ["times", "wave", "shares"]
+    assert output_error(model, convert.mixed(model, keep), inputs) < 0.001
+    assert "lacks nodes that have no name" in str(compare_models(unnamed, half, inputs))
 
 
 def test_a_clamped_mask_is_kept_in_float_as_far_as_its_softmax():

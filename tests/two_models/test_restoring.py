@@ -86,6 +86,14 @@ def test_a_metric_is_the_figure_that_the_target_is_for():
     assert 'aria-label="Error by layer"' in report._repr_html_()
 
 
+def test_a_repair_that_meets_its_target_still_reports_what_is_left_in_integers():
+    repair = compare_models(MODEL, CONVERTERS["dynamic"](MODEL), samples=SEEN).repair(target=0.1)
+
+    assert str(repair).splitlines()[0].endswith("The target is met.")
+    assert repair.report.to_dict()["result"]["figure"] <= 0.1
+    assert {finding.kind for finding in repair.report.findings} == {"drift"}
+
+
 def overflowing():
     return with_weights(
         """net (float[N, 16] x) => (float[N, 16] y) <float k = {4000}> {

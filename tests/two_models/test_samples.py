@@ -1,6 +1,7 @@
 """Two models on many inputs, and by other metrics than a norm."""
 
 import json
+import re
 import weakref
 
 import numpy as np
@@ -57,6 +58,25 @@ def test_the_figure_is_the_mean_loss_and_the_report_holds_the_worst_sample(pair,
     assert (result["samples"], result["worst_sample"]) == (6, np.argmax(losses))
     assert "averaged over 6 samples" in str(report).splitlines()[0]
     np.testing.assert_array_equal(report.findings[0].inputs["x"], SAMPLES[np.argmax(losses)]["x"])
+
+
+def test_a_metric_that_does_not_move_gets_no_advice_and_the_outputs_error_is_told():
+    model = with_weights(
+        "net (float[N, 16] x) => (float[N, 10] y) { [only] z = MatMul(x, w)  y = Add(z, lead) }",
+        w=normal(16, 10, seed=12),
+        lead=np.eye(10)[0] * 100,
+    )
+    pair = model, convert.dynamic(model, reduce_range=True)
+    error = np.mean([relative(*(run_plainly(one, x)["y"] for one in pair)) for x in SAMPLES])
+
+    report = compare_models(*pair, samples=SAMPLES, metric="top1")
+
+    (finding,) = report.findings
+    told = re.search(r"does not move .*, but changes the outputs by (.*)%, ", finding.message)
+    assert float(told[1]) == pytest.approx(100 * error, rel=0.01)
+    assert "nodes_to_exclude" not in str(report)
+    assert "nothing needs to be kept in float" in str(report)
+    assert "nodes_to_exclude" in str(compare_models(*pair, samples=SAMPLES))
 
 
 def test_a_stream_is_read_once_with_progress_and_is_not_kept_in_memory(pair):

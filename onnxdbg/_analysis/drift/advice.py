@@ -3,11 +3,14 @@
 import math
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 
+from onnxdbg._analysis.compare import Changes
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels, lowest_precision
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
@@ -19,20 +22,33 @@ from onnxdbg._analysis.counterparts.second_model.quantised import (
 )
 from onnxdbg._analysis.drift.effects import Effect
 from onnxdbg._analysis.drift.products import is_product_type
+from onnxdbg._analysis.numerics.distances import relative_error
 from onnxdbg._engine.step import StepRecord
-from onnxdbg._model import protos
-from onnxdbg._model.values import float_info, is_float, tensors_in
+from onnxdbg._model import operators, protos
+from onnxdbg._model.values import Array, Ref, float_info, frozen, is_float, tensors_in
+from onnxdbg._runtimes.failures import RunFailure
 
 _ADVISED = 5
+# An error is amplified once it is this many times larger. So many nodes are run to see where.
+_AMPLIFIED, _FOLLOWED = 10, 16
 _FLOAT16_TOOL = "OnnxModel.convert_float_to_float16"
 _BUILDER = "onnxruntime-genai"
 
 
 class Kept(NamedTuple):
-    """The tool that lowered the precision, if one did, and the baseline's nodes to tell it of."""
+    """The tool that lowered the precision, if one did, and the baseline's nodes to tell it of.
+
+    It is `incomplete` if a node that belongs in the list has no name.
+    """
 
     tool: str = ""
     names: Sequence[str] = ()
+    incomplete: bool = False
+
+    @property
+    def told(self) -> str:
+        more = ". The list lacks nodes that have no name, so name the baseline's nodes first."
+        return f"{self.tool} {self.argument}{more if self.incomplete else ''}"
 
     @property
     def argument(self) -> str:
@@ -64,7 +80,8 @@ def _with_bodies(steps: Iterable[StepRecord]) -> list[onnx.NodeProto]:
     return list(protos.nested_nodes(step.op.proto for step in steps))
 
 
-def to_keep_in_float(both: BothModels, effect: Effect) -> Kept:
+def to_keep_in_float(both: BothModels, effect: Effect, *, with_readers: bool = True) -> Kept:
+    """A repair has measured which readers of a result it needs, and so asks for none."""
     steps = [step for region in effect.regions for step in region.steps]
     originals = [step for region in effect.regions for step in region.originals]
     first = effect.regions[0]
@@ -81,13 +98,18 @@ def to_keep_in_float(both: BothModels, effect: Effect) -> Kept:
             renamed = [f"{n.name}_MatMul" for n in nodes if n.op_type == "Gemm" and n.name]
     elif is_narrower(first):
         tool = _FLOAT16_TOOL
-        originals = originals or _around(both.baseline, first)
-        nodes = [step.op.proto for step in (*originals, *until_it_fits(both.baseline, first))]
+        kept = [*(originals or _around(both.baseline, first)), *until_it_fits(both.baseline, first)]
+        if with_readers and amplifies_rounding(effect):
+            kept += _until_amplified(both.baseline, first)
+        if with_readers and _loses_by_rounding(first):
+            kept += _until_rounding_is_harmless(both.baseline, first)
+        nodes = [step.op.proto for step in (*kept, *_for_constants(both.baseline, kept, first))]
     else:
         return Kept()
     if any(is_quantised_type(node.op_type) for node in nodes):
         return Kept()
-    return Kept(tool, list(dict.fromkeys([*(node.name for node in nodes if node.name), *renamed])))
+    names = list(dict.fromkeys([*(node.name for node in nodes if node.name), *renamed]))
+    return Kept(tool, names, tool == _FLOAT16_TOOL and not all(node.name for node in nodes))
 
 
 def is_narrower(region: Match) -> bool:
@@ -116,6 +138,85 @@ def until_it_fits(baseline: Flow, region: Match) -> list[StepRecord]:
     return [step for step in baseline.steps if step in found]
 
 
+def _floats(ref: Ref) -> list[Array]:
+    return [tensor for tensor in tensors_in(ref.get()) if is_float(tensor.dtype)]
+
+
+def _rounded(tensor: Array, region: Match) -> Array:
+    with np.errstate(all="ignore"):
+        return tensor.astype(region.precision).astype(tensor.dtype)
+
+
+def _rounding(ref: Ref, region: Match) -> float:
+    """The relative error of the value, when it is merely stored in the region's precision."""
+    return max((relative_error(_rounded(t, region), t) for t in _floats(ref)), default=0.0)
+
+
+def _loses_by_rounding(region: Match) -> bool:
+    """Whether storing its exact result in the narrower type makes much of the region's error."""
+    return 0 < region.unspoilt.error / 3 < _rounding(region.partner, region) < math.inf
+
+
+def amplifies_rounding(effect: Effect) -> bool:
+    """Whether a result that is as exact as its narrower type allows does far more harm later."""
+    region = effect.regions[0]
+    own = region.unspoilt
+    return is_narrower(region) and not own.difference and 0 < _AMPLIFIED * own.error < effect.error
+
+
+def _until_amplified(baseline: Flow, region: Match) -> list[StepRecord]:
+    """The nodes up to one that amplifies the region's error, since their rounding does the same."""
+    if not isinstance(exact := region.partner.get(), np.ndarray):
+        return []
+    start = _rounding(region.partner, region)
+    changes: Changes = {region.partner: Ref(frozen(_rounded(exact, region)))}
+    reached = (
+        step for step in baseline.steps if not changes.keys().isdisjoint(step.inputs.values())
+    )
+    amplified: list[Ref] = []
+    with suppress(RunFailure):
+        for step in islice(reached, _FOLLOWED):
+            baseline.rerun(step, changes)
+            for ref in changes.keys() & step.outputs.values():
+                if relative_error(changes[ref].get(), ref.get()) > _AMPLIFIED * start:
+                    amplified.append(ref)
+                    del changes[ref]
+    return baseline.behind(amplified, lambda ref: ref is region.partner or ref not in changes)
+
+
+def _until_rounding_is_harmless(baseline: Flow, region: Match) -> list[StepRecord]:
+    """The readers of the result, and those of theirs that only move it or are still too small."""
+    usual = float(float_info(region.precision).eps) if region.precision else math.inf
+    found: set[StepRecord] = set()
+    pending = [region.partner]
+    while pending:
+        for step in baseline.consumers.get(pending.pop(), ()):
+            if step not in found and not step.op.is_standard("Shape", "Size"):
+                found.add(step)
+                moves = step.op.op_type in operators.EXACT
+                made = filter(_floats, step.outputs.values())
+                pending += [ref for ref in made if moves or _rounding(ref, region) > usual]
+    return [step for step in baseline.steps if step in found]
+
+
+def _for_constants(baseline: Flow, kept: Sequence[StepRecord], region: Match) -> list[StepRecord]:
+    """The nodes that must be listed for the constants of the kept ones to stay in float.
+
+    The converter rounds what a Constant node holds or a node makes of it, whoever reads that. It
+    rounds an initializer unless all of its readers are listed.
+    """
+
+    def is_no_constant(ref: Ref) -> bool:
+        return ref in baseline.varying or not _floats(ref)
+
+    read = [ref for step in kept for ref in step.inputs.values() if not is_no_constant(ref)]
+    makers = baseline.behind(read, is_no_constant)
+    read += [ref for step in makers for ref in step.inputs.values() if not is_no_constant(ref)]
+    stored = (ref for ref in dict.fromkeys(read) if ref not in baseline.producer)
+    spoilt = [ref for ref in stored if baseline.consumers[ref][1:] and _rounding(ref, region)]
+    return [*makers, *(step for ref in spoilt for step in baseline.consumers[ref])]
+
+
 def worst_few(sizes: Sequence[float]) -> int:
     """How many of the first findings come near the worst."""
     return sum(size >= sizes[0] / 10 for size in sizes[:_ADVISED])
@@ -123,15 +224,17 @@ def worst_few(sizes: Sequence[float]) -> int:
 
 def merged(kept: Iterable[Kept]) -> list[Kept]:
     """One list for each tool."""
-    lists: dict[str, dict[str, None]] = {}
+    lists: dict[str, Kept] = {}
     for one in kept:
-        lists.setdefault(one.tool, {}).update(dict.fromkeys(one.names))
-    return [Kept(tool, list(names)) for tool, names in lists.items() if tool]
+        known = lists.get(one.tool, one)
+        names = list(dict.fromkeys([*known.names, *one.names]))
+        lists[one.tool] = Kept(one.tool, names, known.incomplete or one.incomplete)
+    return [one for one in lists.values() if one.tool]
 
 
 def advice(kept: Iterable[Kept]) -> Iterator[str]:
     for one in merged(kept):
         if one.names:
-            yield f"To keep the worst in float, give {one.tool} {one.argument}"
+            yield f"To keep the worst in float, give {one.told}"
         else:
             yield f"Name the baseline's nodes, so that {one.tool} can keep the worst in float."

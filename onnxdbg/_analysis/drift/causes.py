@@ -13,7 +13,8 @@ from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.flow import input_at
 from onnxdbg._analysis.counterparts.second_model.quantised import grid_of, real_value
 from onnxdbg._analysis.drift.effects import measured
-from onnxdbg._analysis.drift.products import Product, product_of
+from onnxdbg._analysis.drift.products import Product, Slot, is_product, product_of
+from onnxdbg._analysis.drift.recurrent import gates_of
 from onnxdbg._analysis.drift.weighing import Selected
 from onnxdbg._analysis.numerics.channels import hidden_channels
 from onnxdbg._analysis.numerics.distances import percent, relative_error
@@ -56,7 +57,10 @@ def causes(both: BothModels, region: Match, in_depth: bool) -> Iterator[str]:
     if in_depth and (product := product_of(both, region)):
         with suppress(RunFailure):
             worst = yield from _of_product(both, region, product, stored and stored[1])
-    yield from filter(None, map(_of_blocks, region.steps))
+    if blocks := list(filter(None, map(_of_blocks, region.steps))):
+        yield from blocks
+        yield from _of_outlier_in_blocks(region) if in_depth else ()
+    yield from _of_gates(region) if in_depth else ()
     if stored and np.isfinite(wanted).all():
         may_be_the_cause = in_depth and worst in (None, _RESULT)
         yield from _of_grid(stored[1], wanted, region.unspoilt.error if may_be_the_cause else None)
@@ -129,6 +133,24 @@ def _of_blocks(step: StepRecord) -> str:
     also = " Its activations may be rounded to int8 too (accuracy_level=4)."
     told = f"Its weights have {bits} bits, with one scale for each block of {block}."
     return told + (also if attributes.get("accuracy_level") == 4 else "")
+
+
+def _of_outlier_in_blocks(region: Match) -> Iterator[str]:
+    """A block runs along the axis that is summed over, so only an outlier on that axis hurts."""
+    products = list(filter(is_product, region.originals))
+    if len(products) != 1 or (weight := Slot(products[0], 1).array).ndim != 2:
+        return
+    axis = 1 if products[0].node.attributes.get("transB") else 0
+    if is_float(weight.dtype) and (outlier := _outlier_in(weight.astype(np.float32), (axis,))):
+        yield f"An outlier in the weights sets the scale of each block that holds it: {outlier}."
+
+
+def _of_gates(region: Match) -> Iterator[str]:
+    for one in gates_of(region):
+        if (error := relative_error(one.real, one.was)) > _COARSE:
+            yield f"Quantising changes its {one.role} by {percent(error)}."
+            if one.shares_a_scale and (outlier := _outlier_in(one.was.swapaxes(1, 2), (1,))):
+                yield f"All channels share one scale, and an outlier sets it: {outlier}."
 
 
 def _of_product(

@@ -29,6 +29,14 @@ class Place(NamedTuple):
     kept: Kept
     size: float
 
+    @property
+    def advised(self) -> FindingRecord:
+        """The finding, with the nodes to keep in float."""
+        if not self.kept.names:
+            return self.finding
+        lines = [*self.finding.lines, f"  To keep it in float, give {self.kept.told}"]
+        return replace(self.finding, lines=lines, keep_in_float=tuple(self.kept.names))
+
 
 @dataclass(frozen=True)
 class Examination:
@@ -54,7 +62,7 @@ def places_of(
     )
     for rank, effect in enumerate(blame.effects):
         kept, changed = to_keep_in_float(both, effect), blame.changed.get(effect.regions[0], ())
-        finding = drift_finding(both, effect, changed, kept, blame.total, rank < _EXPLAINED)
+        finding = drift_finding(both, effect, changed, blame.total, rank < _EXPLAINED)
         row = rows.get(effect.regions[0].value)
         finding = replace(finding, row=row, inputs=both.candidate.inputs)
         places.append(Place(finding, effect, kept, effect.error))

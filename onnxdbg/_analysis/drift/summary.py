@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.quantised import real_value
-from onnxdbg._analysis.drift.advice import advice, worst_few
+from onnxdbg._analysis.drift.advice import Kept, advice, worst_few
 from onnxdbg._analysis.drift.examination import Examination, Place, rows_with_partners
 from onnxdbg._analysis.drift.wording import leading_step
 from onnxdbg._analysis.report import (
@@ -18,6 +18,7 @@ from onnxdbg._analysis.report import (
     Restore,
     report_of,
 )
+from onnxdbg._analysis.samples.metrics import RELATIVE_ERROR
 from onnxdbg._analysis.samples.wording import result_of
 from onnxdbg._analysis.samples.yardstick import Scores
 from onnxdbg._errors import counted
@@ -43,10 +44,11 @@ def drift_report(
 ) -> ReportRecord:
     """`places` are in their final order, and `scores` are of all samples."""
     both, blame, matches = seen.both, seen.blame, seen.matches
+    places = _advised_where_it_helps(places, scores)
     first = [*seen.errors, *([blame.reordering.finding] if blame.reordering else [])]
     numbered = list(enumerate(places, len(first) + 1))
     ranks = {match.value: rank for rank, place in numbered for match in place.effect.regions}
-    findings = [*first, *(place.finding for place in places)]
+    findings = [*first, *(place.advised for place in places)]
     worst = places[: worst_few([place.size for place in places])]
     notes = [
         *advice(place.kept for place in worst),
@@ -65,10 +67,30 @@ def drift_report(
     if len(scores.losses) > 1:
         remarks = [f"There, {remark[0].lower()}{remark[1:]}" for remark in remarks]
     remarks += [*_share_of_the_first(places, PLACES_SHOWN - len(first)), *tried.remarks]
+    if places and _is_unmoved(scores):
+        remarks.append(
+            "By this metric nothing is lost, so nothing needs to be kept in float. The findings "
+            "say where the outputs' difference arises. Give a tolerance to accept it."
+        )
     result = result_of(scores, seen.sample, remarks)
     return replace(report, restore=restore).led_by(
         replace(result, layers=list(_layers(both, matches, ranks)))
     )
+
+
+def _is_unmoved(scores: Scores) -> bool:
+    return scores.metric is not RELATIVE_ERROR and scores.figure == 0
+
+
+def _advised_where_it_helps(places: Sequence[Place], scores: Scores | None) -> Sequence[Place]:
+    """Places that move the metric only together all keep their advice."""
+    if scores is None or scores.metric is RELATIVE_ERROR:
+        return places
+    if _is_unmoved(scores):
+        return [place._replace(kept=Kept()) for place in places]
+    if not any(place.finding.effect for place in places):
+        return places
+    return [place if place.finding.effect else place._replace(kept=Kept()) for place in places]
 
 
 def _share_of_the_first(places: Sequence[Place], shown: int) -> Iterator[str]:

@@ -8,7 +8,7 @@ from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.quantised import (
     works_on_grids,
 )
-from onnxdbg._analysis.drift.advice import Kept, quantiser_of
+from onnxdbg._analysis.drift.advice import amplifies_rounding, quantiser_of
 from onnxdbg._analysis.drift.causes import causes
 from onnxdbg._analysis.drift.constants import Changed
 from onnxdbg._analysis.drift.effects import Effect
@@ -59,7 +59,6 @@ def drift_finding(
     both: BothModels,
     effect: Effect,
     changed: Sequence[Changed],
-    kept: Kept,
     total: float,
     in_depth: bool,
 ) -> FindingRecord:
@@ -78,6 +77,11 @@ def drift_finding(
     )
     if region.unspoilt.difference and not (changed or quantiser_of(both, region)):
         lines.append(f"It {region.unspoilt.difference.told('the candidate', 'the baseline')}.")
+    if region.precision and amplifies_rounding(effect) and not quantiser_of(both, region):
+        lines.append(
+            f"That is the ordinary rounding of {region.precision.name}, so the node counts as "
+            "agreeing. The nodes after it amplify that rounding."
+        )
     if region.originals and _outline(region.originals) != _outline(region.steps):
         lines.append(f"In the baseline this is {_outline(region.originals)}.")
     if others and any(not change.rounded for change in changed):
@@ -86,8 +90,6 @@ def drift_finding(
         then, now = by(effect.repaired), by(total)
         told = f"still differ {now}" if then == now else f"differ {then} instead of {now}"
         lines.append(f"With the baseline's result put in here, the outputs {told}.")
-    if kept.names:
-        lines.append(f"To keep it in float, give {kept.tool} {kept.argument}")
     steps = [lead, *map(leading_step, others), *region.steps]
     nodes = tuple(dict.fromkeys(step.node for step in steps if step))
     finding = FindingRecord(
@@ -96,7 +98,6 @@ def drift_finding(
         nodes,
         value=both.candidate.name(region.value),
         effect=effect.error,
-        keep_in_float=tuple(kept.names),
     )
     about = how_weighed(effect) if effect.measured else ", as estimated from its own error"
     does = changes_outputs(effect.error, effect.weighed.is_reshaped)

@@ -162,6 +162,8 @@ class Ranking:
             figure, size = (part * number if part else 0.0 for number in cause.rank)
             if scores.metric.name == RELATIVE_ERROR.name:
                 told = changes_outputs(figure, bool(scores.reshaped)) + how_weighed(place.effect)
+            elif not figure:
+                told = f"does not move {scores.metric.name}, but {changes_outputs(size)}"
             else:
                 told = f"takes {scores.metric.name} to {scores.metric.shown(figure)}"
             exact = cause.is_alone and not cause.places[1:]

@@ -166,7 +166,8 @@ class Restorer:
 
     def _names(self, restored: frozenset[Piece]) -> list[str]:
         matches = filter(None, (piece.match for piece in self._in_order(restored)))
-        kept = (to_keep_in_float(self._workshop.both, Effect([match], 0.0)) for match in matches)
+        effects = (Effect([match], 0.0) for match in matches)
+        kept = (to_keep_in_float(self._workshop.both, one, with_readers=False) for one in effects)
         return list(dict.fromkeys(name for one in merged(kept) for name in one.names))
 
     def _changes(

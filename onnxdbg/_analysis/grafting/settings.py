@@ -16,6 +16,7 @@ from onnxdbg._analysis.drift.advice import worst_few
 from onnxdbg._analysis.drift.causes import result_grid
 from onnxdbg._analysis.drift.examination import Examination, Place
 from onnxdbg._analysis.drift.products import Product, Slot, product_of
+from onnxdbg._analysis.drift.recurrent import Gates, gates_of
 from onnxdbg._analysis.drift.summary import Tried
 from onnxdbg._analysis.grafting.workshop import Workshop
 from onnxdbg._analysis.numerics.distances import relative_error
@@ -68,7 +69,10 @@ def other_settings(
     products = [one for one in each if one and one.step.op.graph.owner is None]
     worst = places[: worst_few([place.size for place in places])]
     results = []
-    for choices in (_weights(seen.both, products, worst), _ranges(seen.both, products, worst)):
+    gates = [one for match in seen.matches for one in gates_of(match)]
+    gates = [one for one in gates if one.weight.step.op.graph.owner is None]
+    weights = _weights(seen.both, products, gates, worst)
+    for choices in (weights, _ranges(seen.both, products, worst)):
         best, bar = None, _HELPS * before.figure
         for setting in choices:
             changed = conversion.with_candidate(edited(conversion.candidate.model, setting.edit))
@@ -95,7 +99,7 @@ def other_settings(
 
 
 def _weights(
-    both: BothModels, products: Sequence[Product], worst: Sequence[Place]
+    both: BothModels, products: Sequence[Product], gates: Sequence[Gates], worst: Sequence[Place]
 ) -> Iterator[_Setting]:
     """Weights that fill their range saturate more often, so a scale each may need 7 bits too."""
     steps = {step for place in worst for region in place.effect.regions for step in region.steps}
@@ -107,15 +111,22 @@ def _weights(
         return product.step.op.op_type != "ConvInteger" and (is_new_enough or is_fused)
 
     finer = [one for one in products if one.grid.scale.size == 1 and can_have_channels(one)]
-    finer = finer if any(one.step in steps for one in finer) else []
+    coarse = [one for one in gates if one.shares_a_scale]
+    has_finer = not steps.isdisjoint([*(p.step for p in finer), *(g.weight.step for g in coarse)])
+    finer, coarse = (finer, coarse) if has_finer else ([], [])
+
+    def edit(again: Sequence[Product], largest: int | None, editor: Editor) -> None:
+        _quantise_again(again, finer, largest, editor)
+        _quantise_gates(coarse, largest, editor)
+
     what, argument = "a scale for each channel of the weights", "per_channel=True"
-    if finer:
-        yield _Setting(what, argument, partial(_quantise_again, finer, finer, None))
-    if any(map(_fills_int8, blamed)):
+    if has_finer:
+        yield _Setting(what, argument, partial(edit, finer, None))
+    if any(map(_fills_int8, blamed)) or any(one.weight.step in steps for one in coarse):
         yield _Setting(
-            f"{what}, in 7 bits" if finer else "weights of 7 bits",
-            f"{argument}, reduce_range=True" if finer else "reduce_range=True",
-            partial(_quantise_again, list(filter(_is_symmetric, products)), finer, _REDUCED),
+            f"{what}, in 7 bits" if has_finer else "weights of 7 bits",
+            f"{argument}, reduce_range=True" if has_finer else "reduce_range=True",
+            partial(edit, list(filter(_is_symmetric, products)), _REDUCED),
         )
 
 
@@ -154,6 +165,20 @@ def _quantise_again(
         if has_channels and product.weight.step is not product.step:
             editor.set_attribute(product.weight.step.op, "axis", product.axis)
         _rescale_bias(editor, product, (grid.scale / product.grid.scale).reshape(shape))
+
+
+def _quantise_gates(gates: Sequence[Gates], largest: int | None, editor: Editor) -> None:
+    """Each channel gets its own scale. The quantiser stores an LSTM's weights symmetrically."""
+    for one in gates:
+        stored = one.weight.array
+        if stored.dtype.kind == "u" or one.zero.array.any():
+            continue
+        steps = largest or int(np.abs(stored.astype(np.int32)).max(initial=1))
+        scale = np.abs(one.was).max(1, keepdims=True) / steps
+        grid = Grid(np.where(scale > 0, scale, 1).astype(np.float32), 0 * scale, stored.dtype)
+        _replace(editor, one.weight, grid.stored(one.was))
+        _replace(editor, one.scale, grid.scale[:, 0])
+        _replace(editor, one.zero, grid.zero[:, 0].astype(stored.dtype))
 
 
 def _ranges(
