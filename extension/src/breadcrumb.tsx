@@ -1,5 +1,5 @@
 import { Button } from "./controls";
-import { framesTo, iterationOf } from "./frames";
+import { frameLabels, framesTo, iterationOf } from "./frames";
 import { type Store, useStore } from "./store";
 
 /** Shows a frame, at the node where the session stands in it if it does. */
@@ -15,10 +15,12 @@ export function Breadcrumb() {
   const shown = store.navigator.frame.value;
   const stack = store.state.value?.stack ?? [];
   const frames = framesTo(shown);
-  const trail = (store.navigator.outline.value?.trail ?? []).map(({ key, label, loop }, depth) => {
-    const frame = frames[depth] ?? "";
-    return { graph: key, frame, label: loop ? `${label}[${iterationOf(frame)}]` : label };
-  });
+  const graphs = store.navigator.outline.value?.trail ?? [];
+  const trail = frameLabels(graphs, shown).map((label, depth) => ({
+    graph: graphs[depth].key,
+    frame: frames[depth] ?? "",
+    label,
+  }));
   const crumbs = stack.some(({ frame }) => frame === shown) ? stack : trail;
   const loop = frames.findLast((frame) => iterationOf(frame) !== null);
   const turn = (text: string) => {

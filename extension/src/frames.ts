@@ -23,6 +23,14 @@ export function iterationOf(frame: string): number | null {
   return number === undefined ? null : Number(number);
 }
 
+/** The name of each frame on the way to this one, such as `Loop[2]`. `trail` is its graph's. */
+export function frameLabels(trail: Crumb[], frame: string): string[] {
+  const frames = framesTo(frame);
+  return trail.map(({ label, loop }, depth) =>
+    loop ? `${label}[${iterationOf(frames[depth] ?? "")}]` : label,
+  );
+}
+
 /** A frame of the trail's graph. Each loop takes its iteration from the first of `near` with one. */
 export function frameNear(trail: Crumb[], near: string[]): string {
   return trail.slice(1).reduce((outer, { key, loop }, depth) => {

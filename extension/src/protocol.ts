@@ -1,6 +1,6 @@
 // Written by scripts/protocol.py from onnxdbg/_ui/workbench/protocol.py. Do not edit.
 
-export type View = "identical" | "end to end" | "finding";
+export type View = "identical" | "accumulated" | "end to end" | "finding";
 
 export type Axes = [number | null, number | null];
 
@@ -29,7 +29,7 @@ export interface Place {
   op: string;
 }
 
-/** Identifies a value to show, as seen by one execution, or by its frame if `index` is null. `path` indexes into sequences. If the value has no such `view`, "identical" is used. */
+/** Identifies a value to show, as seen by one execution, or by its frame if `index` is null. `path` indexes into sequences. If the value has no such `view`, the nearest one is used. */
 export interface Source {
   graph: string;
   frame: string;
@@ -302,12 +302,13 @@ export interface CollectionSummary {
   rows: Array<[string, string]>;
 }
 
-/** A view that the user can choose for a value, with the error between its two sides. */
+/** A view that the user can choose for a value, with the error between its two sides. `error` is the norm of their difference over that of the side `relative_to`. */
 export interface Choice {
   view: View;
   label: string;
   help: string;
   error: string;
+  relative_to: string;
 }
 
 /** The content of the Tensor panel. `view` says which of the `views` is shown. */
@@ -316,6 +317,7 @@ export interface Summary {
   view: View;
   views: Array<Choice>;
   remark: string | null;
+  notes: Array<string>;
   editable: boolean;
   content: TensorSummary | CollectionSummary;
 }

@@ -37,8 +37,9 @@ export class Store {
   readonly colour = signal<ColourMode>("operator");
   /** The value picked for the Tensor panel. Without one, it shows the selected node's. */
   readonly tensor = signal<Source | null>(null);
-  /** The view of compared values that was last chosen. */
-  readonly view = signal<View>("identical");
+  /** The view of compared values that was last chosen, and the value that it was chosen for. */
+  private readonly view = signal<View>("identical");
+  private readonly viewed = signal<string | null>(null);
   readonly navigator: Navigator;
 
   /** False in a saved report. */
@@ -119,22 +120,37 @@ export class Store {
 
   /** Selects a node of the graph on show, in the frame on show. */
   select(spot: Spot): void {
-    this.tensor.value = null;
+    this.tensor.value = this.viewed.value = null;
     this.navigator.selected.value = { ...spot, frame: this.navigator.frame.value };
   }
 
   reveal(target: Spot | Visit): void {
-    this.tensor.value = null;
+    this.tensor.value = this.viewed.value = null;
     this.attempt(this.navigator.reveal(target));
   }
 
   inspect(at: Pick<Source, "graph" | "frame" | "index">, name: string, view?: View): void {
     const { graph, frame, index } = at;
     batch(() => {
-      this.view.value = view ?? this.view.value;
+      if (view) this.chooseView(name, view);
+      else this.viewed.value = null;
       this.tensor.value = { graph, frame, index, name, path: [], view: this.view.value };
       this.tab.value = "Tensor";
     });
+  }
+
+  chooseView(name: string, view: View): void {
+    batch(() => {
+      this.view.value = view;
+      this.viewed.value = name;
+    });
+  }
+
+  /** A model's output opens end to end, however it is reached. Others keep the last choice. */
+  viewOf({ graph, name }: Pick<Source, "graph" | "name">): View {
+    const boxes = graph || this.viewed.value === name ? {} : (this.main.value?.boxes ?? {});
+    const isOutput = Object.values(boxes).some((b) => b.kind === "output" && b.value === name);
+    return isOutput ? "end to end" : this.view.value;
   }
 
   private receive(state: State): void {
@@ -165,7 +181,7 @@ export class Store {
       if (state.model !== null) this.follow(reopened ? null : before, state);
     });
     if (state.report && state.report !== before?.report)
-      this.attempt(this.fetchReport(state.report));
+      this.attempt(this.fetchReport(state.report, !returnsToSession(before, state)));
     this.attempt(this.fetchSteps());
   }
 
@@ -190,16 +206,17 @@ export class Store {
     if (nodes.length) await this.navigator.reveal({ graph: "", index: nodes.length - 1 }, "follow");
   }
 
-  private async fetchReport(version: number): Promise<void> {
+  /** With `lead`, it also turns to the first finding. */
+  private async fetchReport(version: number, lead: boolean): Promise<void> {
     const stale = () => this.state.value?.report !== version;
     const report = await this.client.request("report", {});
     if (stale()) return;
     batch(() => {
       this.report.value = report;
-      this.tab.value = "Findings";
+      if (lead) this.tab.value = "Findings";
     });
     const culprit = report.findings[0]?.nodes[0];
-    if (culprit) this.reveal(culprit);
+    if (culprit && lead) this.reveal(culprit);
     // The errors of all values take a while to compute, so they follow the findings.
     await fill(this.checks, (start) =>
       stale() || start >= report.checked ? null : this.client.request("checks", { start }),
@@ -224,6 +241,12 @@ export class Store {
       this.fetchingSteps = false;
     }
   }
+}
+
+/** Whether Undo has gone back to where the person was stepping. Its report is then no news. */
+function returnsToSession(before: State | null, { changes, stop }: State): boolean {
+  const undone = before?.changes[changes.length];
+  return !!undone && !!stop && (undone.kind === "fork" || stop.reason !== "start");
 }
 
 /**

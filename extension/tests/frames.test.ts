@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import {
   executionAddress,
+  frameLabels,
   frameNear,
   framesTo,
   indexInFrame,
@@ -10,6 +11,15 @@ import {
 } from "../src/frames";
 
 const INNER = "#4/body[7]/#1/then_branch/#0/body[12]/";
+
+test("a frame's label has its loop's iteration", () => {
+  const trail = ["main", "Loop", "then_branch", "Scan"].map((label, depth) => ({
+    key: "",
+    label,
+    loop: depth % 2 === 1,
+  }));
+  assert.deepEqual(frameLabels(trail, INNER), ["main", "Loop[7]", "then_branch", "Scan[12]"]);
+});
 const TRAIL = [
   { key: "", label: "main", loop: false },
   { key: "#4/body", label: "Loop", loop: true },

@@ -1,6 +1,6 @@
 """Compares a run with a second runtime or a dump: `compare`, and the start of `diagnose`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
@@ -18,11 +18,17 @@ from onnxdbg._engine.execution import Execution, Leaves, Unsorted
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import listed
 from onnxdbg._model.inputs import Inputs
-from onnxdbg._model.values import holds
+from onnxdbg._model.values import Ref, Value, frozen, holds
 from onnxdbg._progress import Progress
+from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import Interrupted
 from onnxdbg._runtimes.head_start import head_start
-from onnxdbg._runtimes.saved_graph import run_untouched, run_untouched_repeatedly
+from onnxdbg._runtimes.saved_graph import (
+    RunUntouched,
+    Untouched,
+    run_untouched,
+    run_untouched_repeatedly,
+)
 
 # Only this many steps are sent to the second runtime early. A longer run may turn out to be
 # endless, and only its start is then judged.
@@ -48,7 +54,7 @@ def compared(
     `recorded` is the part of the run that a session has already done. With `repeats`, the
     unmodified model runs several times even if its first result looks right.
     """
-    untouched = run_untouched_repeatedly if repeats else run_untouched
+    untouched = _UntouchedRuns(run_untouched_repeatedly if repeats else run_untouched)
 
     def tick(stage: str, done: int, total: int) -> None:
         if subject.resources.interrupt.is_set():
@@ -87,9 +93,35 @@ def compared(
         verdicts = pipeline.compare(run, other, criterion, tick)
         nodes = Comparison(subject, run, kernels, other, criterion, verdicts, tick)
         whole = check_whole_model(nodes, live, early, untouched)
+        nodes = replace(nodes, whole=untouched.outputs_of(nodes))
         # Findings about lower precision come after the real faults.
         findings, notes = precision_effects(nodes)
         yield nodes, replace(whole, findings=whole.findings + findings, notes=notes + whole.notes)
+
+
+class _UntouchedRuns:
+    """Runs the untouched model, and keeps each runtime's outputs for the report to show."""
+
+    def __init__(self, run: RunUntouched) -> None:
+        self._run = run
+        self._outputs: dict[Hashable, list[Value]] = {}
+
+    def __call__(self, runner: Runner, inputs: Mapping[str, Ref]) -> Untouched:
+        untouched = self._run(runner, inputs)
+        self._outputs[runner.label, runner.session_setup] = untouched.outputs
+        return untouched
+
+    def outputs_of(self, nodes: Comparison) -> tuple[dict[str, Ref], dict[str, Ref]]:
+        """Both are empty if a fork changed the run, or if a side failed on the whole model."""
+        run, keep = nodes.run, nodes.subject.resources.store.keep
+        sides: tuple[dict[str, Ref], dict[str, Ref]] = {}, {}
+        for kernels, side in zip((nodes.kernels, nodes.other.kernels), sides, strict=True):
+            if kernels is not None and (runner := kernels.runner).runtime.runs_models:
+                values = self._outputs.get((runner.label, runner.session_setup))
+                if values is None or run.error or run.execution.altered:
+                    return {}, {}
+                side.update(zip(run.graph.outputs, map(keep, map(frozen, values)), strict=True))
+        return sides
 
 
 def _run(

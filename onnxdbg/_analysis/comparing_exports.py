@@ -28,7 +28,7 @@ from onnxdbg._analysis.samples.yardstick import Sample, Scores
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._errors import OnnxDbgError, listed
 from onnxdbg._model.inputs import Inputs
-from onnxdbg._model.values import Ref
+from onnxdbg._model.values import Ref, frozen
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure
@@ -133,7 +133,8 @@ def _examine(
         scores = ends.scores(best, metric) if paths.keys() <= best.keys() else None
         if scores and len(findings) == 1 and not run.random:
             findings = [replace(findings[0], effect=scores.error)]
-        rows = list(rows_of(nodes))
+        kept = {n: resources.store.keep(frozen(v)) for n, v in best.items() if best is shipped}
+        rows = list(rows_of(replace(nodes, whole=(kept, {}), against_baseline=True)))
         return report_of(nodes, findings, notes, checked_whole=bool(scores), rows=rows), scores
 
 

@@ -33,7 +33,7 @@ from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Execution
 from onnxdbg._errors import OnnxDbgError, listed, quoted
 from onnxdbg._model.graph import Graph
-from onnxdbg._model.values import describe, tensors_in
+from onnxdbg._model.values import Ref, describe, frozen, tensors_in
 from onnxdbg._progress import Progress, silent
 
 _SIDES = ("candidate", "baseline")
@@ -128,6 +128,7 @@ def _examine(conversion: Conversion, number: int, progress: Progress) -> Examina
         ends = {candidate.inputs[a]: baseline.inputs[b] for a, b in conversion.input_names.items()}
         ends |= dict(outputs.values())
         pairs, scores = align(baseline, candidate, ends, progress), None
+        shipped: tuple[dict[str, Ref], dict[str, Ref]] = {}, {}
         if not failed:
             _require_alignment(both, pairs, ends)
             progress("Running the untouched models", 0, 1)
@@ -136,6 +137,9 @@ def _examine(conversion: Conversion, number: int, progress: Progress) -> Examina
             notes += cost_notes([first.model, second.model], [original.steps, converted.steps])
             # Only node by node is float16 really rounded.
             values = whole if whole and not has_float16(second.model) else both.output_values()
+            for name, partner in conversion.output_names.items() if values is whole else ():
+                for side, value in zip(shipped, values[partner], strict=True):
+                    side[name] = second.resources.store.keep(frozen(value))
             scores = Scores(conversion.yardstick.metric)
             found, expected = ({n: pair[side] for n, pair in values.items()} for side in (0, 1))
             scores.add(expected, found, padding)
@@ -143,7 +147,9 @@ def _examine(conversion: Conversion, number: int, progress: Progress) -> Examina
         verdicts = pipeline.compare(candidate, other, both.criterion, progress)
         subject = replace(second, inputs=first.inputs)
         nodes = Comparison(
-            subject, candidate, ours, other, both.criterion, verdicts, progress, _SIDES[0]
+            *(subject, candidate, ours, other, both.criterion, verdicts, progress, _SIDES[0]),
+            whole=shipped,
+            against_baseline=True,
         )
         matches = other.judged(verdicts)
         blame = Blame(both, matches, progress)

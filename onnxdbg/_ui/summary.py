@@ -110,13 +110,13 @@ def _largest_errors(rows: Iterable[Row]) -> str:
     inexact = [row for row in rows if row.own.error > 0]
     if not inexact:
         return ""
-    inexact.sort(key=lambda row: (row.verdict != "differ", -row.own.error))
+    inexact.sort(key=lambda row: (row.verdict != "differ", -row.own.relative))
     lines = [_table_row("th", "node", "value", "type", "own error", "verdict")]
     lines += [
         _table_row(
             "td",
             *(str(row.node), row.name, describe(row.ours.get())),
-            *(f"{row.own.error:.1e}", row.verdict),
+            *(f"{row.own.relative:.1e}", row.verdict),
         )
         for row in inexact[:_ROWS_SHOWN]
     ]

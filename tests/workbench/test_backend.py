@@ -4,6 +4,7 @@ import itertools
 import json
 import runpy
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from queue import Queue
 
 import numpy as np
@@ -197,6 +198,48 @@ def test_a_command_from_python_pauses_the_workbench_s_run_and_not_the_reverse(co
         browser.ask("pause")
         assert "busy with another command" in refusal["error"]
         assert stop.result().reason == "paused"
+
+
+def test_a_run_from_python_is_shown_and_paused_while_a_fork_is_on_show(connect):
+    browser = connect(endless_loop())
+    browser.ask("fork", source=source("x"), point=[0], scope="all", text="2")
+
+    def is_running(message):
+        busy = message.get("state", {}).get("busy")
+        return busy and busy["from_python"] and busy["label"] == "Running the original session"
+
+    with ThreadPoolExecutor(1) as cell:
+        stop = cell.submit(browser.session.resume)
+        browser.wait_for(is_running)
+        browser.ask("pause")
+        assert stop.result().reason == "paused"
+    assert browser.ask("state")["busy"] is None
+    browser.ask("step")
+    assert browser.ask("state")["stop"]["reason"] == "step"
+
+
+def test_a_value_that_a_function_hides_says_why_it_has_no_editor(connect):
+    browser = connect(*case("nan_in_loop_branch_function"))
+    before = browser.ask("summary", source=source("x"), start=0)
+    browser.session.watch("nan")
+    browser.ask("resume")
+    inside = browser.ask("summary", source=source("x"), start=0)
+
+    assert (before["editable"], before["notes"], inside["editable"]) == (True, [], False)
+    assert "in a function, which cannot see this value" in inside["notes"][0]
+
+
+def test_a_repaired_candidate_keeps_its_name():
+    baseline, candidate = (
+        parse(f"m (float[2] x) => (y) <float k = {{{k}}}> {{ a = Mul(x, k)  y = Neg(a) }}")
+        for k in (2, 3)
+    )
+    browser = Browser(onnxdbg.compare_models(baseline, candidate, {"x": [1.0, 2.0]}))
+    with closing(browser.backend):
+        browser.ask("restore", target="1%")
+        sides = browser.ask("summary", source=source("y"), start=0)["content"]["sides"]
+
+    assert [side["label"] for side in sides] == ["candidate", "baseline", "difference"]
 
 
 def test_toggling_marks_one_node_where_names_repeat(connect):

@@ -129,10 +129,11 @@ def test_two_models_show_the_value_that_the_card_names(saved_report, minilm, min
     bench.screenshot("int8")
 
     bench.find("last_hidden_state")
+    expect(bench.button("End to end")).to_have_attribute("aria-pressed", "true")
+    expect(element(bench, "difference")).not_to_have_text("0")
+    bench.screenshot("int8-output")
     bench.press("On identical inputs")
     expect(element(bench, "difference")).to_have_text("0")
-    bench.press("End to end")
-    expect(element(bench, "difference")).not_to_have_text("0")
 
 
 def test_a_fork_shows_the_new_number_and_goes_back_to_a_reader_that_has_run(debug):

@@ -51,3 +51,5 @@ def test_a_closed_session_says_so_and_offers_no_command(debug, notebook):
     expect(bench.button("Step")).to_be_disabled()
     expect(bench.button("Toggle breakpoint")).to_have_count(0)
     expect(bench.panel).to_contain_text("float32[2, 3]")
+    expect(bench.open("Breakpoints")).to_contain_text("A closed session")
+    expect(bench.button("Add")).to_have_count(0)

@@ -228,8 +228,7 @@ export function ValueBox({ placed, outline }: { placed: Placed; outline: Outline
     const at = { graph: outline.key, frame: store.navigator.frame.value };
     // A saved report holds few tensors, and the node's panel says which.
     if (store.state.value?.kernel) {
-      const view = box.kind === "output" && !outline.key ? "end to end" : undefined;
-      store.inspect({ ...at, index: index < 0 ? null : index }, name, view);
+      store.inspect({ ...at, index: index < 0 ? null : index }, name);
     } else if (index >= 0) {
       store.select({ graph: outline.key, index });
       store.tab.value = "Node";

@@ -1,7 +1,7 @@
 /** The mount in a saved report, which answers requests from replies packed into the file. */
 
 import type { Channel, Message } from "../channel";
-import type { Source } from "../protocol";
+import type { Source, View } from "../protocol";
 import { load } from "./load";
 
 type Packed = { method: string; params: object; result: unknown; buffers: string[] }[];
@@ -17,10 +17,11 @@ function keyOf(method: string, params: object): string {
 }
 
 /** What answers for an execution that is not saved, and for a view that a value lacks. */
-function nextBest(params: { source?: Source }): object {
-  return params.source
-    ? { ...params, source: { ...params.source, view: "identical" } }
-    : { ...params, frame: null };
+function nextBest(params: { source?: Source }): object[] {
+  const { source } = params;
+  if (!source) return [{ ...params, frame: null }];
+  const views: View[] = source.view === "end to end" ? ["accumulated", "identical"] : ["identical"];
+  return views.map((view) => ({ ...params, source: { ...source, view } }));
 }
 
 function bytesOf(base64: string): Uint8Array<ArrayBuffer> {
@@ -37,8 +38,9 @@ async function show(host: HTMLElement, packed: string): Promise<void> {
   let deliver = (_message: Message, _buffers: DataView[]) => {};
   const channel: Channel = {
     send({ id, method, params }) {
-      const reply =
-        replies.get(keyOf(method, params)) ?? replies.get(keyOf(method, nextBest(params)));
+      const reply = [params, ...nextBest(params)]
+        .map((asked) => replies.get(keyOf(method, asked)))
+        .find(Boolean);
       if (!reply) return deliver({ id, error: "The saved report does not hold this." }, []);
       const buffers = reply.buffers.map((buffer) => new DataView(bytesOf(buffer).buffer));
       deliver({ id, result: reply.result }, buffers);

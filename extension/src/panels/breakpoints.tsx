@@ -20,6 +20,7 @@ export function BreakpointsPanel() {
   const [kind, setKind] = useState<string>("place");
   const [text, setText] = useState("");
   const breakpoints = store.state.value?.breakpoints ?? [];
+  if (store.state.value?.closed) return <Hint>A closed session has no breakpoints to set.</Hint>;
   const add = async () => {
     const reply = await store.command("add_breakpoint", { kind, text: text.trim() });
     if (reply !== undefined) setText("");

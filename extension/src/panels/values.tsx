@@ -3,6 +3,7 @@ import { useState } from "preact/hooks";
 import { showFrame } from "../breadcrumb";
 import { Answered, Button, Field, Hint, Section } from "../controls";
 import { count } from "../format";
+import { frameLabels } from "../frames";
 import { useRequest } from "../hooks";
 import type { ValueLine } from "../protocol";
 import { useStore } from "../store";
@@ -40,7 +41,10 @@ export function ValuesPanel() {
   };
   const { result, params, error, stale } = useRequest("values", { ...at, filter });
   const { stack = [], notes = [] } = store.state.value ?? {};
-  const label = stack.find(({ frame }) => frame === at.frame)?.label ?? at.frame.slice(0, -1);
+  const label =
+    stack.find(({ frame }) => frame === at.frame)?.label ??
+    frameLabels(store.navigator.outline.value?.trail ?? [], at.frame).at(-1) ??
+    "main";
   return (
     <>
       <Section title="Stack">

@@ -27,7 +27,7 @@ export function TensorPanel() {
       : "The saved report holds no tensor of this execution.";
     return <Hint>{node ? none : "Click a node or a value to see it here."}</Hint>;
   }
-  const source: Source = { ...value, view: store.view.value };
+  const source: Source = { ...value, view: store.viewOf(value) };
   const names = [...new Set([...lines.map((line) => line.name), source.name])];
   const end = (name: string) => (node?.outputs.some((line) => line.name === name) ? "out" : "in");
   return (
@@ -63,7 +63,7 @@ function Content({ source }: { source: Source }) {
   const { result, params, error, stale } = useRequest("summary", { source, start });
   if (error) return <Hint>{error}</Hint>;
   if (!result || !params) return null;
-  const { content, execution, views, view, remark } = result;
+  const { content, execution, views, view, remark, notes } = result;
   const shown = { ...params.source, view };
   return (
     <Answered stale={stale}>
@@ -80,15 +80,14 @@ function Content({ source }: { source: Source }) {
             key={choice.view}
             pressed={choice.view === view}
             label={choice.label}
-            title={`${choice.help} The figure is their relative error.`}
-            onClick={() => {
-              store.view.value = choice.view;
-            }}
+            title={`${choice.help} The figure is the relative error: the norm of the difference over that of ${choice.relative_to}.`}
+            onClick={() => store.chooseView(source.name, choice.view)}
           >
             {choice.label} <small>{choice.error}</small>
           </Button>
         ))}
       </div>
+      {notes.length > 0 && <Hint>{notes.join(" ")}</Hint>}
       {remark && <p class="problem">{remark}</p>}
       {content.kind === "collection" ? (
         <Collection summary={content} {...params} onTurn={(start) => setPage({ key, start })} />

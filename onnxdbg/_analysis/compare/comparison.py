@@ -10,6 +10,7 @@ from onnxdbg._analysis.compare.run import Run
 from onnxdbg._analysis.numerics.tolerance import Precision, coarsest
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.kernels import Kernels
+from onnxdbg._model.values import Ref
 from onnxdbg._progress import Progress
 
 
@@ -29,6 +30,10 @@ class Comparison:
     progress: Progress
     # The name of our side in messages, if it is not the runtime's name.
     name: str = ""
+    # Each side's outputs from the untouched model, by our names. Empty if it did not run that.
+    whole: tuple[Mapping[str, Ref], Mapping[str, Ref]] = ({}, {})
+    # Whether the other side is the original, which errors are then relative to.
+    against_baseline: bool = False
 
     @property
     def nodes_agree(self) -> bool:

@@ -10,11 +10,21 @@ from onnxdbg._model.values import Array, Value, is_float, tensors_in
 
 
 class Distance(NamedTuple):
-    """`error` is the largest gap, relative to the largest element. `sqnr` is in decibels."""
+    """`error` is the largest gap, relative to the largest element.
+
+    `sqnr` is in decibels, with the first of the two values as the signal.
+    """
 
     error: float
     cosine: float
     sqnr: float
+
+    @property
+    def relative(self) -> float:
+        """The norm of the difference over that of the signal, as `relative_error` gives it."""
+        if not math.isfinite(self.error):
+            return self.error
+        return 1.0 if self.sqnr == -math.inf else math.pow(10, -self.sqnr / 20)
 
 
 SAME = Distance(0.0, 1.0, math.inf)

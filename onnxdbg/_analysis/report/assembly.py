@@ -63,16 +63,22 @@ def report_of(
 
 
 def rows_of(nodes: Comparison) -> Iterator[Row]:
+    # Another run has other random numbers, so such outputs cannot be compared.
+    drawn = nodes.run.drawn(nodes.run.whole) if any(nodes.whole) else set()
+    ours, theirs = nodes.whole
     for address, step in nodes.run.by_address.items():
         verdict = nodes.verdicts[address]
         for name, ref in step.outputs.items():
             sound = verdict.differences and name in verdict.ours and name not in verdict.differences
+            is_repeatable = not step.node.frame and name not in drawn
             yield Row(
                 *(step.node, name, "agree" if sound else verdict.state, verdict.reason),
                 ours=verdict.ours.get(name, ref),
                 theirs=verdict.theirs.get(name) if name in verdict.ours else None,
                 our_end_to_end=ref,
                 their_end_to_end=partial(nodes.other.end_to_end, step.node, name),
+                whole=(ours.get(name), theirs.get(name)) if is_repeatable else (None, None),
+                against_baseline=nodes.against_baseline,
             )
 
 

@@ -22,13 +22,18 @@ class Row:
     # Both sides' results on identical inputs.
     ours: Ref
     theirs: Ref | None
-    # Both sides' results when each runs the whole model. Getting theirs may take another run.
+    # Both sides' results when each runs on its own earlier results, which a runtime does node by
+    # node and so without its optimiser. Getting theirs may take another run.
     our_end_to_end: Ref
     their_end_to_end: Callable[[], Ref | None]
     # Leaves out of the figures what does not count, such as padding.
     counted: Callable[[Value], Value] | None = None
     # What made `ours` and `theirs`, where that is not the report's two sides.
     sides: tuple[str, str] | None = None
+    # Of a model's output: each side's result from the untouched model, if it ran that.
+    whole: tuple[Ref | None, Ref | None] = (None, None)
+    # Whether errors are relative to `theirs`, as to a baseline. Otherwise they are to `ours`.
+    against_baseline: bool = False
 
     @classmethod
     def between(
@@ -45,8 +50,23 @@ class Row:
     def accumulated(self) -> Distance:
         return self._distance(self.our_end_to_end, self.their_end_to_end())
 
+    def as_shipped(self) -> tuple[Ref, Ref] | None:
+        """Both sides of an output, as the user gets it. None if no side ran the untouched model.
+
+        A side that cannot run a whole model has no result but its accumulated one.
+        """
+        ours, theirs = self.whole
+        if ours is None and theirs is None:
+            return None
+        theirs = theirs or self.their_end_to_end()
+        return (ours or self.our_end_to_end, theirs) if theirs else None
+
+    @cached_property
+    def shipped(self) -> Distance:
+        return self._distance(*pair) if (pair := self.as_shipped()) else UNKNOWN
+
     def _distance(self, ours: Ref, theirs: Ref | None) -> Distance:
         if theirs is None:
             return UNKNOWN
-        values = ours.get(), theirs.get()
+        values = (theirs.get(), ours.get()) if self.against_baseline else (ours.get(), theirs.get())
         return distance(*(map(self.counted, values) if self.counted else values))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import partial
 from threading import Event, Lock, Timer
 from typing import Any
@@ -78,14 +79,14 @@ class Backend:
 
     def stop_own_work(self) -> None:
         if self._own_work is not None:
-            self.pause()
+            self._pause_shown()
 
     @immediate
     def pause(self) -> None:
         """Stops the running command, whichever front end gave it, and drops those that wait."""
-        paused, self._paused = self._paused, Event()
-        paused.set()
-        self._ownership.pause()
+        self._pause_shown()
+        if (original := self._original) and original.activity:
+            original.pause()
 
     @immediate
     def asset(self, name: str) -> Binary[None]:
@@ -95,13 +96,36 @@ class Backend:
     def state(self) -> State:
         with self._describing:
             commands = self._commands
-            state = self._states.of(commands.queries if commands else None, self._own_work)
+            state = self._states.of(commands.queries if commands else None, self._activity)
             return {**state, "changes": commands.changes if commands else []}
 
     @property
     def _ownership(self) -> Ownership:
         shown = self._commands and self._commands.shown
         return shown.ownership if isinstance(shown, Driver) else self._without_session
+
+    @property
+    def _original(self) -> Ownership | None:
+        """That of the user's session, while a fork or a fix is shown in its place."""
+        if (commands := self._commands) is None or commands.first is commands.shown:
+            return None
+        return commands.first.ownership if isinstance(commands.first, Driver) else None
+
+    @property
+    def _activity(self) -> Activity | None:
+        """The work to show. A cell drives the user's session, even if that is not on show."""
+        if shown := self._own_work or self._ownership.activity:
+            return shown
+        if activity := (original := self._original) and original.activity:
+            # Its progress would be read as that of the session on show.
+            label = f"{activity.label} the original session"
+            return replace(activity, label=label, progress=("", 0, 0))
+        return None
+
+    def _pause_shown(self) -> None:
+        paused, self._paused = self._paused, Event()
+        paused.set()
+        self._ownership.pause()
 
     def _call(self, method: str, params: dict[str, Any]) -> Any:
         commands = self._commands
@@ -144,7 +168,7 @@ class Backend:
 
     def _changed(self) -> None:
         """Sends the new state, at intervals during long work so that a quick step repaints once."""
-        if self._own_work is None and self._ownership.activity is None:
+        if self._activity is None:
             self._push_state()
         elif not self._beat_is_due:
             self._beat_is_due = True
@@ -154,7 +178,7 @@ class Backend:
 
     def _beat(self) -> None:
         self._beat_is_due = False
-        if not self._closed and (self._own_work or self._ownership.activity):
+        if not self._closed and self._activity:
             self._send_state()
             self._changed()
 

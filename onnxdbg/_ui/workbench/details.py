@@ -18,6 +18,7 @@ from onnxdbg._ui.workbench.figures import place
 from onnxdbg._ui.workbench.lookup import Sighting, worst_row
 from onnxdbg._ui.workbench.protocol import Code, NodeDetails, ValueLine
 from onnxdbg._ui.workbench.tensors import one_line
+from onnxdbg._ui.workbench.views import error_text
 
 _LONGEST_ATTRIBUTE = 300
 _MOST_LOG_LINES = 200
@@ -107,9 +108,11 @@ def _facts(seen: Sighting) -> list[tuple[str, str]]:
         facts.append(("verdict", f"{row.verdict}: {row.reason}" if row.reason else row.verdict))
         if provider := seen.index and seen.index.report.providers.get(seen.node.address):
             facts.append(("provider", provider))
+        errors = {"own error": row.own, "accumulated": row.accumulated, "end to end": row.shipped}
+        known = {term: gap.relative for term, gap in errors.items() if not np.isnan(gap.error)}
+        facts += [(term, error_text(error) or "inf") for term, error in known.items()]
         figures = {
-            "own error": (row.own.error, "{:.2e}"),
-            "accumulated": (row.accumulated.error, "{:.2e}"),
+            "largest gap": (row.own.error, "{:.2g} of the largest element"),
             "cosine": (row.own.cosine, "{:.9g}"),
             "SQNR": (row.own.sqnr, "{:.1f} dB"),
         }

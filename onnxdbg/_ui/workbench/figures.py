@@ -134,8 +134,8 @@ def check_figures(rows: Sequence[Row], providers: Mapping[str, str]) -> Check:
     return {
         **visit(rows[0].node),
         "verdict": next(word for word in _WORST_FIRST if word in verdicts),
-        "own": _largest([row.own.error for row in rows]),
-        "accumulated": _largest([row.accumulated.error for row in rows]),
+        "own": _largest([row.own.relative for row in rows]),
+        "accumulated": _largest([row.accumulated.relative for row in rows]),
         "provider": providers.get(rows[0].node.address),
         "shapes": shapes_of({row.name: row.ours for row in rows}),
     }

@@ -18,7 +18,7 @@ from onnxdbg._model.values import Ref
 
 
 def worst_row(rows: Sequence[Row]) -> Row | None:
-    return max(rows, key=lambda row: (row.verdict == "differ", row.own.error), default=None)
+    return max(rows, key=lambda row: (row.verdict == "differ", row.own.relative), default=None)
 
 
 def home_of(graph: Graph, frame: str, name: str) -> tuple[Graph, str]:

@@ -17,6 +17,7 @@ from onnxdbg._ui.workbench.tensors import (
     is_numeric,
     joint_shape,
     real,
+    zeroed,
 )
 
 # The blocks along each side of a square tile, and of one that is saved in a page.
@@ -35,7 +36,7 @@ def tile(
     """
     crops = {label: real(crop) for label, crop in _crops(sides, plane, region).items()}
     if comparable(sides):
-        crops[DIFFERENCE] = difference(*crops.values())
+        crops[DIFFERENCE] = zeroed(difference(*crops.values()), _masked(sides, plane, region))
     described: list[TileSide] = []
     buffers = []
     for label, crop in crops.items():
@@ -59,7 +60,8 @@ def cells(sides: Sequence[Side], plane: Plane) -> Cells:
         max(0, min((0 if axis is None else plane["point"][axis]) - span // 2, size - span))
         for axis, span, size in zip(plane["axes"], spans, extent, strict=True)
     )
-    crops = _crops(sides, plane, (top, top + rows, left, left + columns))
+    region = top, top + rows, left, left + columns
+    crops = _crops(sides, plane, region)
     shown: list[CellSide] = []
     for label, crop in crops.items():
         texts = np.full((rows, columns), None)
@@ -68,7 +70,10 @@ def cells(sides: Sequence[Side], plane: Plane) -> Cells:
         shown.append({"label": label, "rows": texts.tolist()})
     if comparable(sides):
         gaps = difference(*map(real, crops.values()))
-        shown.append({"label": DIFFERENCE, "rows": [[f"{x:.3g}" for x in row] for row in gaps]})
+        texts = np.array([[f"{x:.3g}" for x in row] for row in gaps], object)
+        if (masked := _masked(sides, plane, region)) is not None:
+            texts[masked] = "masked"
+        shown.append({"label": DIFFERENCE, "rows": texts.tolist()})
     return {"top": top, "left": left, "partial": (rows, columns) != extent, "sides": shown}
 
 
@@ -80,6 +85,11 @@ def extent_of(shape: Sequence[int], plane: Plane) -> tuple[int, int]:
 def _crops(sides: Sequence[Side], plane: Plane, region: Region) -> dict[str, Array]:
     top, bottom, left, right = region
     return {side.label: _grid(side.array, plane)[top:bottom, left:right] for side in alike(sides)}
+
+
+def _masked(sides: Sequence[Side], plane: Plane, region: Region) -> Array | None:
+    (top, bottom, left, right), masked = region, sides[0].masked
+    return None if masked is None else _grid(masked, plane)[top:bottom, left:right]
 
 
 def _grid(array: Array, plane: Plane) -> Array:

@@ -7,7 +7,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 # Which two versions of a value are compared. "finding" is the pair that a finding measured.
-View = Literal["identical", "end to end", "finding"]
+View = Literal["identical", "accumulated", "end to end", "finding"]
 Axes = tuple[int | None, int | None]
 # Rows `top` to `bottom` and columns `left` to `right`, the ends excluded.
 Region = tuple[int, int, int, int]
@@ -37,7 +37,7 @@ class Place(Visit):
 class Source(TypedDict):
     """Identifies a value to show, as seen by one execution, or by its frame if `index` is null.
 
-    `path` indexes into sequences. If the value has no such `view`, "identical" is used.
+    `path` indexes into sequences. If the value has no such `view`, the nearest one is used.
     """
 
     graph: str
@@ -340,12 +340,16 @@ class CollectionSummary(TypedDict):
 
 
 class Choice(TypedDict):
-    """A view that the user can choose for a value, with the error between its two sides."""
+    """A view that the user can choose for a value, with the error between its two sides.
+
+    `error` is the norm of their difference over that of the side `relative_to`.
+    """
 
     view: View
     label: str
     help: str
     error: str
+    relative_to: str
 
 
 class Summary(TypedDict):
@@ -355,6 +359,7 @@ class Summary(TypedDict):
     view: View
     views: list[Choice]
     remark: str | None
+    notes: list[str]
     editable: bool
     content: TensorSummary | CollectionSummary
 

@@ -41,6 +41,7 @@ _SECONDS_A_PAGE, _LONGEST_PAGE = 0.1, 4000
 _MOST_VALUES = 40
 # Functions that call one another can have more bodies than anyone could search.
 _MOST_GRAPHS = 200
+_HIDDEN = "The session is in a function, which cannot see this value. Finish that to edit it."
 
 
 class Queries:
@@ -104,14 +105,17 @@ class Queries:
         versions, path = views[view], source["path"]
         ours, *_ = versions.values(path).values()
         home = home_of(self.graph(source["graph"]), source["frame"], source["name"])
+        is_tensor = isinstance(ours, np.ndarray)
+        hidden = [_HIDDEN] if is_tensor and self._is_hidden_by_a_function(source) else []
         return {
             "execution": details.execution_name(*home),
             "view": view,
             "views": [one.choice for one in views.values() if one.choice],
             "remark": versions.remark(path),
-            "editable": isinstance(ours, np.ndarray) and self.in_scope(source),
-            "content": tensors.tensor_summary(versions.tensors(path), versions.counted)
-            if isinstance(ours, np.ndarray)
+            "notes": [*versions.notes(path), *hidden],
+            "editable": is_tensor and self.in_scope(source),
+            "content": tensors.tensor_summary(versions.tensors(path))
+            if is_tensor
             else tensors.collection_summary(ours, start),
         }
 
@@ -154,6 +158,15 @@ class Queries:
             raise OnnxDbgError("There is no report yet. Compare or diagnose first.")
         return index
 
+    def _is_hidden_by_a_function(self, source: Source) -> bool:
+        """Whether a frame of the session's stack holds the value, though it is not in scope."""
+        if not isinstance(self.subject, Driver) or (now := self.subject.snapshot()).closed:
+            return False
+        name, visible = source["name"], [scope.frame for scope in now.position.scopes()]
+        frame = home_of(self.graph(source["graph"]), source["frame"], name)[1]
+        hidden = (at for at in now.position.stack() if not any(at.frame is f for f in visible))
+        return any(at.frame.address == frame and at.own(name) for at in hidden)
+
     def _session(self) -> Viewpoint | None:
         return self.subject.snapshot().viewpoint if isinstance(self.subject, Driver) else None
 
@@ -186,12 +199,15 @@ class Queries:
         """The view to show, and all the views that the value has."""
         name, subject, index = source["name"], self.subject, self._report_index()
         ref, seen = self._find(source)
-        first = subject.kernels.name if isinstance(subject, Driver) else subject.sides[0]
+        sides = index.report.sides if index else ()
+        if isinstance(subject, Driver) and not sides:
+            sides = subject.kernels.name, ""
         rows = [seen.comparison(name, of_finding=own) if seen else None for own in (False, True)]
-        views = views_of(ref, (first, index.report.sides[1] if index else ""), *rows)
+        views = views_of(ref, sides, *rows)
         if not views:
             raise OnnxDbgError(f"{quoted(name)} is not computed yet.")
-        wanted: list[View] = [source["view"], "identical", "finding"]
+        nearest: View = "accumulated" if source["view"] == "end to end" else "identical"
+        wanted: list[View] = [source["view"], nearest, "identical", "finding"]
         return next(view for view in wanted if view in views), views
 
     def sides_of(self, source: Source) -> list[tensors.Side]:

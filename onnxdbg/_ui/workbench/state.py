@@ -40,7 +40,7 @@ class States:
         self._spots: dict[tuple[BreakpointRecord, str, int], list[Spot]] = {}
 
     def of(self, queries: Queries | None, activity: Activity | None = None) -> State:
-        """The current state. `activity` is work that the workbench itself started."""
+        """The current state. `activity` is work to show, even if the session has none."""
         subject = queries and queries.subject
         now = subject.snapshot() if isinstance(subject, Driver) else None
         report = subject if isinstance(subject, ReportRecord) else now and now.report

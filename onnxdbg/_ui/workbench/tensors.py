@@ -1,7 +1,7 @@
 """Says in a few figures what a value holds, and where its worst element is."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +19,11 @@ DIFFERENCE = "difference"
 
 @dataclass(frozen=True)
 class Side:
-    """A tensor as one runtime or model has it."""
+    """A tensor as one runtime or model has it. `masked` marks the padding, if there is any."""
 
     label: str
     array: Array
+    masked: Array | None = None
 
 
 def is_numeric(array: Array) -> bool:
@@ -71,10 +72,8 @@ def collection_summary(value: Value, start: int) -> protocol.CollectionSummary:
     }
 
 
-def tensor_summary(
-    sides: Sequence[Side], counted: Callable[[Value], Value] | None = None
-) -> protocol.TensorSummary:
-    """Summarises a tensor's sides. `counted` zeroes the elements to ignore, such as padding."""
+def tensor_summary(sides: Sequence[Side]) -> protocol.TensorSummary:
+    """Summarises a tensor's sides. The difference and the worst element leave out the padding."""
     first = sides[0].array
     numbers = [real(side.array) for side in sides if is_numeric(side.array)]
     finite = [_finite(array)[0] for array in numbers]
@@ -90,11 +89,12 @@ def tensor_summary(
         for side in sides
     ]
     if comparable(sides):
-        statistics = _statistics(difference(*numbers))
+        gaps, masked = difference(*numbers), sides[0].masked
+        statistics = _statistics(gaps if masked is None else gaps[~masked])
         described.append(
             {"label": DIFFERENCE, "type": "", "statistics": statistics, "histogram": []}
         )
-    worst, shape = _worst(sides, counted or (lambda value: value)), joint_shape(sides)
+    worst, shape = _worst(sides), joint_shape(sides)
     return {
         "kind": "tensor",
         "shape": shape,
@@ -139,6 +139,10 @@ def difference(a: Array, b: Array) -> Array:
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, gap)
 
 
+def zeroed(array: Array, masked: Array | None) -> Array:
+    return array if masked is None else np.where(masked, np.zeros((), array.dtype), array)
+
+
 def _finite(array: Array) -> tuple[Array, dict[str, int]]:
     """The finite elements, and how many of the others there are."""
     usable = np.isfinite(array)
@@ -177,7 +181,7 @@ def _histogram(array: Array, low: float, high: float) -> list[int]:
     return [int(count) for count in np.bincount(bins, minlength=_BINS)]
 
 
-def _worst(sides: Sequence[Side], counted: Callable[[Value], Value]) -> protocol.Worst | None:
+def _worst(sides: Sequence[Side]) -> protocol.Worst | None:
     """The element most worth looking at. None if there is none, as when the ranks differ."""
     if len(alike(sides)) < len(sides) or not is_numeric(sides[0].array):
         return None
@@ -185,7 +189,7 @@ def _worst(sides: Sequence[Side], counted: Callable[[Value], Value]) -> protocol
         return _only_in_one(*sides) or _only_in_one(*reversed(sides))
     if not sides[0].array.size:
         return None
-    array, *other = (real(np.asarray(counted(side.array))) for side in sides)
+    array, *other = (zeroed(real(side.array), side.masked) for side in sides)
     gap, finite = difference(array, *other) if other else None, np.isfinite(array)
     if gap is not None and not np.isfinite(gap).all():
         why, scores = "Only one side is finite", ~np.isfinite(gap)
