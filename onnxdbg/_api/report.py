@@ -322,7 +322,11 @@ class Repair(View[RepairRecord]):
 
     @cached_property
     def report(self) -> Report:
-        """The report on the repaired model. Its findings are what could not be repaired."""
+        """The report on the repaired model. Its findings are what could not be repaired.
+
+        For two models it compares the baseline with the repaired one. What is still quantised
+        remains a finding, so it need not be `ok` when the target is met.
+        """
         return Report(self._record.report)
 
     def save(self, path: str | os.PathLike[str]) -> None:
