@@ -147,6 +147,20 @@ def test_a_cache_of_one_window_gives_what_a_full_cache_gives():
     assert tokens == generate_plainly(windowed(6), 8).argmax(-1).tolist()
 
 
+@pytest.mark.parametrize(("slot", "ok"), [(-1, True), (0, False)])
+def test_only_the_used_part_of_a_windowed_cache_is_compared(slot, ok, tmp_path):
+    model = windowed(6, "sliding_window_cache = 1, ")
+    cache = np.zeros((1, 2, 6, 16), np.float32)
+    inputs = {f"past_{half}_{n}": cache for half in ("key", "value") for n in (0, 1)}
+    inputs |= {**PROMPT, "attention_mask": np.ones_like(PROMPT["input_ids"])}
+    outputs = dict(onnxdbg.record(model, inputs).outputs)
+    outputs["present_key_1"] = outputs["present_key_1"].copy()
+    outputs["present_key_1"][0, 0, slot] = 1e35
+    np.savez(tmp_path / "dump.npz", **inputs, **outputs)
+
+    assert onnxdbg.compare(model, against=tmp_path / "dump.npz").ok == ok
+
+
 def test_a_cache_that_is_stored_in_lower_precision_is_a_note():
     halved = standard(
         (GIVE, "[store] s16 = Cast<to = 10>(values1)  present_value_1 = Cast<to = 1>(s16)")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxdbg._analysis.compare.leeway import leeway
+from onnxdbg._analysis.compare.leeway import leeway, without_unspecified
 from onnxdbg._analysis.compare.noise import (
     NOISE_FACTOR,
     has_float16,
@@ -108,6 +108,8 @@ class Criterion:
         maker = region.maker(name)
         if maker is not None and _may_be_anything(maker, name, ours, theirs):
             return None
+        if maker is not None:
+            ours, theirs = without_unspecified(maker, name, ours, theirs, region.leaves.resources)
         pairs = tensor_pairs(_unordered(maker, ours), _unordered(maker, theirs))
         for position, pair in enumerate(pairs):
             if isinstance(pair, Difference):
