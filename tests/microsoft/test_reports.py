@@ -148,6 +148,7 @@ def test_heavy_nodes_without_a_kernel_are_said_in_the_first_lines():
 def test_a_kernel_that_is_registered_for_the_domain_is_used(monkeypatch):
     monkeypatch.setattr(registry, "CORRECTIONS", {})
     registry.corrects("SampleOp", domain="com.microsoft")(lambda x: x)
+    registry.corrected_operator.cache_clear()  # another test may have found that it has none
     model = parse(
         "m (float[2] x) => (float[2] y) { y = com.microsoft.SampleOp(x) }", com_microsoft=1
     )
