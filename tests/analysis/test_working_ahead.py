@@ -177,11 +177,14 @@ def test_a_head_start_changes_no_report(name, request):
 
 def test_a_head_start_that_outgrows_its_budget_is_given_up_and_run_later(early, monkeypatch):
     monkeypatch.setattr(head_start, "_WORKER_BYTES", 0)
-    monkeypatch.setattr(process, "_POLL_SECONDS", 0.001)
     runners, run_untouched = [], NativeRunner.run_model
 
     def counted(self, feeds, **options):
         runners.extend([] if options else [self])
+        if runners == [self]:
+            # So small a model could finish before its memory is first looked at.
+            assert self.label
+            psutil.Process(self.idle_worker()._process.pid).suspend()
         return run_untouched(self, feeds, **options)
 
     monkeypatch.setattr(NativeRunner, "run_model", counted)
