@@ -10,7 +10,7 @@ from onnxdbg._runtimes.corrections.axes import along, integers
 from onnxdbg._runtimes.corrections.registry import corrects
 from onnxdbg._runtimes.corrections.windows import Ints, padding_before, per_axis, slides, taps
 
-_COLUMN_ELEMENTS = 1 << 20
+_COLUMN_ELEMENTS = 1 << 19
 
 
 @corrects("Conv")
@@ -32,13 +32,15 @@ def conv(
     depth, row = math.prod(w.shape[1:]), math.prod(counts[1:])
     weights = w.reshape(group, maps // group, depth)
     y = np.empty((batch, group, maps // group, counts[0] * row), np.result_type(x, w))
-    shifted = list(taps(x, geometry, 0))
     # A band of rows at a time: the columns hold the input once for each element of the kernel.
     rows = math.ceil(max(_COLUMN_ELEMENTS / max(batch * group * depth, 1), 512) / max(row, 1))
+    shifted = list(taps(x, geometry, 0))
+    # All bands share this memory, since fresh pages cost more than the copy.
+    scratch = np.empty((batch, channels, len(shifted), min(rows, counts[0]), *counts[1:]), x.dtype)
     for start in range(0, counts[0], rows):
         band = [tap[:, :, start : start + rows] for tap in shifted]
         target = y[..., start * row : (start + rows) * row]
-        columns = np.stack(band, axis=2) if len(band) > 1 else band[0]
+        columns = np.stack(band, 2, scratch[:, :, :, : band[0].shape[2]]) if band[1:] else band[0]
         np.matmul(weights, columns.reshape(batch, group, depth, target.shape[-1]), out=target)
     return _add_bias(y.reshape(batch, maps, *counts), bias).astype(x.dtype, copy=False)
 
