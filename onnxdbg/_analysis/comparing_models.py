@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -19,7 +18,7 @@ from onnxdbg._analysis.drift.conversion import Conversion
 from onnxdbg._analysis.drift.cost import cost_notes
 from onnxdbg._analysis.drift.examination import Examination, Place, places_of
 from onnxdbg._analysis.drift.summary import Tried, drift_report
-from onnxdbg._analysis.drift.untouched import check_untouched
+from onnxdbg._analysis.drift.untouched import check_untouched, run_whole
 from onnxdbg._analysis.grafting.ranking import Ranking
 from onnxdbg._analysis.grafting.restoring import Restorer
 from onnxdbg._analysis.grafting.settings import other_settings
@@ -35,6 +34,7 @@ from onnxdbg._errors import OnnxDbgError, listed, quoted
 from onnxdbg._model.graph import Graph
 from onnxdbg._model.values import Ref, describe, frozen, tensors_in
 from onnxdbg._progress import Progress, silent
+from onnxdbg._runtimes.side_by_side import side_by_side
 
 _SIDES = ("candidate", "baseline")
 
@@ -110,7 +110,13 @@ def _examine(conversion: Conversion, number: int, progress: Progress) -> Examina
     notes = _unpaired_outputs(graphs, conversion.output_names)
     with closing(first.kernels()) as theirs, closing(second.kernels()) as ours:
         original, converted = first.execution(theirs), second.execution(ours)
-        _run_both(original, converted, progress, at_once=first.runtime.runs_models)
+        # Only this thread reports progress.
+        told = silent if first.runtime.runs_models else progress
+        side_by_side(
+            theirs.runner,
+            partial(original.run, told, "Running the baseline"),
+            partial(converted.run, progress, "Running the candidate"),
+        )
         if failed := _failure("baseline", original):
             counts = Counter[pipeline.State]({"unchecked": len(graphs[1].ops)})
             notes = [*first.inputs.notes, *notes]
@@ -127,12 +133,17 @@ def _examine(conversion: Conversion, number: int, progress: Progress) -> Examina
         both = BothModels(baseline, candidate, Criterion(first.tolerance), padding, outputs)
         ends = {candidate.inputs[a]: baseline.inputs[b] for a, b in conversion.input_names.items()}
         ends |= dict(outputs.values())
-        pairs, scores = align(baseline, candidate, ends, progress), None
-        shipped: tuple[dict[str, Ref], dict[str, Ref]] = {}, {}
+        # Aligning reruns only the candidate's nodes, and `Baseline` only the baseline's.
+        aligning = partial(align, baseline, candidate, ends, progress)
+        their_whole, pairs = side_by_side(theirs.runner, partial(run_whole, baseline), aligning)
         if not failed:
             _require_alignment(both, pairs, ends)
-            progress("Running the untouched models", 0, 1)
-            failed, remarks, whole = check_untouched(both, theirs.runner, ours.runner)
+        matching = partial(Baseline, both, pairs, progress)
+        our_whole, other = side_by_side(ours.runner, partial(run_whole, candidate), matching)
+        shipped: tuple[dict[str, Ref], dict[str, Ref]] = {}, {}
+        scores = None
+        if not failed:
+            failed, remarks, whole = check_untouched(both, their_whole, our_whole)
             notes += remarks
             notes += cost_notes([first.model, second.model], [original.steps, converted.steps])
             # Only node by node is float16 really rounded.
@@ -143,7 +154,6 @@ def _examine(conversion: Conversion, number: int, progress: Progress) -> Examina
             scores = Scores(conversion.yardstick.metric)
             found, expected = ({n: pair[side] for n, pair in values.items()} for side in (0, 1))
             scores.add(expected, found, padding)
-        other = Baseline(both, pairs, progress)
         verdicts = pipeline.compare(candidate, other, both.criterion, progress)
         subject = replace(second, inputs=first.inputs)
         nodes = Comparison(
@@ -155,21 +165,6 @@ def _examine(conversion: Conversion, number: int, progress: Progress) -> Examina
         blame = Blame(both, matches, progress)
         places = places_of(nodes, both, matches, blame)
         return Examination(number, nodes, both, matches, blame, places, failed, notes, scores)
-
-
-def _run_both(original: Execution, converted: Execution, progress: Progress, at_once: bool) -> None:
-    """Each of two workers can run its model while this process is busy with the other."""
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            begun = thread.submit(original.run) if at_once else None
-            if begun is None:
-                original.run(progress, "Running the baseline")
-            converted.run(progress, "Running the candidate")
-            if begun is not None:
-                begun.result()
-        except BaseException:
-            original.resources.interrupt.set()
-            raise
 
 
 def _unpaired_outputs(graphs: Sequence[Graph], paired: Mapping[str, str]) -> list[str]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ import pytest
 from onnx.reference.op_run import OpRun
 
 import onnxdbg
+from onnxdbg._analysis import comparing_models
 from onnxdbg._runtimes import head_start, lookahead
 from onnxdbg._runtimes.native import NativeRunner
 from onnxdbg._runtimes.worker import pool, process
@@ -103,6 +105,18 @@ def test_chains_give_the_effects_of_single_calls(monkeypatch):
 
     assert any(answers)
     assert onnxdbg.compare_models(model, bad, inputs).to_dict() == chained
+
+
+def test_a_repair_that_was_interrupted_can_be_run_again(monkeypatch):
+    model, inputs = convnet()
+    bad = converting.scaled(converting.static(model, inputs), "r1_scale", 1 / 16)
+    report = onnxdbg.compare_models(model, bad, inputs)
+    with monkeypatch.context() as patch:
+        patch.setattr(comparing_models, "align", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            _ = report.repair().report
+
+    assert report.repair().report.to_dict()["counts"]["agree"]
 
 
 def children():

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from onnxdbg._analysis.numerics.tolerance import ordinary
 from onnxdbg._model.values import Ref, Value, as_native, frozen, is_float, tensors_in
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.failures import RunFailure
+from onnxdbg._runtimes.side_by_side import side_by_side
 
 # A rerun's cost is counted in the bytes that it moves, so that results do not depend on the clock.
 _BUDGET_BYTES, _BYTES_A_STEP = 2e9, 2e5
@@ -176,7 +178,7 @@ def _rerun(
         # With one change in each, nothing need be looked at on the way.
         progress(stage, 0, 1)
         first = [{ref: _planted(both, flow, r, ref) for ref, r in one.items()} for one in trials]
-        if ends := flow.runner.run_chains(flow.steps, first, set(flow.outputs.values())):
+        if ends := _chained(both, flow, first):
             return list(ends)
     results: list[Changes | None] = [
         {ref: _planted(both, flow, r, ref) for ref, r in trial.items() if ref not in flow.producer}
@@ -197,6 +199,18 @@ def _rerun(
             for ref in spent:
                 changes.pop(ref, None)
     return results
+
+
+def _chained(both: BothModels, flow: Flow, trials: Sequence[Changes]) -> list[Changes] | None:
+    """Both models' workers take half of the trials, since either can run any node."""
+    wanted, half = set(flow.outputs.values()), len(trials) // 2
+    other = (both.candidate if flow is both.baseline else both.baseline).runner
+    early, late = side_by_side(
+        other,
+        partial(other.run_chains, flow.steps, trials[:half], wanted),
+        partial(flow.runner.run_chains, flow.steps, trials[half:], wanted),
+    )
+    return None if early is None or late is None else early + late
 
 
 def _planted(both: BothModels, flow: Flow, region: Match, current: Ref) -> Ref:

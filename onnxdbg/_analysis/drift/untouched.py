@@ -16,6 +16,8 @@ from onnxdbg._runtimes.failures import RunFailure
 
 # Errors within this factor of each other tell the same story.
 _ALIKE, _FAR_WORSE = 2, 8
+# A whole model's outputs, or why it fails. None if it was not run.
+Whole = Changes | RunFailure | None
 
 
 class Remarks(NamedTuple):
@@ -26,19 +28,26 @@ class Remarks(NamedTuple):
     outputs: Mapping[str, tuple[Value, Value]] | None = None
 
 
-def check_untouched(both: BothModels, theirs: Runner, ours: Runner) -> Remarks:
-    if not ours.runtime.runs_models:
+def run_whole(flow: Flow) -> Whole:
+    if flow.error or not flow.runner.runtime.runs_models:
+        return None
+    try:
+        outputs = zip(flow.model.graph.outputs, flow.runner.run_model(flow.inputs), strict=True)
+    except RunFailure as failure:
+        return failure
+    return {flow.outputs[name]: Ref(value) for name, value in outputs}
+
+
+def check_untouched(both: BothModels, original: Whole, converted: Whole) -> Remarks:
+    ours = both.candidate.runner
+    if original is None or converted is None:
         return Remarks([], [])
-    try:
-        original = _run_whole(both.baseline, theirs)
-    except RunFailure as failure:
-        note = f"The baseline runs only node by node. As a whole it fails: {failure.reason}"
+    if isinstance(original, RunFailure):
+        note = f"The baseline runs only node by node. As a whole it fails: {original.reason}"
         return Remarks([], [note])
-    try:
-        converted = _run_whole(both.candidate, ours)
-    except RunFailure as failure:
+    if isinstance(converted, RunFailure):
         head = f"Each node of the candidate runs, but {ours.name} fails on the whole model"
-        lines = [f"{head}: {failure.reason}", "Run diagnose on the candidate for the cause."]
+        lines = [f"{head}: {converted.reason}", "Run diagnose on the candidate for the cause."]
         return Remarks([FindingRecord("error", lines)], [])
     remarks = _against_nodes(both, ours, converted, original)
     return remarks._replace(outputs=both.output_values(converted, original))
@@ -74,8 +83,3 @@ def _against_nodes(
             "CPU. This report rounds each result to float16."
         )
     return Remarks([], [f"{told} {guess}"])
-
-
-def _run_whole(flow: Flow, runner: Runner) -> Changes:
-    outputs = zip(flow.model.graph.outputs, runner.run_model(flow.inputs), strict=True)
-    return {flow.outputs[name]: Ref(value) for name, value in outputs}

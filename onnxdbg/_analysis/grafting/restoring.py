@@ -110,7 +110,7 @@ class Restorer:
         if self._before.figure < math.inf:
             guessed = [place for place in places if not place.effect.measured]
             causes = [place.effect.regions for place in guessed]
-            with closing(both.baseline.runner):
+            with closing(both.baseline.runner), closing(both.candidate.runner):
                 effects = measured(both, causes, self._seen.blame.selected, progress)
             self._places = [place for place in places if place.effect.measured] + [
                 place._replace(effect=effect, size=effect.error)
