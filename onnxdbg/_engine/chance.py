@@ -33,9 +33,10 @@ def drawn_values(steps: Iterable[StepRecord]) -> set[Ref]:
         inherits = not drawn.isdisjoint(step.inputs.values())
         if inherits or address in steered or operators.is_random(step.op, step.inputs):
             drawn |= outputs
-            drawing.update(with_callers(address))
-            if any(element_dtype(ref.get()) == np.dtype(bool) for ref in outputs):
-                steered.update(with_callers(address))
+            callers = with_callers(address) if step.node.frame else ()
+            drawing.update(callers)
+            if callers and any(element_dtype(ref.get()) == np.dtype(bool) for ref in outputs):
+                steered.update(callers)
         elif address in drawing:
             drawn |= outputs - made  # such as a scan output
         made |= outputs

@@ -79,7 +79,7 @@ def holds(test: Callable[[Array], Array], refs: Iterable[Ref]) -> bool:
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or "float" in dtype.name
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
 
 
 def is_integer(dtype: np.dtype[Any]) -> bool:

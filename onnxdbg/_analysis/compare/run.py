@@ -42,10 +42,18 @@ class Run:
 
     def drawn(self, region: Region) -> set[str]:
         """The outputs that depend on random numbers which are drawn in the region."""
-        inside = {step.node.address for step in region.steps}
-        steps = self.execution.steps if self.random else ()
-        drawn = drawn_values(s for s in steps if inside.intersection(with_callers(s.node.address)))
+        if not self.random:
+            return set()
+        if region.steps is self.whole.steps:
+            drawn = self._drawn_in_whole
+        else:
+            inside, steps = {step.node.address for step in region.steps}, self.execution.steps
+            drawn = drawn_values(s for s in steps if inside & {*with_callers(s.node.address)})
         return {name for name, ref in region.outputs.items() if ref in drawn}
+
+    @cached_property
+    def _drawn_in_whole(self) -> set[Ref]:
+        return drawn_values(self.execution.steps)
 
     @cached_property
     def whole(self) -> Region:
