@@ -207,3 +207,21 @@ def test_an_outlier_that_lies_in_every_column_s_block_is_named():
 
     assert "each block that holds it: channel 7 on axis 0" in rows.findings[0].message
     assert "outlier" not in columns.findings[0].message
+
+
+@pytest.mark.parametrize("inserted", ["Mul(b, k)", "Relu(b)", "Transpose(b)"])
+def test_a_node_put_in_before_an_unchanged_quantiser_is_named_instead_of_it(inserted):
+    def model(node):
+        text = f"""net (float[32, 32] x) => (y)
+            <float s = {{0.02}}, int8 z = {{0}}, float k = {{2}}> {{
+            b = Tanh(x)  [new] c = {node}  q = QuantizeLinear(c, s, z)
+            d = DequantizeLinear(q, s, z)  y = MatMul(d, w) }}"""
+        return with_weights(text, w=normal(32, 32))
+
+    baseline = model("Identity(b)")
+    del baseline.graph.node[1]
+    baseline.graph.node[1].input[0] = "b"
+    (finding,) = compare_models(baseline, model(inserted), [normal(32, 32)]).findings
+
+    assert names(finding)[0] == "new"
+    assert "in steps of" not in finding.message

@@ -1,7 +1,7 @@
 """Says why a region loses precision: its range, its step, an outlier, its weights or its kernel."""
 
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -35,6 +35,23 @@ _INT16 = 32767
 _WEIGHTS, _ACTIVATIONS, _RESULT = "the weights", "the activations", "the result"
 
 
+def inserted_steps(region: Match) -> list[StepRecord]:
+    """The nodes that only the candidate has, where both models quantise alike.
+
+    The quantiser is then innocent, though it makes the value that differs.
+    """
+    ours, theirs = _quantisers(region.steps), _quantisers(region.originals)
+    known = {"Constant", *(step.op.op_type for step in region.originals)}
+    return [s for s in region.steps if s.op.op_type not in known] if ours == theirs != [] else []
+
+
+def _quantisers(steps: Sequence[StepRecord]) -> list[object]:
+    def parameters(step: StepRecord) -> list[bytes]:
+        return [np.asarray(step.inputs[n].get()).tobytes() for n in step.op.inputs[1:] if n]
+
+    return [(s.op.signature, parameters(s)) for s in steps if s.op.op_type == "QuantizeLinear"]
+
+
 def result_grid(both: BothModels, region: Match) -> tuple[Ref, Grid] | None:
     """The integers in which the region stores its result, if one fixed scale serves them all."""
     quantisers = [step for step in region.steps if step.node.op_type == "QuantizeLinear"]
@@ -52,7 +69,7 @@ def causes(both: BothModels, region: Match, in_depth: bool) -> Iterator[str]:
     if ours.shape != expected.shape or not is_float(expected.dtype) or not ours.size:
         return
     wanted = np.asarray(both.padding.zeroed(expected)).astype(np.float32)
-    stored = result_grid(both, region)
+    stored = None if inserted_steps(region) else result_grid(both, region)
     worst = None
     if in_depth and (product := product_of(both, region)):
         with suppress(RunFailure):

@@ -9,7 +9,7 @@ from onnxdbg._analysis.counterparts.second_model.quantised import (
     works_on_grids,
 )
 from onnxdbg._analysis.drift.advice import amplifies_rounding, quantiser_of
-from onnxdbg._analysis.drift.causes import causes
+from onnxdbg._analysis.drift.causes import causes, inserted_steps
 from onnxdbg._analysis.drift.constants import Changed
 from onnxdbg._analysis.drift.effects import Effect
 from onnxdbg._analysis.numerics.distances import shapes_differ
@@ -27,6 +27,7 @@ _NODES_LISTED = 4
 def leading_step(region: Match, changed: Sequence[Changed] = ()) -> StepRecord | None:
     """The node that a person would name: not the casts and scales around it."""
     readers = [change.reader for change in changed if not change.rounded]
+    inserted = inserted_steps(region)
 
     def weight(step: StepRecord) -> tuple[int, ...]:
         op = step.op
@@ -41,7 +42,7 @@ def leading_step(region: Match, changed: Sequence[Changed] = ()) -> StepRecord |
                 multiply_adds(step),
                 fused,
             ),
-            *(op.op_type == "QuantizeLinear", not plain, makes_floats),
+            *(step in inserted, op.op_type == "QuantizeLinear", not plain, makes_floats),
         )
 
     return max(region.steps, key=weight, default=None)
