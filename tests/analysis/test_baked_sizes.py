@@ -309,3 +309,14 @@ def test_a_size_in_the_body_of_a_scan_is_traced_to_the_input():
         a = Concat<axis = 0>(LENGTH, two, two)  h = Reshape(row, a)  e = Softmax(h)
         s = Shape(row)  o = Reshape(e, s) }>(x)"""
     assert_follows_the_input(*(model_of(nodes, length) for length in ("S7", "S")))
+
+
+def test_a_dimension_that_a_reshape_leaves_free_is_not_said_to_be_fixed():
+    model = parse("""m (float[S,B,8] x) => (float[?,?,?] y) <int64[3] fixed = {5, -1, 8}> {
+        t = Tanh(x)  y = Reshape(t, fixed) }""")
+    report = onnxdbg.diagnose(model, [normal(6, 2, 8)])
+    x = normal(7, 3, 8)
+
+    assert "That fits S = 5," in report.findings[0].message
+    assert report.findings[0].remedy.startswith("Compute S from the input")
+    np.testing.assert_allclose(run_repaired(report.repair(), {"x": x})["y"], np.tanh(x), rtol=1e-5)

@@ -48,6 +48,8 @@ def export_sizes(fault: Fault, found: SizeFault) -> Iterator[Sizes]:
         dict(zip(suspects, g, strict=True)) for g in dict.fromkeys(itertools.product(*options))
     ]
     guesses.sort(key=partial(_unlikeliness, misfit.sides, numbers))
+    if free := _left_free(step, found):
+        guesses.sort(key=lambda guess: guess.get(free, free.size) != free.size)
     for guess in guesses[:_MOST_GUESSES]:
         changed = {one: size for one, size in guess.items() if size != one.size}
         yield changed
@@ -82,6 +84,15 @@ def is_credible(fault: Fault, found: SizeFault, sizes: Sizes, run: Run) -> bool:
     data, result = step.input_values[step.op.inputs[0]], step.output_values[step.op.outputs[0]]
     shapes = np.asarray(data).shape, np.asarray(result).shape
     return is_plain(*shapes) or sizes in stated_sizes(fault, found)
+
+
+def _left_free(step: StepRecord, found: SizeFault) -> Dimension | None:
+    """The dimension in whose place a Reshape has -1, and which it therefore does not fix."""
+    if not (step.op.is_standard("Reshape") and step.op.inputs[1:]):
+        return None
+    data, target = (np.asarray(step.input_values[name]) for name in step.op.inputs)
+    places = zip(target.ravel()[: data.ndim], found.origins, strict=False)
+    return next((found.dimension_of(origin) for entry, origin in places if entry == -1), None)
 
 
 def _unlikeliness(
