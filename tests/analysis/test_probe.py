@@ -158,6 +158,27 @@ def test_the_node_that_mixes_rows_is_named(rows, mixing):
     assert len(finding.inputs["x"]) > 1
 
 
+@pytest.mark.parametrize(
+    "along_axis_0",
+    [
+        "[mix] y = RNN<hidden_size = 4>(x, w, w)",
+        """q = Transpose<perm = [1, 0, 2]>(x)  k = Transpose<perm = [1, 2, 0]>(x)  s = MatMul(q, k)
+           [mix] a = MatMul(s, q)  t = Transpose<perm = [1, 0, 2]>(a)  y = Unsqueeze(t, one)""",
+    ],
+    ids=["recurrent", "attention"],
+)
+def test_a_sequence_on_the_first_axis_is_a_fault_only_if_that_is_named_as_the_batch(along_axis_0):
+    def probed(first):
+        return probe(
+            f"""(float[{first},2,4] x) => (float[{first},1,2,4] y)
+              <int64[1] one = {{1}}, {weight("w", 1, 4, 4)}> {{ {along_axis_0} }}""",
+            (5, 2, 4),
+        )
+
+    assert '"mix" reads s77 as a sequence' in notes(probed("s77"))
+    assert names(only_finding(probed("batch")))[0] == "mix"
+
+
 def test_a_reshape_in_place_of_a_transpose_mixes_rows():
     report = probe(
         """(float[B,3,2] x) => (float[B,3,2] y) <int64[3] time_first = {3, -1, 2}> {

@@ -113,6 +113,8 @@ class RowProbe:
         last = verdict.suspects[-1]
         if any(step.op.is_standard("NonZero", "NonMaxSuppression") for step in verdict.suspects):
             raise Unchecked(f"{last.node} depends on the rows' places in the batch")
+        if _reads_a_sequence(last) and not self._dimension.is_named_as_batch:
+            raise Unchecked(f"{last.node} reads {self._dimension} as a sequence")
         ours = {name: lone.trial.node_by_node[name] for name in lone.shares}
         mixer, how = self._mixer(verdict, batch)
         if "DynamicQuantize" in mixer.op.op_type:
@@ -192,6 +194,11 @@ class RowProbe:
             effect=lone.error,
             inputs=self._batch.run.inputs,
         )
+
+
+def _reads_a_sequence(step: StepRecord) -> bool:
+    """For a step that mixes rows: whether it is recurrent, or attends to them."""
+    return "Attention" in step.op.op_type or step.op.is_standard("LSTM", "GRU", "RNN", "MatMul")
 
 
 def _case(lone: _Lone) -> Case:
