@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 import onnxdbg
-from tests.support import names, normal, parse, run_repaired
+from tests.support import names, normal, parse, run_plainly, run_repaired
+from tests.two_models import converting
 
 X = (300 * normal(3, 4)).astype(np.float16)
 NORM = """[square] {0}2 = Mul({1}, {1})  [mean] {0}m = ReduceMean<axes = [-1]>({0}2)
@@ -132,3 +133,19 @@ def test_an_output_that_cannot_hold_its_values_becomes_float32():
 def test_what_float32_does_not_cure_gets_no_remedy(nodes):
     report = onnxdbg.diagnose(model_of(nodes), {"x": X})
     assert (report.findings[0].remedy, report.repair().changes) == (None, [])
+
+
+@pytest.mark.parametrize(("divisor", "is_clamped"), [(3e4, False), (1e6, True)])
+def test_converting_again_with_keep_in_float_gives_the_originals_results(divisor, is_clamped):
+    original = parse(f"""m (float[3,4] x) => (float[3,4] y) {{
+        [size] k = Constant<value = float {{{divisor}}}>()
+        [square] s = Mul(x, x)  [scale] d = Div(s, k)  [last] y = Neg(d) }}""")
+    inputs = {"x": X.astype(np.float32)}
+    report = onnxdbg.diagnose(converting.half(original, keep_io_types=True), inputs)
+    again = converting.mixed(original, report.repair().keep_in_float)
+
+    assert report.repair().keep_in_float == ["square", "scale", "size"]
+    assert ('"k" holds 65504' in report.findings[0].message) == is_clamped
+    assert onnxdbg.diagnose(again, inputs).ok
+    expected = -(inputs["x"] ** 2) / divisor
+    np.testing.assert_allclose(run_plainly(again, inputs)["y"], expected, rtol=4e-3, atol=1e-6)

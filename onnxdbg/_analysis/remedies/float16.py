@@ -6,7 +6,7 @@ Widening a single node does not help, since the Cast after it would overflow ins
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from onnxdbg._analysis.compare import Comparison
+from onnxdbg._analysis.compare import Comparison, Run
 from onnxdbg._analysis.compare.noise import has_float16
 from onnxdbg._analysis.experiments.experiment import Experiment
 from onnxdbg._analysis.explain.nonfinite import NonFinite
@@ -15,6 +15,7 @@ from onnxdbg._analysis.remedies.true_sizes import LARGEST, TrueSizes
 from onnxdbg._analysis.report import FindingRecord, Remedy
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import listed, quoted
+from onnxdbg._model.values import holds
 from onnxdbg._model.widening import Link, Widened
 
 # Many findings may lie in one long stretch of nodes. This bounds the walk for each of them.
@@ -32,16 +33,42 @@ def with_widening(nodes: Comparison, findings: Sequence[FindingRecord]) -> Seque
     if not steps:
         return findings
     wide = sizes.stretch([*(step.op for step in steps.values()), *sizes.hidden_overflows()])
-    experiment = Experiment(nodes, _remedy(sizes, wide))
+    widened = [nodes.run.by_address[node.address] for node in sizes.nodes_of(wide)]
+    names, warning = _for_a_converter(nodes.run, widened), _clamped_constants(widened)
+    experiment = Experiment(nodes, replace(_remedy(sizes, wide), keep_in_float=names))
     works, alone = _works(nodes, experiment, wide), len(steps) == 1
-    names = tuple(node.name for node in sizes.nodes_of(wide) if node.name)
 
     def explained(finding: FindingRecord) -> FindingRecord:
         finding = _with_cause(sizes, finding.without_advice(), steps[finding])
+        finding = replace(finding, lines=[*finding.lines, *warning])
         remedy, effect = experiment.remedy if works else None, sizes.effect if alone else None
         return replace(finding, remedy=remedy, effect=effect, keep_in_float=names if works else ())
 
     return [explained(finding) if finding in steps else finding for finding in findings]
+
+
+def _for_a_converter(run: Run, widened: Sequence[StepRecord]) -> tuple[str, ...]:
+    """The nodes' names, and those of their Constant nodes, which a converter would round."""
+    read = (ref for step in widened for ref in step.inputs.values() if ref.constant)
+    makers = filter(None, map(run.producers.get, read))
+    steps = [*widened, *(step for step in makers if has_float16(step.outputs))]
+    return tuple(dict.fromkeys(step.node.name for step in steps if step.node.name))
+
+
+def _clamped_constants(widened: Sequence[StepRecord]) -> list[str]:
+    """A warning, since no remedy can know what they were. The lowest float16 is a usual mask."""
+    clamped = {
+        name: None
+        for step in widened
+        for name, ref in step.inputs.items()
+        if ref.constant and has_float16({name: ref}) and holds(lambda x: x == LARGEST, [ref])
+    }
+    warning = (
+        f"The constant {listed(list(clamped))} holds {LARGEST:.0f}, the largest float16. If the "
+        "converter clamped a larger number to that, the results stay wrong after the remedy. Then "
+        "convert the original again, with keep_in_float as the node_block_list."
+    )
+    return [warning] if clamped else []
 
 
 def _works(nodes: Comparison, experiment: Experiment, wide: Collection[Link]) -> bool:
