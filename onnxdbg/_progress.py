@@ -72,7 +72,10 @@ def _in_a_cell() -> bool:
 
 
 class _NotebookBar:
-    """Plain HTML that is emptied at the end. tqdm's widget would stay in the saved notebook."""
+    """Plain HTML that is emptied at the end. tqdm's widget would stay in the saved notebook.
+
+    A kernel cannot remove one output of a cell, so the JupyterLab extension removes the empty one.
+    """
 
     def __init__(self, delay: float) -> None:
         self._due = time.monotonic() + delay
@@ -93,4 +96,4 @@ class _NotebookBar:
 
     def close(self) -> None:
         if self._output is not None:
-            self._output.update({"text/plain": ""}, raw=True)
+            self._output.update({"text/plain": ""}, raw=True, metadata={"onnxdbg_remove": True})

@@ -14,6 +14,8 @@ export const LOST = "The kernel was restarted or has ended. Run the cell again, 
 export class Client {
   onState: (state: State) => void = () => {};
   onLost: () => void = () => {};
+  /** Called with the number of requests that have no reply yet, whenever that changes. */
+  onWaiting: (requests: number) => void = () => {};
   readonly close: () => void;
   // Every view of a widget hears every reply, so ids must differ between views.
   private readonly prefix = Math.random().toString(36).slice(2);
@@ -41,9 +43,11 @@ export class Client {
     return new Promise((resolve, reject) => {
       this.waiting.set(id, ({ result, error }, buffers) => {
         this.waiting.delete(id);
+        this.onWaiting(this.waiting.size);
         if (error === undefined) resolve({ result: result as Result<M>, buffers });
         else reject(new Error(error));
       });
+      this.onWaiting(this.waiting.size);
       this.channel.send({ id, method, params });
     });
   }

@@ -23,6 +23,13 @@ export function iterationOf(frame: string): number | null {
   return number === undefined ? null : Number(number);
 }
 
+/** The execution of the node whose body a frame runs. */
+export function callerOf(frame: string): Visit {
+  const outer = framesTo(frame).at(-2) ?? "";
+  const index = Number.parseInt(frame.slice(outer.length + 1), 10);
+  return { graph: outer.replace(/\[\d+\]\//g, "/").slice(0, -1), index, frame: outer };
+}
+
 /** The name of each frame on the way to this one, such as `Loop[2]`. `trail` is its graph's. */
 export function frameLabels(trail: Crumb[], frame: string): string[] {
   const frames = framesTo(frame);

@@ -414,6 +414,7 @@ export interface Requests {
   checks: [{ start: number }, Array<Check>];
   documentation: [{ domain: string; op: string; opset: number }, string];
   graphs: [Record<string, never>, Array<string>];
+  iterations: [{ graph: string; index: number; frame: string }, number | null];
   node: [{ graph: string; index: number; frame: string }, NodeDetails];
   outline: [{ graph: string; arithmetic: boolean }, Outline];
   report: [Record<string, never>, Report];

@@ -1,4 +1,4 @@
-import { useMemo, useState } from "preact/hooks";
+import { useMemo, useRef, useState } from "preact/hooks";
 import { addressOf, clamp, count } from "./format";
 import { type Hit, search } from "./matching";
 import type { Outline } from "./protocol";
@@ -12,11 +12,19 @@ export function Search() {
   const [outlines, setOutlines] = useState<Outline[]>([]);
   const [active, setActive] = useState(0);
   const [open, setOpen] = useState(false);
-  const hits = useMemo(() => search(store, outlines, query), [outlines, query]);
+  // The graphs as listed since the field got the focus. With them, Enter waits for no kernel.
+  const listed = useRef<Outline[] | null>(null);
+  // The shapes of a run may arrive after the query has been typed.
+  const hits = useMemo(
+    () => (open ? search(store, outlines, query) : []),
+    [open, outlines, query, store.steps.value, store.checks.value],
+  );
 
   const loadOutlines = async () => {
+    listed.current = null;
     const graphs = await store.client.request("graphs", {});
     const loaded = await Promise.all(graphs.map((graph) => store.navigator.outlineOf(graph)));
+    listed.current = loaded;
     setOutlines(loaded);
     return loaded;
   };
@@ -28,13 +36,13 @@ export function Search() {
   };
   const onKeyDown = (event: KeyboardEvent) => {
     const input = event.target as HTMLInputElement;
+    const asked = input.value;
     const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (move) setActive(clamp(active + move, 0, Math.min(hits.length, MOST) - 1));
     else if (event.key !== "Enter" || event.shiftKey || event.ctrlKey || event.metaKey) return;
+    else if (listed.current) choose(search(store, listed.current, asked)[active], input);
     else
-      store.attempt(
-        loadOutlines().then((all) => choose(search(store, all, input.value)[active], input)),
-      );
+      store.attempt(loadOutlines().then((all) => choose(search(store, all, asked)[active], input)));
     event.preventDefault();
   };
 

@@ -42,6 +42,9 @@ export class Store {
   private readonly viewed = signal<string | null>(null);
   readonly navigator: Navigator;
 
+  private readonly requests = signal(0);
+  /** False while a reply or a layout is on its way, which may yet change or move what is shown. */
+  readonly settled = computed(() => !this.requests.value && !this.navigator.layouts.value);
   /** False in a saved report. */
   readonly live = computed(() => this.state.value?.stop != null);
   readonly drivable = computed(
@@ -84,6 +87,9 @@ export class Store {
       ].map(({ frame }) => frame),
     );
     client.onState = (state) => this.receive(state);
+    client.onWaiting = (requests) => {
+      this.requests.value = requests;
+    };
     client.onLost = () => {
       this.lost.value = true;
       this.failure.value = LOST;

@@ -26,6 +26,7 @@ export function Workbench({ fill }: { fill: boolean }) {
       class={`onnxdbg${fill ? " fill" : ""}`}
       role="application"
       aria-label="ONNX debugger"
+      data-settled={store.settled}
       // biome-ignore lint/a11y/noNoninteractiveTabindex: without the focus, keys go to the notebook
       tabIndex={0}
       onKeyDown={(event) => handleKey(store, event)}

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import {
+  callerOf,
   executionAddress,
   frameLabels,
   frameNear,
@@ -26,6 +27,12 @@ const TRAIL = [
   { key: "#4/body/#1/then_branch", label: "If", loop: false },
   { key: "#4/body/#1/then_branch/#0/body", label: "Scan", loop: true },
 ];
+
+test("a frame's caller is the execution of the node that has the body", () => {
+  assert.deepEqual(callerOf("#4/body[7]/"), { graph: "", index: 4, frame: "" });
+  const outer = { graph: "#4/body/#1/then_branch", frame: "#4/body[7]/#1/then_branch/" };
+  assert.deepEqual(callerOf(INNER), { ...outer, index: 0 });
+});
 
 test("a frame is split into the frames around it", () => {
   assert.deepEqual(framesTo(""), [""]);

@@ -31,6 +31,8 @@ export class Navigator {
   readonly selected = signal<Visit | null>(null);
   readonly frame = signal("");
   readonly arithmetic = signal(false);
+  /** How many scenes are being laid out. */
+  readonly layouts = signal(0);
   readonly outline = computed(() => this.scene.value?.outline ?? null);
   private readonly graphs = new Map<string, Promise<Folds>>();
   private turn = 0;
@@ -128,13 +130,22 @@ export class Navigator {
     const near = [this.frame.value, ...this.notable()];
     const frame = wanted ?? frameNear(folds.layouter.outline.trail, near);
     const focus = change(folds, frame);
-    const scene = await folds.layouter.scene(new Set([...folds.opened, ...folds.passing]));
+    const scene = await this.layOut(folds);
     if (turn !== this.turn) return;
     batch(() => {
       this.scene.value = scene;
       this.frame.value = frame;
       this.focus.value = focus;
     });
+  }
+
+  private async layOut({ layouter, opened, passing }: Folds): Promise<Scene> {
+    this.layouts.value += 1;
+    try {
+      return await layouter.scene(new Set([...opened, ...passing]));
+    } finally {
+      this.layouts.value -= 1;
+    }
   }
 
   private foldsOf(graph: string): Promise<Folds> {

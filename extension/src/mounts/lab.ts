@@ -16,7 +16,7 @@ import type { Channel } from "../channel";
 import { reason } from "../client";
 import { channelOf, NAME } from "./document";
 import { load } from "./load";
-import { dropEndedWidgets, followSummaries } from "./saved";
+import { dropEndedWidgets, followSummaries, removeEndedBars } from "./saved";
 
 const LABEL = "ONNX debugger";
 
@@ -95,6 +95,7 @@ const plugin: JupyterFrontEndPlugin<void> = {
     docRegistry.addWidgetExtension("Notebook", {
       createNew(panel) {
         followSummaries(panel as NotebookPanel);
+        removeEndedBars(panel as NotebookPanel);
         void dropEndedWidgets(panel as NotebookPanel);
       },
     });

@@ -1,4 +1,4 @@
-/** Keeps the static summaries of sessions true in a notebook that was saved and opened again. */
+/** Keeps onnxdbg's outputs true in a notebook, also in one that was saved and opened again. */
 
 import type { CodeCellModel } from "@jupyterlab/cells";
 import type { NotebookPanel } from "@jupyterlab/notebook";
@@ -6,10 +6,30 @@ import type { KernelMessage } from "@jupyterlab/services";
 
 const WIDGET_VIEW = "application/vnd.jupyter.widget-view+json";
 
-function outputsOf({ context }: NotebookPanel) {
-  return [...context.model.cells]
-    .filter((cell): cell is CodeCellModel => cell.type === "code")
-    .flatMap(({ outputs }) => Array.from({ length: outputs.length }, (_, at) => outputs.get(at)));
+function codeCellsOf({ context }: NotebookPanel): CodeCellModel[] {
+  return [...context.model.cells].filter((cell): cell is CodeCellModel => cell.type === "code");
+}
+
+function outputsOf(panel: NotebookPanel) {
+  return codeCellsOf(panel).flatMap(({ outputs }) =>
+    Array.from({ length: outputs.length }, (_, at) => outputs.get(at)),
+  );
+}
+
+/**
+ * Removes the output of a progress bar that has ended. It must be its cell's last, since JupyterLab
+ * goes on writing a later stream to its old position.
+ */
+export function removeEndedBars(panel: NotebookPanel): void {
+  panel.sessionContext.iopubMessage.connect((_, message) => {
+    if (message.header.msg_type !== "update_display_data") return;
+    const { metadata } = (message as KernelMessage.IUpdateDisplayDataMsg).content;
+    for (const { outputs, sharedModel } of metadata.onnxdbg_remove ? codeCellsOf(panel) : []) {
+      const last = outputs.length - 1;
+      // `outputs.remove` would leave any but the first output in the saved file.
+      if (outputs.get(last)?.metadata.onnxdbg_remove) sharedModel.updateOutputs(last, last + 1, []);
+    }
+  });
 }
 
 /** JupyterLab updates an output only on the page that ran its cell, and not after a reload. */

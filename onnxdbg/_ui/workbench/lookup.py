@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from onnxdbg._analysis.numerics.distances import distance
 from onnxdbg._analysis.report import FindingRecord, ReportRecord, Row
 from onnxdbg._engine.frames import Position
@@ -75,6 +77,16 @@ class Witness:
         home = self.viewpoint.position_in(*home_of(self.node.op.graph, self.node.frame, name))
         return home.own(name) if home else None
 
+    def iterations(self) -> int | None:
+        """How often a loop ran its body, if the run has ended it, also beyond the cursor."""
+        op, frame, execution = self.node.op, self.node.frame, self.viewpoint.execution
+        whole = Viewpoint(execution, len(execution.moments) - 1)
+        if whole.step_of(self.node) is None:
+            return None
+        last = execution.moments[whole.moment_at(op.graph, frame, op.index + 1) - 1].position
+        bodies = (at.frame for at in last.stack() if at.frame.graph.owner is op)
+        return next(((body.iteration or 0) + 1 for body in bodies), 0)
+
     def other_executions(self) -> Iterator[NodeRecord]:
         """The node's other executions: the earlier ones, latest first, and then the later ones."""
         op, (execution, cursor) = self.node.op, self.viewpoint
@@ -140,6 +152,18 @@ class Sighting:
         if row is None or ref is None or ref is row.our_end_to_end:
             return row
         return None if distance(ref.get(), row.our_end_to_end.get()).error else row
+
+    def most_iterations(self) -> int | None:
+        """How many iterations a loop has. Until a run has ended it, that is its trip count."""
+        counts = (witness.iterations() for witness in self.witnesses)
+        if (count := next((n for n in counts if n is not None), None)) is not None:
+            return count
+        op = self.node.op
+        limit = self.ref(op.inputs[0]) if op.op_type == "Loop" and op.inputs else None
+        trips = limit.get() if limit else None
+        if isinstance(trips, np.ndarray) and trips.size == 1 and trips.dtype.kind in "iu":
+            return max(0, int(trips.item()))
+        return None
 
     def nearest(self) -> NodeRecord | None:
         """Another execution of the node to offer, if this one's frame has not been entered."""

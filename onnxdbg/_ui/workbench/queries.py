@@ -85,6 +85,11 @@ class Queries:
         return details.node_details(self.sighting(graph, index, frame))
 
     @question
+    def iterations(self, graph: str, index: int, frame: str) -> int | None:
+        """How many iterations this execution of a loop has at most. None if that is not known."""
+        return self.sighting(graph, index, frame).most_iterations()
+
+    @question
     def documentation(self, domain: str, op: str, opset: int) -> str:
         return details.documentation(domain, op, opset)
 
