@@ -4,10 +4,12 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Thread
@@ -35,6 +37,21 @@ expect.set_options(timeout=PATIENCE_MS)
 
 def chromium_path() -> str | None:
     return shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def wait_until_listening(process: subprocess.Popen, origin: str) -> None:
+    """Jupyter and marimo both print their address before they listen on it."""
+    address = urlsplit(origin)
+    while process.poll() is None:
+        with suppress(ConnectionError), socket.create_connection((address.hostname, address.port)):
+            return
+        time.sleep(0.01)
+    raise RuntimeError(f"The server for {origin} has ended with status {process.returncode}.")
 
 
 @dataclass(frozen=True)
@@ -65,7 +82,8 @@ def serving(home: Path, root: Path, command: Sequence[str] = ("jupyterlab",)) ->
         "IPYTHONDIR": "ipython",
     }
     process = subprocess.Popen(
-        [sys.executable, "-m", *command, *SERVER_OPTIONS],
+        # Two servers that start together would both find Jupyter's default port free.
+        [sys.executable, "-m", *command, f"--port={free_port()}", *SERVER_OPTIONS],
         cwd=root,
         env=os.environ | {name: str(home / folder) for name, folder in folders.items()},
         stdin=subprocess.DEVNULL,
@@ -82,8 +100,9 @@ def serving(home: Path, root: Path, command: Sequence[str] = ("jupyterlab",)) ->
         else:
             raise RuntimeError(f"Jupyter did not start:\n{''.join(log)}")
         Thread(target=process.stdout.read, daemon=True).start()
-        first_page = next(word for word in log[-2].split() if "token=" in word)
+        first_page = next(word for word in "".join(log).split()[::-1] if "token=" in word)
         address = urlsplit(first_page)
+        wait_until_listening(process, first_page)
         yield Server(f"http://{address.netloc}", address.query.split("=")[-1], root, first_page)
     finally:
         process.terminate()
@@ -195,7 +214,11 @@ class Notebook:
 
 
 class Workbench:
-    """The debugger's UI, by the handles that a person or a screen reader has."""
+    """The debugger's UI, by the handles that a person or a screen reader has.
+
+    Each action first waits for the workbench to settle. Until then a reply may move a control from
+    under the pointer, disable it, or change what it acts on.
+    """
 
     def __init__(self, root: Locator) -> None:
         self.root = root
@@ -206,6 +229,12 @@ class Workbench:
 
     def drawn(self) -> "Workbench":
         expect(self.root.locator("[data-node], [data-group]").first).to_be_attached()
+        return self.settled()
+
+    def settled(self) -> "Workbench":
+        """Waits until no reply and no layout is on its way."""
+        root = self.root.element_handle()
+        self.root.page.wait_for_function("root => root.dataset.settled === 'true'", arg=root)
         return self
 
     def button(self, name: str) -> Locator:
@@ -213,16 +242,18 @@ class Workbench:
 
     def press(self, *names: str) -> None:
         for name in names:
+            if name != "Pause":
+                self.settled()
             self.button(name).first.click()
 
     def control(self, label: str) -> Locator:
         return self.root.get_by_label(label, exact=True)
 
     def choose(self, label: str, option: str) -> None:
-        self.control(label).select_option(label=option)
+        self.settled().control(label).select_option(label=option)
 
     def open(self, tab: str) -> Locator:
-        self.root.get_by_role("tab", name=tab).click()
+        self.settled().root.get_by_role("tab", name=tab).click()
         return self.panel
 
     def node(self, name: str) -> Locator:
@@ -236,5 +267,6 @@ class Workbench:
         self.root.screenshot(path=CHECKOUT / "screenshots" / f"{name}.png")
 
     def find(self, text: str) -> None:
-        self.control("Find node").fill(text)
+        self.settled().control("Find node").fill(text)
         self.control("Find node").press("Enter")
+        self.settled()

@@ -153,6 +153,25 @@ def test_each_execution_is_found_with_its_own_values_in_nested_loops(connect):
     assert shown == [none, "= [2.0]", none, "= [3.0]", "= [4.0]", none]
 
 
+def test_a_loop_has_its_trip_count_of_iterations_until_a_run_has_ended_it(connect):
+    model = parse("""m (float[1] x) => (y) <int64 n = {9}, int64 two = {2}, bool yes = {1}> {
+        y = Loop(n, yes, x) <body = outer (int64 i, bool on, float[1] a) => (bool up, float[1] b) {
+            b = Loop(i, "", a) <body = inner (int64 j, bool go, float[1] c) =>
+                (bool go, float[1] d) { d = Add(c, x) }>
+            up = Less(i, two) }> }""")
+
+    def counts(browser):
+        inner = [("#0/body", f"#0/body[{outer}]/") for outer in range(3)]
+        return [browser.ask("iterations", graph=g, index=0, frame=f) for g, f in [("", ""), *inner]]
+
+    stepped, compared = (connect(model, {"x": [1.0]}) for _ in range(2))
+    assert counts(stepped) == [9, None, None, None]
+    for browser, command in [(stepped, "resume"), (stepped, "resume_back"), (compared, "compare")]:
+        browser.ask(command)
+        assert counts(browser) == [3, 0, 1, 2]
+    assert connect(endless_loop()).ask("iterations", graph="", index=0, frame="") is None
+
+
 def test_a_finding_in_an_unsorted_model_is_at_its_node_in_the_file(connect):
     model = parse("m (float[1] x) => (y) { [root] y = Sqrt(a)  [flip] a = Neg(x) }")
     browser = connect(model, {"x": [4.0]})
@@ -190,10 +209,15 @@ def test_a_command_from_python_pauses_the_workbench_s_run_and_not_the_reverse(co
     browser.send("resume")
     browser.wait_for(lambda message: message.get("state", {}).get("busy"))
     assert browser.session.step().reason == "step"
+    stepped = browser.ask("state")["serial"]
+
+    def is_running(message):
+        state = message.get("state", {})
+        return state.get("busy") and state["busy"]["from_python"] and state["serial"] > stepped
 
     with ThreadPoolExecutor(1) as cell:
         stop = cell.submit(browser.session.resume)
-        browser.wait_for(lambda m: (m.get("state", {}).get("busy") or {}).get("from_python"))
+        browser.wait_for(is_running)
         refusal = browser.reply("step")
         browser.ask("pause")
         assert "busy with another command" in refusal["error"]

@@ -2,11 +2,13 @@
 
 import re
 
+import numpy as np
 import onnx
 import pytest
 from playwright.sync_api import expect
 
 from onnxdbg._ui.demo import demo
+from tests.support import parse
 
 SCALE_1 = re.compile(r"scale\(1\)")
 
@@ -59,6 +61,14 @@ def test_search_finds_shapes_as_people_type_them(debug):
     for query, node in [("1x8x16x16", "MaxPool"), ("[1, 10]", "Gemm"), ("8×3×3×3", "stem/Conv")]:
         bench.control("Find node").fill(query)
         expect(bench.control("Matches").get_by_role("option").first).to_contain_text(node)
+
+
+def test_search_finds_a_shape_that_becomes_known_after_it_was_typed(debug, notebook):
+    bench = debug(parse("m (float[2] x) => (y) { [pick] y = NonZero(x) }"), {"x": np.ones(2, "f")})
+    bench.control("Find node").fill("1x2")
+    expect(bench.control("Matches")).to_contain_text("No node")
+    notebook.evaluate("session.resume()")
+    expect(bench.control("Matches").get_by_role("option")).to_contain_text("pick")
 
 
 def test_the_profile_shows_whole_names_and_an_operator_s_own_nodes(debug, minilm):

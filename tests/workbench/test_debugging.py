@@ -17,8 +17,8 @@ def test_minilm_is_stepped_stopped_at_a_clicked_breakpoint_and_compared(debug, n
     expect(bench.status).to_contain_text("Paused before /Unsqueeze_1")
 
     for group in ("layer.2", "layer.2/attention", "layer.2/attention/self"):
-        bench.group(f"encoder/{group}").click()
-    bench.node(SOFTMAX).click()
+        bench.settled().group(f"encoder/{group}").click()
+    bench.settled().node(SOFTMAX).click()
     bench.press("Toggle breakpoint", "Continue")
     expect(bench.status).to_contain_text(f"Paused at breakpoint: {SOFTMAX}")
     assert notebook.evaluate("session.stop.node.name") == repr(SOFTMAX)
@@ -31,7 +31,7 @@ def test_minilm_is_stepped_stopped_at_a_clicked_breakpoint_and_compared(debug, n
     bench.open("Tensor")
     expect(bench.control("Heatmap of difference")).to_be_visible()
     bench.screenshot("minilm")
-    difference = bench.panel.locator(".element").get_by_role("button", name="difference")
+    difference = bench.settled().panel.locator(".element").get_by_role("button", name="difference")
     difference.click()
     expect(bench.panel.locator(".picked")).to_have_text(re.compile(r"e-0\d$"))
 
@@ -43,7 +43,7 @@ def test_compare_names_the_maxpool_and_its_finding_leads_there(debug, notebook, 
     expect(finding).to_contain_text("n4")
     expect(bench.node("n4")).to_have_class(re.compile("faulty"))
 
-    bench.node("n0").click()
+    bench.settled().node("n0").click()
     bench.open("Findings")
     finding.get_by_text("mismatch").click()
     expect(bench.node("n4")).to_have_class(re.compile("selected"))
@@ -131,7 +131,7 @@ def test_a_watch_stops_inside_a_loop_a_branch_and_a_function(debug):
     bench.press("Open else_branch")
     expect(bench.node("n7")).to_be_visible()
     bench.press("main")
-    bench.node("n1").dblclick()
+    bench.settled().node("n1").dblclick()
     expect(bench.node("n3")).to_be_visible()
 
 
@@ -201,7 +201,7 @@ def test_an_endless_loop_stops_at_the_limit_and_is_diagnosed(debug):
 def test_editing_a_value_forks_and_leaves_the_session_alone(debug, notebook):
     bench = debug(chain(), CHAIN_INPUTS, "-b negate")
     bench.press("doubled")
-    bench.control("Elements").get_by_role("cell", name="10.0").click()
+    bench.settled().control("Elements").get_by_role("cell", name="10.0").click()
     bench.control("New value").fill("-7")
     bench.press("Fork")
     expect(bench.root).to_contain_text("Fork: doubled[1, 2] = -7")

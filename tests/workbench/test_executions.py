@@ -47,7 +47,7 @@ def test_a_node_that_this_iteration_skips_shows_none_of_another_s_results(debug,
     expect(bench.panel).to_contain_text("Loop[3] › else_branch It has not run here")
     expect(bench.button("b")).to_be_disabled()
     bench.screenshot("skipped")
-    bench.panel.get_by_text("#1/body[2]/#3/else_branch/#0").click()
+    bench.settled().panel.get_by_text("#1/body[2]/#3/else_branch/#0").click()
     expect(crumbs(bench)).to_have_text(["main", "Loop[2]", "else_branch"])
     expect(bench.button("b")).to_be_enabled()
 
@@ -58,11 +58,26 @@ def test_a_node_that_this_iteration_skips_shows_none_of_another_s_results(debug,
     assert notebook.evaluate("session.stop.node.address") == "'#1/body[3]/#1'"
 
 
+def test_the_iteration_field_ends_at_the_loop_s_last_iteration(debug):
+    bench = debug(*LOOP, "-b n3")
+    field = bench.control("Iteration")
+    for typed, shown in [("2", "2"), ("99", "5"), ("6", "5")]:
+        field.fill(typed)
+        expect(field).to_have_value(shown)
+        expect(crumbs(bench)).to_have_text(["main", f"Loop[{shown}]"])
+    field.press("ArrowUp")
+    expect(field).to_have_value("5")
+
+    bench.press("Run to here")
+    expect(bench.root.locator(".heading")).to_contain_text("#1/body[5]/#1")
+    expect(bench.node("n3")).to_have_class(re.compile("current"))
+
+
 def test_finish_stops_in_each_outer_frame_and_each_lists_its_own_values(debug):
     bench = debug(*LOOP, "--watch nan")
     names = bench.open("Values").locator(".value-row .name")
     expect(names).to_have_text(["root", "v"])
-    bench.control("Stack").get_by_role("button", name="main").click()
+    bench.settled().control("Stack").get_by_role("button", name="main").click()
     expect(names).to_have_text(["h", "trips", "x", "two", "one", "go"])
 
     for status, newest in [
@@ -105,7 +120,7 @@ def test_cells_that_only_one_side_has_can_be_reached_and_an_output_opens_end_to_
     expect(element(bench, "reference")).to_have_text("none")
     expect(element(bench, "onnxruntime")).to_have_text(re.compile(r"\d"))
     bench.screenshot("shapes")
-    heatmap = bench.control("Heatmap of onnxruntime")
+    heatmap = bench.settled().control("Heatmap of onnxruntime")
     box = heatmap.bounding_box()
     heatmap.click(position={"x": box["width"] - 3, "y": box["height"] - 3})
     expect(bench.panel.locator(".element > code")).to_have_text("[0, 0, 2, 2]")
@@ -141,7 +156,7 @@ def test_a_fork_shows_the_new_number_and_goes_back_to_a_reader_that_has_run(debu
     bench.node("double").click()
     bench.open("Tensor")
     for number in ("-7", "-8"):
-        bench.control("New value").fill(number)
+        bench.settled().control("New value").fill(number)
         bench.press("Fork")
         expect(element(bench, "reference")).to_have_text(f"{number}.0")
         if number == "-7":

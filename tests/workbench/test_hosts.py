@@ -37,6 +37,7 @@ def test_a_reload_finds_the_session_and_a_restart_or_a_crash_says_that_it_is_gon
     bench = notebook.debug(DEMO)
     bench.press("Step")
     expect(bench.status).to_contain_text("/stem/Relu")
+    expect(page.locator(".onnxdbg-summary")).to_contain_text("/stem/Relu")
     notebook.command("docmanager:save")
     assert notebook.path.stat().st_size < 10_000
     saved = nbformat.read(notebook.path, 4).cells[0].outputs[0].data
@@ -87,14 +88,15 @@ def test_onnxdbg_demo_opens_a_tour_that_can_be_followed_word_for_word(browser, t
         page.get_by_text("%onnx_debug model inputs").click()
         page.keyboard.press("Shift+Enter")
         bench = Workbench(page.locator(".onnxdbg")).drawn()
-        steps = page.locator(".jp-RenderedMarkdown ol > li").all()
+        steps = page.locator(".jp-RenderedMarkdown ol > li")
         outcomes = [
             (bench.panel, "float32[1, 8, 33, 33]"),
             (bench.status, "Paused before /head/Flatten"),
             (bench.panel, "float32[1, 8, 17, 17] in onnxruntime"),
             (bench.findings, "suspect: onnxruntime"),
         ]
-        for step, (part, outcome) in zip(steps, outcomes, strict=True):
+        expect(steps).to_have_count(len(outcomes))
+        for step, (part, outcome) in zip(steps.all(), outcomes, strict=True):
             follow(bench, step)
             expect(part).to_contain_text(outcome)
         bench.screenshot("tour")
@@ -105,7 +107,7 @@ def follow(bench, step):
     for word in step.locator("strong, code").all():
         name, after = word.inner_text(), word.evaluate("word => word.nextSibling.textContent")
         if after.startswith(" node"):
-            bench.root.locator("[data-node]", has_text=name).click()
+            bench.settled().root.locator("[data-node]", has_text=name).click()
         elif after.startswith(" tab"):
             bench.open(name)
         else:
@@ -170,14 +172,19 @@ def test_the_notebook_s_own_keys_work_from_inside_the_workbench(debug, notebook)
 
 def test_a_progress_bar_leaves_nothing_behind(notebook):
     model, inputs = map(str, case("softmax_opset11"))
-    output = notebook.run(f"report = onnxdbg.compare({model!r}, {inputs!r}, progress=True)")
+    compare = f"report = onnxdbg.compare({model!r}, {inputs!r}, progress=True)"
+    output = notebook.run(compare)
     assert notebook.evaluate("report.ok") == "True"
 
-    expect(output).to_have_text("")
-    expect(output.locator("progress")).to_have_count(0)
+    expect(output.locator(".jp-OutputArea-child")).to_have_count(0)
+
+    lines = ["print('before', flush=True)", compare, "later = display(1, display_id=True)"]
+    output = notebook.run("\n".join([*lines, compare, "later.update(2)"]), cell=1)
+    expect(output.locator(".jp-OutputArea-output")).to_have_text(["before", "2"])
     notebook.command("docmanager:save")
-    outputs = nbformat.read(notebook.path, 4).cells[0].outputs
-    assert [one.data for one in outputs] == [{"text/plain": ""}]
+    alone, among = (cell.outputs for cell in nbformat.read(notebook.path, 4).cells[:2])
+    assert alone == []
+    assert [one.get("text") or one.data for one in among] == ["before\n", {"text/plain": "2"}]
 
 
 def test_an_executed_notebook_shows_where_the_session_ended_without_a_network(browser, tmp_path):

@@ -88,7 +88,7 @@ def test_groups_fold_and_the_view_zooms_and_pans(debug, notebook, minilm):
     bench.press("Fold all groups")
     expect(bench.group("encoder")).to_be_visible()
     bench.press("Draw shape arithmetic")
-    embeddings.click()
+    bench.settled().group("embeddings").click()
     expect(bench.node("/embeddings/Shape")).to_be_attached()
 
 
@@ -103,7 +103,7 @@ def test_search_finds_names_operators_and_values_and_arrows_follow_the_edges(deb
 
     bench.press("Go to producer")
     expect(bench.node("soften")).to_have_class(SELECTED)
-    bench.panel.get_by_text("Documentation").click()
+    bench.settled().panel.get_by_text("Documentation").click()
     expect(bench.panel).to_contain_text("normalized exponential")
     bench.press("Go to consumer")
     expect(bench.node("add")).to_have_class(SELECTED)
@@ -175,7 +175,7 @@ def test_a_tensor_is_sliced_and_zoomed_down_to_its_numbers(debug, notebook):
     bench.choose("Rows", "axis 0 (3)")
     expect(readout).to_have_text("rows 0:3, columns 0:400")
     bench.control("Slice of axis 1").fill("0")
-    heatmap = bench.control("Heatmap of reference")
+    heatmap = bench.settled().control("Heatmap of reference")
     heatmap.click(position={"x": 2, "y": heatmap.bounding_box()["height"] / 2})
     expect(element).to_contain_text("[1, 0, ")
     expect(bench.control("Elements")).to_contain_text("0.1")
@@ -198,7 +198,7 @@ def test_sequences_strings_and_scalars_are_tables(debug):
     expect(bench.status).to_contain_text("At the end")
     expect(bench.open("Tensor").locator(".element")).to_contain_text("2")
     bench.choose("Value", "in: pair")
-    bench.control("Elements").get_by_role("button").last.click()
+    bench.settled().control("Elements").get_by_role("button").last.click()
     expect(bench.control("Elements").locator("tbody td")).to_have_text(["<b>one</b>", "два"])
     bench.press("Leave element 1")
     expect(bench.panel).to_contain_text("sequence of 2")

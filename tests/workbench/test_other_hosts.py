@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 
@@ -17,7 +16,15 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 import onnxdbg
 from tests.support import case, unavailable
-from tests.workbench.jupyter import CHECKOUT, PATIENCE_MS, Notebook, Workbench, watched_page
+from tests.workbench.jupyter import (
+    CHECKOUT,
+    PATIENCE_MS,
+    Notebook,
+    Workbench,
+    free_port,
+    wait_until_listening,
+    watched_page,
+)
 from tests.workbench.models import DEMO
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -78,8 +85,6 @@ def test_the_widget_works_where_threads_cannot_send_as_in_colab(page, server):
 
 def test_the_widget_works_in_marimo_with_its_styles(browser, tmp_path):
     (tmp_path / "debugging.py").write_text(MARIMO_NOTEBOOK)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     command = [
         sys.executable,
         "-m",
@@ -87,7 +92,7 @@ def test_the_widget_works_in_marimo_with_its_styles(browser, tmp_path):
         "run",
         "debugging.py",
         "--headless",
-        f"--port={port}",
+        f"--port={free_port()}",
     ]
     folders = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"), str(tmp_path))
     environment = os.environ | folders | {"MARIMO_SKIP_UPDATE_CHECK": "1", "PYTHONUNBUFFERED": "1"}
@@ -103,6 +108,7 @@ def test_the_widget_works_in_marimo_with_its_styles(browser, tmp_path):
             origin = next(
                 found[0] for line in marimo.stdout if (found := re.search(r"http://\S+:\d+", line))
             )
+            wait_until_listening(marimo, origin)
             with watched_page(browser, origin) as page:
                 page.goto(origin)
                 bench = Workbench(page.locator(".onnxdbg"))
@@ -129,7 +135,8 @@ class Firefox:
         return WebDriverWait(self.driver, PATIENCE_MS / 1000, **patience).until(shown, path)
 
     def press(self, name):
-        self.find(f"//button[normalize-space()='{name}' and not(@aria-disabled='true')]").click()
+        button = f"button[normalize-space()='{name}' and not(@aria-disabled='true')]"
+        self.find(f"//*[@data-settled='true']//{button}").click()
 
     def sees(self, text):
         return self.find(f"//*[contains(@class, 'onnxdbg') and contains(., '{text}')]")

@@ -29,9 +29,9 @@ def test_a_repair_shows_its_curve_and_is_saved(notebook, server, tmp_path):
     bench.press("Repair")
     expect(bench.root).to_contain_text("The target is a number")
     for target in ("2%", "10%"):
-        bench.control("Target").fill(target)
+        bench.settled().control("Target").fill(target)
         bench.press("Repair")
-        expect(bench.control(CURVE)).to_contain_text(f"target {target}", timeout=60_000)
+        expect(bench.control(CURVE)).to_contain_text(f"target {target}")
         bench.screenshot(f"curve-{target[:-1]}")
     bench.press("Save")
     expect(bench.root.get_by_role("note")).to_contain_text("int8-repaired-1.onnx")

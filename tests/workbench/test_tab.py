@@ -91,7 +91,9 @@ def test_a_reload_restores_every_tab_and_a_second_view_shares_the_kernel(page, l
     save(lab / "two.onnx", "Exp")
     open_tab(page, lab / "one.onnx").press("Step")
     with page.expect_response(saves_the_layout):
-        open_tab(page, lab / "two.onnx").press("Step")
+        second = open_tab(page, lab / "two.onnx")
+        second.press("Step")
+    expect(second.status).to_contain_text("At the end")
     page.reload()
     expect(page.locator(".onnxdbg [role=status]")).to_have_text(["At the end of the model"] * 2)
 
@@ -174,11 +176,8 @@ def test_onnxdbg_lab_listens_on_loopback_only_and_asks_for_its_token(tmp_path):
     SHARED_WORKERS.end_idle()  # or one might end while the children are listed
     with serving(tmp_path / "home", tmp_path, ("onnxdbg", "lab", "m.onnx")) as server:
         (process,) = (p for p in psutil.Process().children() if "m.onnx" in p.cmdline())
-        listening = set()
-        while not listening:  # it prints its address before it listens
-            sockets = process.net_connections()
-            listening = {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN}
-            assert process.status() != psutil.STATUS_ZOMBIE
+        sockets = process.net_connections()
+        listening = {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN}
         statuses = []
         for query in ("", f"?token={server.token}"):
             with closing(HTTPConnection(server.origin.removeprefix("http://"))) as connection:
