@@ -106,8 +106,29 @@ class _Search:
                 continue
             for name, ref in step.outputs.items():
                 for tensor, value in self._candidates(ref, step):
-                    if self._joins(position + 1, ref, tensor, value):
-                        return (step.node.address, name), Partner(tensor, Ref(value), False)
+                    if found := self._joins(position + 1, ref, tensor, value):
+                        partner = self._last_to_join(position + 1, ref, tensor, found[1])
+                        partner = partner or Partner(tensor, Ref(value), False)
+                        return (step.node.address, name), partner
+        return None
+
+    def _last_to_join(self, start: int, ref: Ref, first: Tensor, joined: Tensor) -> Partner | None:
+        """A tensor computed after `first` that also leads to `joined`, if shapes are no guide.
+
+        A mean is the same before and after a pooling, so both tensors pass the trial. The partner
+        is the later one, which the module's own mean reads.
+        """
+        ours = ref.get()
+        if first.size == np.size(ours):  # type: ignore[arg-type]
+            return None
+        between = made_from([joined], lambda tensor: tensor.time <= first.time)
+        later = [t for op in between for t in op.outputs if len(t.shape) == len(first.shape)]
+        for tensor in reversed(later[-_MANY:]):
+            maker = with_originals(tensor)[-1].maker
+            if maker and not maker.moves and maker.time > first.time:
+                found = self._joins(start, ref, tensor, value := in_form_of(ours, tensor))
+                if found and found[1] is joined and tensor not in with_originals(joined):
+                    return Partner(tensor, Ref(value), False)
         return None
 
     def _hands_on(self, step: StepRecord, ref: Ref) -> bool:
