@@ -87,6 +87,30 @@ def branch_that_only_slices(self, x):
     return self.last(h.mean(0))
 
 
+@traced("if h.shape[-1]", "[1, 8, 2] in the graph and float32[1, 8, 3] in the module")
+def branch_that_pads_before_a_pooling(self, x):
+    h = self.first(x).T[None]
+    if h.shape[-1] > 4:
+        h = F.pad(h, (0, 1), mode="replicate")
+    return F.avg_pool1d(h, 2).mean(-1)
+
+
+@traced("if h.shape[-1]", "[1, 8, 2] in the graph and float32[1, 8, 3] in the module")
+def branch_that_pads_before_a_maximum(self, x):
+    h = self.first(x).T[None]
+    if h.shape[-1] > 4:
+        h = F.pad(h, (0, 1))
+    return F.max_pool1d(h, 2).amax(-1)
+
+
+@traced("if x.shape[0]", "The graph computes Pad, which the module does not")
+def branch_that_pads_only_at_export(self, x):
+    h = self.first(x)
+    if x.shape[0] < 4:
+        h = F.pad(h, (0, 0, 0, 1), value=1.0)
+    return self.last(h.tanh().mean(0))
+
+
 @traced("if x.shape[0]", "froze this branch")
 def conditional_expression(self, x):
     h = self.first(x)
@@ -189,7 +213,7 @@ def slice_by_a_fixed_length(self, x):
     return self.last(self.first(x)[:rows].mean(0))
 
 
-@traced("min(x.shape[0]", "baked in a number")
+@traced("min(x.shape[0]", "froze which argument min()")
 def slice_by_a_capped_length(self, x):
     rows = min(x.shape[0], 4)
     return self.last(self.first(x)[:rows].sum(0))
@@ -219,7 +243,7 @@ def through_a_list(self, x):
     return self.last(self.first(x)[:, order])
 
 
-@traced("torch.tensor(", "baked in")
+@traced("torch.tensor(", "torch.stack")
 def new_tensor_from_elements(self, x):
     h = self.first(x)
     ends = torch.tensor([x.min(), x.max()])

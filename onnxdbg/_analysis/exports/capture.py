@@ -1,24 +1,26 @@
 """What an exporter froze: a branch, a loop, or a number that Python took from a tensor."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from onnxdbg._analysis.counterparts.eager.following import is_size
 from onnxdbg._analysis.counterparts.eager.recording import Line, Operation, Reading
-from onnxdbg._analysis.exports.code import Code, Control, lines_of, text_at
+from onnxdbg._analysis.exports.code import Code, Control, Conversion, lines_of
 from onnxdbg._analysis.exports.piece import Cause, Piece, few, functions, op_types
 from onnxdbg._engine.step import StepRecord
-from onnxdbg._errors import counted
+from onnxdbg._errors import counted, quoted
 from onnxdbg._model.source import Source
-from onnxdbg._model.values import as_native, element_dtype, is_float, is_small
+from onnxdbg._model.values import Ref, as_native, declared_shape, element_dtype, is_float, is_small
 
 _EXPORT_FLAGS = ("is_in_onnx_export", "is_tracing", "is_exporting", "is_compiling", "is_scripting")
 # Arguments that a right graph need not hold as numbers.
 _NEVER_STORED = ("dim", "dims", "dim0", "dim1", "step")
-_TO_PYTHON = ("int(", "float(", "math.", "np.")
+# Arguments for which 0, 1 and -1 are no defaults.
+_ALWAYS_STORED = ("other", "value", "k", "end")
 
 
 def branch_on_data(piece: Piece, code: Code) -> Cause | None:
@@ -161,13 +163,13 @@ def _gives_floats(step: StepRecord) -> bool:
 def baked_number(piece: Piece, code: Code) -> Cause | None:
     recording = piece.following.recording
     for operation in piece.operations:
-        missing = missing_numbers(operation, piece)
+        calls = _conversions(piece, code, operation)
+        missing = missing_numbers(operation, piece, as_operands=bool(calls))
         is_new = not any(tensor.varies for tensor in operation.inputs)
-        looks = [r for line in operation.place.stack[:2] for r in code.readings_for(line)]
+        looks = _looks(code, operation)
         # A number may also have come through other functions.
-        taken = (r for r in recording.readings if r.kind == "number")
+        taken = (r for r in recording.readings if r.kind == "number" and r.time < operation.time)
         looks += [r for r in taken if r.number in missing and not float(r.number or 0).is_integer()]
-        looks = [r for r in looks if r.time < operation.time and r.kind != "truth"]
         is_cut_short = bool(missing) and operation.name == "slice"
         may_be_a_view = piece.has_other_shape or operation is piece.operations[0] or is_cut_short
         if operation.name == "numpy":
@@ -175,11 +177,11 @@ def baked_number(piece: Piece, code: Code) -> Cause | None:
         elif not (missing or is_new) or (operation.moves and not may_be_a_view):
             continue
         if of_data := [r for r in looks if r.kind in ("number", "array") and r.tensor.varies]:
-            return _baked(piece, operation, of_data[-1], "a tensor's values", missing)
-        if sizes := [r for r in looks if r.kind == "length" or _is_converted(r)]:
-            return _baked(piece, operation, sizes[-1], "a tensor's size", missing)
-        if looks and not any(step.op.is_standard("Shape") for step in piece.steps):
-            return _baked(piece, operation, looks[-1], "a tensor's size", missing)
+            return _baked_value(piece, operation, of_data[-1], missing)
+        if all(call.chooses for call in calls) and _size_went_elsewhere(piece, operation, missing):
+            continue
+        if looks and (calls or not _has(piece, "Shape") or looks[-1].kind == "length"):
+            return _baked_size(piece, operation, calls, looks[-1], missing)
     return _baked_bound(piece, code)
 
 
@@ -188,36 +190,108 @@ def _baked_bound(piece: Piece, code: Code) -> Cause | None:
     after = piece.next_operation
     if piece.operations or after is None or not piece.has_other_shape:
         return None
-    looks = [r for line in after.place.stack[:2] for r in code.readings_for(line)]
-    sizes = [r for r in looks if r.time < after.time and (r.kind == "length" or _is_converted(r))]
-    if not (sizes and piece.last.op.is_standard("Slice")):
+    looks, calls = _looks(code, after), _conversions(piece, code, after)
+    if not (looks and calls and piece.last.op.is_standard("Slice")):
         return None
     lines = [f"{piece.last.node} keeps the length that it had at export."]
-    return replace(_baked(piece, after, sizes[-1], "a tensor's size", []), details=lines)
+    return replace(_baked_size(piece, after, calls, looks[-1], []), details=lines)
 
 
-def _is_converted(reading: Reading) -> bool:
-    source = reading.place.source
-    return any(word in (text_at(source.file, source.line) or "") for word in _TO_PYTHON)
+def _looks(code: Code, operation: Operation) -> list[Reading]:
+    looks = (look for line in operation.place.stack[:2] for look in code.readings_for(line))
+    return [look for look in looks if look.time < operation.time and look.kind != "truth"]
 
 
-def _baked(
-    piece: Piece, operation: Operation, look: Reading, what: str, missing: list[float]
-) -> Cause:
+def _conversions(piece: Piece, code: Code, operation: Operation) -> list[Conversion]:
+    """On the way from a size to the operation, also in a function that returns the size."""
+    lines = [*operation.place.stack[:2], *(r.place.stack[0] for r in _looks(code, operation))]
+    found = {one.call: one for line in dict.fromkeys(lines) for one in code.conversions_for(line)}
+    # The default exporter does translate min and max.
+    return [one for one in found.values() if not (one.chooses and _has(piece, one.name.title()))]
+
+
+def _size_went_elsewhere(piece: Piece, operation: Operation, missing: list[float]) -> bool:
+    """Whether it lacks only floats, while another operation on its line takes an integer."""
+    line, every = operation.place.stack[:1], piece.following.recording.operations
+    beside = (op for op in every if op is not operation and op.place.stack[:1] == line)
+    is_float_only = {type(number) for number in missing} == {float}
+    return is_float_only and any(type(op.settings.get("other")) is int for op in beside)
+
+
+def _sizes_taken(piece: Piece) -> list[float]:
+    """The single numbers that the graph's side computes from sizes, and then uses."""
+    paired = piece.following.tensor_of
+    values = (ref.get() for ref in _operands(piece) if not (ref.constant or ref in paired))
+    numbers = [as_native(one).item() for one in values if is_small(one) and one.size == 1]
+    return numbers if _has(piece, "Shape") else []
+
+
+def _has(piece: Piece, op_type: str) -> bool:
+    return any(step.op.is_standard(op_type) for step in piece.steps)
+
+
+def _baked_value(piece: Piece, operation: Operation, look: Reading, missing: list[float]) -> Cause:
     thing = "an array" if look.kind == "array" else "a number"
-    text = f"The export baked in {thing} that Python takes from {what} here."
-    used, source = operation.place.source, look.place.source
-    there = "" if (used.file, used.line) == (source.file, source.line) else f" on line {used.line}"
-    lines = []
-    if missing:
-        shown = _shown(missing)
-        lines.append(f"On these inputs {operation.function}{there} uses {shown}{held(piece)}.")
-    elif operation.name not in ("numpy", "lift_fresh"):
-        lines.append(f"It goes into {operation.function}{there}.")
-    advice = "Keep it in tensors: the exporter does not follow item(), tolist() or numpy."
-    if look.kind in ("length", "size"):
-        advice = "Use x.shape[i] as it is, without len() or int(), and export that axis as dynamic."
+    text = f"The export baked in {thing} that Python takes from a tensor's values here."
+    advice = f"Keep it in tensors: the exporter does not follow {thing} outside PyTorch."
+    if look.kind == "number" and look.number is None:
+        advice = "Join the tensors with torch.stack, which the exporter follows."
+    source = look.place.source
+    lines = _use(operation, source, missing, held(piece))
     return Cause(text, source, (source.file, source.line), lines, advice)
+
+
+def _baked_size(
+    piece: Piece,
+    operation: Operation,
+    calls: Sequence[Conversion],
+    look: Reading,
+    missing: list[float],
+) -> Cause:
+    text = "The export baked in a number that Python takes from a tensor's size here."
+    source, instead = _source(calls[0].line) if calls else look.place.source, held(piece)
+    if calls and all(call.chooses for call in calls):
+        text = f"Tracing froze which argument {calls[0].name}() returns, which depends on a size."
+        if sizes := _sizes_taken(piece):
+            instead = f", and the graph takes {_shown(sizes[-1:])} from a size"
+    lines = _use(operation, source, missing, instead)
+    return Cause(text, source, (source.file, source.line), lines, _advice(piece, calls, missing))
+
+
+def _use(operation: Operation, source: Source, missing: list[float], instead: str) -> list[str]:
+    used = operation.place.source
+    there = "" if (used.file, used.line) == (source.file, source.line) else f" on line {used.line}"
+    if missing:
+        return [f"On these inputs {operation.function}{there} uses {_shown(missing)}{instead}."]
+    is_the_look = operation.name in ("numpy", "lift_fresh")
+    return [] if is_the_look else [f"It goes into {operation.function}{there}."]
+
+
+def _advice(piece: Piece, calls: Sequence[Conversion], missing: list[float]) -> str:
+    fixed = list(_outgrown_axes(piece))
+    axes = [f"Export {few(fixed)} as dynamic."] if fixed else []
+    if not calls and axes:
+        return " ".join(axes)
+    names = few([f"{call.name}()" for call in calls]) if calls else "Python's"
+    if calls and all(call.is_needless for call in calls):
+        return " ".join([f"Use x.shape[i] as it is, without {names}.", *axes])
+    means = "clamp()" if calls and all(call.chooses for call in calls) else "tensor operations"
+    # Both exporters follow scalar_tensor, which is not so for tensor and as_tensor.
+    text = f"Start from torch.scalar_tensor(x.shape[i]), and use {means} in place of {names}."
+    if all(type(number) is int for number in missing):
+        text += " End with long() to get an integer."
+    return " ".join([text, *axes])
+
+
+def _outgrown_axes(piece: Piece) -> Iterator[str]:
+    """Those for which the graph declares another length than its input has."""
+    run = piece.following.run
+    for name in filter(run.graph.annotations.__contains__, run.inputs):
+        declared = declared_shape(run.graph.annotations[name]) or ()
+        given = getattr(run.inputs[name].get(), "shape", ())
+        for axis, (length, actual) in enumerate(zip(declared, given, strict=False)):
+            if isinstance(length, int) and length != actual:
+                yield f"axis {axis} of {quoted(name)}"
 
 
 def held(piece: Piece) -> str:
@@ -231,11 +305,23 @@ def held(piece: Piece) -> str:
     return f", and the graph holds {', '.join(dict.fromkeys(numbers))}"
 
 
-def missing_numbers(operation: Operation, piece: Piece) -> list[float]:
-    """Its Python numbers that the graph's side has in no form, such as the reciprocal."""
+def _operands(piece: Piece) -> list[Ref]:
+    """What the graph's side reads, except in order to compute a size."""
+    steps = [s for s in piece.steps[:-1] if not all(is_size(r.get()) for r in s.outputs.values())]
+    return [ref for step in (*steps, piece.steps[-1]) for ref in step.inputs.values()]
+
+
+def missing_numbers(
+    operation: Operation, piece: Piece, *, as_operands: bool = False
+) -> list[float]:
+    """Its Python numbers that the graph's side has in no form, such as the reciprocal.
+
+    With `as_operands`, a number that only occurs on the way to a size is missing too.
+    """
     if "batch_norm" in operation.name:  # momentum changes no result, and eps may have been folded
         return []
-    arrays = (as_native(one) for one in piece.arrays_read(constant=False) if is_small(one))
+    read = (r.get() for r in _operands(piece)) if as_operands else piece.arrays_read(constant=False)
+    arrays = (as_native(one) for one in read if is_small(one))
     attributes = [value for step in piece.steps for value in step.op.attributes.values()]
     # Whole-numbered attributes are left out, since an axis equals some other number too often.
     floats = [value for value in attributes if type(value) is float]
@@ -245,11 +331,13 @@ def missing_numbers(operation: Operation, piece: Piece) -> list[float]:
         for key, setting in operation.settings.items()
         if key not in _NEVER_STORED and (operation.name, key) != ("softplus", "threshold")
         for number in _numbers(setting)
-        if abs(number) < 2**62 and (key in ("other", "value") or number not in (0, 1, -1))
+        if abs(number) < 2**62 and (key in _ALWAYS_STORED or number not in (0, 1, -1))
     ]
     with np.errstate(all="ignore"):
-        forms = np.concatenate([known, 1 / known, -known, known**2])
-        return [n for n in theirs if not np.isclose(forms, n, rtol=1e-6, atol=0).any()]
+        whole = np.concatenate([known, 1 / known, -known])
+        # A scale may be stored as its root, and a count never is.
+        forms = {int: whole, float: np.concatenate([whole, known**2])}
+        return [n for n in theirs if not np.isclose(forms[type(n)], n, rtol=1e-6, atol=0).any()]
 
 
 def _numbers(setting: Any) -> Iterator[float]:

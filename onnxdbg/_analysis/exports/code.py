@@ -5,6 +5,8 @@ Only files that have just run are read, and never one that a model names.
 
 import ast
 import linecache
+import math
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +19,10 @@ _LOOPS = ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp
 _ON_NUMBERS = ("math.", "np.", "int", "float", "min", "max", "abs", "round", "sum", "sorted")
 _ASSIGNMENTS = ast.Assign, ast.AugAssign, ast.AnnAssign
 _LOOKS = {"shape", "size", "ndim", "dim", "numel", "item", "tolist", "numpy"}
+_A_SIZE = re.compile(r"[\w.]+\.(shape\[-?\w+\]|size\(-?\w+\)|numel\(\))")
+# Tracing follows the operators on a size, and so pow and prod, but none of these functions.
+_CONVERTING = {"len", "int", "float", "min", "max", *dir(math)} - {"pow", "prod"}
+_LIBRARIES = ("math.", "np.", "numpy.")
 
 _Walk = Callable[[ast.AST], Iterator[ast.AST]]
 
@@ -58,6 +64,28 @@ class Control:
         return line is not None and line.number in lines_of(self.node)
 
 
+@dataclass(frozen=True)
+class Conversion:
+    """A call, such as `int(x.shape[0])`, that takes a size where tracing cannot follow it."""
+
+    call: ast.Call
+    line: Line
+
+    @property
+    def name(self) -> str:
+        return ast.unparse(self.call.func)
+
+    @property
+    def chooses(self) -> bool:
+        return self.name in ("min", "max")
+
+    @property
+    def is_needless(self) -> bool:
+        """Whether the size itself would do in its place."""
+        is_size = bool(_A_SIZE.fullmatch(ast.unparse(self.call.args[0])))
+        return self.name in ("len", "float") or (self.name == "int" and is_size)
+
+
 class Code:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
@@ -81,6 +109,44 @@ class Code:
         looks = self._readings(line, self.lines_feeding(line, _outside_conditions))
         return [look for look in looks if not self._only_steers(look, line)]
 
+    def conversions_for(self, line: Line) -> Iterator[Conversion]:
+        """Those through which the statement on this line has its numbers."""
+        feeding = self.lines_feeding(line, _outside_conditions)
+        for call in self._calls_around(line):
+            if call.lineno in feeding and self._is_given_a_size(call, line):
+                yield from self._conversions_in(call, line)
+
+    def _conversions_in(self, call: ast.Call, line: Line) -> Iterator[Conversion]:
+        """The call itself, or what a function of the same file does with its parameters."""
+        if _converts(call):
+            yield Conversion(call, line._replace(number=call.lineno))
+            return
+        name = ast.unparse(call.func).removeprefix("self.")
+        functions = (n for n in ast.walk(self._trees[line.file]) if isinstance(n, ast.FunctionDef))
+        for function in (one for one in functions if one.name == name):
+            parameters = {one.arg for one in function.args.args} - {"self"}
+            calls = self._calls_around(line._replace(number=function.lineno))
+            for inner in filter(_converts, calls):
+                looks = any(_may_look(n, True) for one in inner.args for n in ast.walk(one))
+                if not (looks or _is_len(inner)) and parameters & _names(inner, ast.Load):
+                    yield Conversion(inner, line._replace(number=inner.lineno))
+
+    def _calls_around(self, line: Line) -> list[ast.Call]:
+        """Those with arguments in the function that has the line, outside its conditions."""
+        nodes = self._nodes_around(line)
+        heads = {n for one in nodes if isinstance(one, _BRANCHES) for n in ast.walk(_head_of(one))}
+        return [n for n in nodes if isinstance(n, ast.Call) and n.args and n not in heads]
+
+    def _is_given_a_size(self, call: ast.Call, line: Line) -> bool:
+        here = self._readings(line, set(lines_of(call)))
+        if _is_len(call):
+            return any(look.kind == "length" for look in here)
+        given = [node for argument in call.args for node in ast.walk(argument)]
+        if any(_may_look(n, r.place.stack[0].call == line.call) for r in here for n in given):
+            return True
+        earlier = self._feeding(line, call, _outside_conditions) - set(lines_of(call))
+        return any(look.kind in ("size", "length") for look in self._readings(line, earlier))
+
     def _only_steers(self, look: Reading, line: Line) -> bool:
         at = look.place.line_in(line.call) or line
         here = [n for n in self._nodes_around(at) if at.number in lines_of(n)]
@@ -102,7 +168,9 @@ class Code:
     def _feeding(self, line: Line, reader: ast.AST, walk: _Walk = ast.walk) -> set[int]:
         """Its own lines, and those of the assignments of Python values that it uses."""
         events = self._by_call.get(line.call, [])
-        assignments = [n for n in self._nodes_around(line) if isinstance(n, _ASSIGNMENTS)]
+        nodes = self._nodes_around(line)
+        assignments = [n for n in nodes if isinstance(n, _ASSIGNMENTS)]
+        always_run = nodes[0].body if nodes and isinstance(nodes[0], ast.FunctionDef) else []
         found, pending = {reader}, [reader]
         while pending:
             node = pending.pop()
@@ -113,7 +181,7 @@ class Code:
                     continue
                 ran = [event for number, event in events if number in lines_of(earlier)]
                 is_python = not ran or isinstance(ran[-1], Reading) or not _varies(ran[-1])
-                if is_python and (ran or not _has_call(earlier)):
+                if is_python and (ran or earlier in always_run or not _has_call(earlier)):
                     found.add(earlier)
                     pending.append(earlier)
         return {number for node in found for number in lines_of(node)}
@@ -143,6 +211,15 @@ class Code:
             scope = node if isinstance(node, ast.FunctionDef) else scope
             pending += [n for n in ast.iter_child_nodes(node) if line.number in lines_of(n)]
         return list(ast.walk(scope)) if scope else []
+
+
+def _is_len(call: ast.Call) -> bool:
+    return ast.unparse(call.func) == "len"
+
+
+def _converts(call: ast.Call) -> bool:
+    function = ast.unparse(call.func)
+    return function in _CONVERTING or (function.startswith(_LIBRARIES) and function != "math.prod")
 
 
 def _varies(operation: Operation) -> bool:

@@ -14,7 +14,7 @@ from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import one_line
 from onnxdbg._model import operators
 from onnxdbg._model.source import Source
-from onnxdbg._model.values import Array, Ref, identical
+from onnxdbg._model.values import Array, Ref, identical, is_small
 
 _LISTED = 4
 
@@ -163,6 +163,8 @@ class Piece:
     def computing(self) -> list[StepRecord]:
         """The suspects, without those that only move elements, if there are others."""
         steps = [s for s in self.suspects if s.op.op_type not in operators.DATA_MOVEMENT]
+        # The older exporter casts a Pad's widths, which is no computation on the data.
+        steps = [step for step in steps if step is self.suspects[-1] or not _casts_sizes(step)]
         return steps or list(self.suspects[-1:])
 
     @cached_property
@@ -178,6 +180,11 @@ class Piece:
             if unpaired := [op for op in after if known.isdisjoint(op.outputs)] or after:
                 return unpaired[:1]
         return []
+
+
+def _casts_sizes(step: StepRecord) -> bool:
+    given = (ref.get() for ref in step.inputs.values())
+    return step.op.is_standard("Cast") and all(is_small(v) and v.dtype == np.int64 for v in given)
 
 
 def _has_effect(operation: Operation) -> bool:
