@@ -269,3 +269,28 @@ def test_an_unsorted_topk_may_have_any_order_but_the_same_in_both_outputs():
     assert [finding.value for finding in report(v=[7, 9], j=[3, 1]).findings] == ["v"]
     assert not report(y=[-7, -9]).findings
     assert not report(y=[-9, -7]).findings
+
+
+IMAGE = parse("""m (float[1,2,8,8] x, float[4,2,1,1] w) => (float[1,64] y) { c = Conv(x, w)
+    [wrong] t = Tanh(c)  p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(t)
+    y = Flatten(p) }""")
+IMAGE_INPUTS = [normal(1, 2, 8, 8), normal(4, 2, 1, 1)]
+
+
+@pytest.mark.parametrize("skewed", [False, True])
+def test_a_channels_last_dump_gives_the_verdict_of_a_plain_one(skewed):
+    runtime = skewing("Tanh", np.tanh) if skewed else "onnxruntime"
+    values = values_of(onnxdbg.record(IMAGE, IMAGE_INPUTS, runtime=runtime))
+    dump = {name: np.moveaxis(value, 1, -1) for name, value in values.items()}
+    report = onnxdbg.compare(IMAGE, IMAGE_INPUTS, against=dump)
+
+    assert [names(finding) for finding in report.findings] == [["wrong"]] * skewed
+    assert report.notes == ["Transposed from channels-last: 3 dumped values."]
+
+
+def test_nodes_that_cannot_run_on_a_dumps_value_are_unchecked_for_that_reason():
+    values = values_of(onnxdbg.record(MODEL, INPUTS))
+    report = onnxdbg.compare(MODEL, INPUTS, against=values | {"d": normal(3, 5)})
+
+    assert [names(finding) for finding in report.findings] == [["fourth"]]
+    assert 'Unchecked, as Add "last" cannot run on the dumped values' in report.notes[0]

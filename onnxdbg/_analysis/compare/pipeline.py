@@ -95,6 +95,14 @@ class Counterpart(ABC):
     unpaired = Verdict("unchecked", "no paired value is made from the result")
     inside_a_difference = Verdict("unchecked", "it lies in a region that differs")
 
+    def cut_off_by(self, node: NodeRecord) -> Verdict:
+        """The verdict for the steps from a node on that cannot run on this side's values."""
+        return self.unpaired
+
+    def notes(self) -> list[str]:
+        """What the report should say of this side, once it has been compared."""
+        return []
+
     @abstractmethod
     def paired(self, step: StepRecord) -> Collection[str]:
         """The names of the step's outputs for which this side has a value."""
@@ -139,6 +147,8 @@ def compare(
     else:
         again = Execution(run.graph, run.inputs, leaves)
         again.run(on_step=lambda step: again.substitute(walk.visit(step)))
+        if again.error is not None and again.error.node is not None and run.error is None:
+            walk.end_at(again.error.node)
     return {address: walk.verdict_on(address) for address in run.by_address}
 
 
@@ -226,6 +236,12 @@ class _Walk:
             elif whole and ref not in step.inputs.values():
                 self._unpaired[ref] = step
         return handed_on
+
+    def end_at(self, node: NodeRecord) -> None:
+        """Says why the steps that were not visited are unchecked."""
+        verdict = self._other.cut_off_by(node)
+        visited = {step.node.address for step in self._order}
+        self.verdicts |= dict.fromkeys(self._run.by_address.keys() - visited, verdict)
 
     def verdict_on(self, address: str) -> Verdict:
         """A step's verdict. In a body with no paired value, it is that of the body's node."""

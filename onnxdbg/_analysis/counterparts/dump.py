@@ -7,10 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from onnxdbg._analysis.compare import Counterpart, Pair, Region, Reusing, Run, Verdict
+from onnxdbg._analysis.numerics.distances import relative_error
 from onnxdbg._analysis.numerics.tolerance import Precision, coarsest
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Leaves
 from onnxdbg._engine.step import StepRecord
+from onnxdbg._errors import counted
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Array, Ref, Value, frozen, holds, identical, is_float
 
@@ -32,6 +34,7 @@ class DumpedValues(Counterpart):
         self._fitted: dict[tuple[str, str], Ref] = {}
         # The values that the dump holds in a coarser type than the model's.
         self._coarse: dict[Ref, Precision] = {}
+        self._turned = 0
 
     def followed_on(self, run: Run) -> Leaves:
         return Reusing(run, lambda step: run.leaves)
@@ -45,7 +48,8 @@ class DumpedValues(Counterpart):
         of_inputs = coarsest(*map(self._coarse.get, read)) if self._coarse else None
         for name, ours in region.outputs.items():
             dumped = self._dump.value(last.node, name) or ours
-            value, stored_in = in_the_models_form(dumped.get(), ours.get())
+            turned = self._channels_first(region, dumped.get(), ours.get())
+            value, stored_in = in_the_models_form(turned, ours.get())
             # A coarse value gets its own `Ref` even if it is equal, to mark the regions that read
             # it.
             same = identical(value, ours.get()) and not stored_in
@@ -56,6 +60,30 @@ class DumpedValues(Counterpart):
             precision = coarsest(stored_in, of_inputs)
             pairs[name] = Pair(ours, theirs, replace(region, precision=precision))
         return pairs
+
+    def _channels_first(self, region: Region, dumped: Value, ours: Value) -> Value:
+        """Transposes a value that was dumped channels-last, as many accelerators keep them."""
+        if not (isinstance(dumped, np.ndarray) and isinstance(ours, np.ndarray) and ours.ndim > 2):
+            return dumped
+        # After a Transpose, another order of the axes may be the very fault.
+        transposes = any(step.op.is_standard("Transpose") for step in region.steps)
+        if transposes or dumped.shape != np.moveaxis(ours, 1, -1).shape:
+            return dumped
+        turned = np.moveaxis(dumped, -1, 1)
+        # If the shape does not tell, earlier values must have shown that this is such a dump.
+        if dumped.shape == ours.shape and not (
+            self._turned and relative_error(turned, ours) < relative_error(dumped, ours)
+        ):
+            return dumped
+        self._turned += 1
+        return np.ascontiguousarray(turned)
+
+    def cut_off_by(self, node: NodeRecord) -> Verdict:
+        return Verdict("unchecked", f"{node} cannot run on the dumped values")
+
+    def notes(self) -> list[str]:
+        count = counted(self._turned, "dumped value")
+        return [f"Transposed from channels-last: {count}."] if self._turned else []
 
     def hands_on(self, step: StepRecord, verdict: Verdict) -> bool:
         """False for a wrong value that overflowed when saved, since its true content is unknown."""

@@ -30,7 +30,7 @@ def report_of(
     sides, nodes = nodes.sides, replace(nodes, verdicts=without_fallbacks(nodes, providers))
     run, every_row = nodes.run, list(rows_of(nodes) if rows is None else rows)
     counts = Counter(verdict.state for verdict in nodes.verdicts.values())
-    reasons = list(_unchecked(nodes))
+    reasons = [*nodes.other.notes(), *_unchecked(nodes)]
     if run.error is not None and run.error.node is not None:
         skipped = max(len(run.graph.ops) - run.execution.main.index - 1, 0)
         counts["unchecked"] += skipped + 1
