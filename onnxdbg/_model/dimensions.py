@@ -176,3 +176,13 @@ def _with_lengths(arrays: Mapping[str, Array], dimension: Dimension, size: int) 
         if name not in own and value.dtype.kind == "i" and value.itemsize >= 4
         if value.ndim <= 1 and value.size and value.max() == dimension.size
     }
+
+
+def total_strides(graph: Graph) -> set[int]:
+    """For each value, the product of the strides on the way to it."""
+    products: dict[str, int] = {}
+    for op in graph.ops:
+        before = max((products.get(name, 1) for name in op.inputs), default=1)
+        strides = [] if op.op_type == "ConvTranspose" else op.attributes.get("strides", [])
+        products |= dict.fromkeys(op.outputs, before * max(strides, default=1))
+    return {1, *products.values()}

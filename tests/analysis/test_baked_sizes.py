@@ -320,3 +320,47 @@ def test_a_dimension_that_a_reshape_leaves_free_is_not_said_to_be_fixed():
     assert "That fits S = 5," in report.findings[0].message
     assert report.findings[0].remedy.startswith("Compute S from the input")
     np.testing.assert_allclose(run_repaired(report.repair(), {"x": x})["y"], np.tanh(x), rtol=1e-5)
+
+
+def test_a_length_beside_a_free_batch_is_mended_and_not_padded_into_more_rows():
+    nodes = """a = Concat<axis = 0>(free, S7, four)  w = Reshape(x, a)
+        y = ReduceMean<axes = [1], keepdims = 0>(w)"""
+    baked = model_of(nodes, "", rank=2)
+    finding = assert_follows_the_input(baked, lambda x: x.mean(1), given=10)
+    assert 'runs at S = 14 too, but gives "y" 4 rows for 2 rows of input' in finding.message
+
+
+def test_a_batch_that_was_merged_with_heads_is_mended():
+    model = parse("""m (float[5,B,12] x) => (float[?,?,?] y) <int64[3] heads = {5, 8, 6}> {
+        h = Reshape(x, heads)  y = Softmax(h) }""")
+    x = normal(5, 2, 12)
+    powers = np.exp(x.reshape(5, 4, 6))
+
+    y = run_repaired(onnxdbg.diagnose(model, [normal(5, 3, 12)]).repair(), {"x": x})["y"]
+    np.testing.assert_allclose(y, powers / powers.sum(-1, keepdims=True), rtol=1e-5)
+
+
+WINDOWS = parse("""m (float[1,H,W,2] x) => (float[?,?,?,?,?,?] y)
+    <int64[6] windows = {1, 3, 4, 3, 4, 2}> { y = Reshape(x, windows) }""")
+
+
+def test_a_fixed_number_of_windows_is_mended():
+    repair, x = onnxdbg.diagnose(WINDOWS, [normal(1, 20, 16, 2)]).repair(), normal(1, 8, 24, 2)
+    np.testing.assert_equal(run_repaired(repair, {"x": x})["y"], x.reshape(1, 2, 4, 6, 4, 2))
+
+
+def test_the_export_size_is_the_one_that_was_found_to_work():
+    # Both 3 and 4 divide 24, so either could be the size of a window.
+    (finding,) = onnxdbg.diagnose(WINDOWS, [normal(1, 24, 24, 2)]).findings
+    assert "That fits H = 12 and W = 12," in finding.message
+    assert "Compute" not in (finding.remedy or "")
+
+
+def test_a_pooling_and_a_last_resize_that_keep_the_exports_size_are_pointed_out():
+    model = parse("""m (float[1,1,H,W] x) => (float[?,?,?,?] y) <int64[4] size = {1, 1, 6, 6}> {
+        [pool] p = AveragePool<kernel_shape = [6, 6], strides = [6, 6]>(x)
+        [first] g = Resize(p, "", "", size)  s = Add(x, g)  [last] y = Resize(s, "", "", size) }""")
+    (finding,) = onnxdbg.diagnose(model, [normal(1, 1, 9, 8)]).findings
+
+    assert finding.remedy.startswith('Compute H and W from the input in Resize "first".')
+    assert 'AveragePool "pool" and Resize "last" may come from that size too' in finding.message

@@ -11,8 +11,8 @@ from onnxdbg._analysis.explain.misfits import Misfit, find_misfit
 from onnxdbg._analysis.explain.provenance import Provenance
 from onnxdbg._analysis.report import FindingRecord, Remedy
 from onnxdbg._analysis.subject import Subject
-from onnxdbg._engine.step import StepRecord
-from onnxdbg._model.dimensions import OpenInputs
+from onnxdbg._engine.step import ErrorRecord, StepRecord
+from onnxdbg._model.dimensions import OpenInputs, Sizes, told
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._runtimes.failures import Unsupported
 
@@ -85,12 +85,28 @@ class Fault:
             is_same_node(op, other) for op in left for other in blamed
         )
 
+    def fixed_at(self, sizes: Sizes) -> "Fault":
+        """With the sizes that were found to fit, in place of a first guess at them."""
+        finding, start = self.finding, f"That fits {told(sizes)},"
+        if any(start in line for line in finding.advice):
+            return self
+        line, finding = f"{start} so sizes were probably fixed at export.", finding.without_advice()
+        return replace(self, finding=replace(finding, lines=[*finding.lines, line], advice=[line]))
+
     def cured_by(self, experiment: Experiment, *lines: str) -> FindingRecord:
         """The finding with the remedy, once it is known to work. `lines` say what was learnt."""
         error = experiment.run.error if self.nodes.run.error else None
-        further = [f"With the remedy the run gets further, to where {error}."] if error else []
+        further = [_gets_further(error)] if error else []
         lines = (*self.finding.lines, *lines, *further)
         return replace(self.finding, lines=list(lines), remedy=experiment.remedy)
+
+
+def _gets_further(error: ErrorRecord) -> str:
+    """Leaves out a kernel's own exception, which tells a user nothing."""
+    how = f"{error.node} fails" if error.failure.__cause__ else str(error)
+    if misfit := error.step and find_misfit(error.step):
+        how = f"{error.node} fails: {misfit.text}"
+    return f"With the remedy the run gets further, to where {how}."
 
 
 def named(nodes: Sequence[NodeRecord], limit: int = 6) -> str:

@@ -22,7 +22,7 @@ from onnxdbg._analysis.remedies.size_trials import (
 )
 from onnxdbg._analysis.report import FindingRecord, Remedy
 from onnxdbg._errors import listed
-from onnxdbg._model.dimensions import Dimension, Sizes, told
+from onnxdbg._model.dimensions import Dimension, Sizes, told, total_strides
 from onnxdbg._model.values import is_float
 
 _SCANNED = 32
@@ -63,6 +63,8 @@ def by_rule(fault: Fault) -> FindingRecord | None:
     exact = [one for unit, rule in rules.items() if rule.is_exact for one in unit]
     # A guess that one size was fixed at export is wrong, if many sizes work.
     finding = fault.finding if exact else fault.finding.without_advice()
+    if exact and any(line.startswith("That fits") for line in finding.advice):
+        finding = fault.fixed_at({one: sizes[one] for one in exact}).finding
     if fault.misfit and fault.misfit.needs:
         finding = fault.finding
     fault = replace(fault, finding=replace(finding, lines=[*finding.lines, *lines]))
@@ -100,13 +102,8 @@ def _may_be_cut(fault: Fault, dimension: Dimension) -> bool:
 
 def _steps(fault: Fault) -> list[int]:
     """What this model's sizes may have to be multiples of, such as its strides' products."""
-    products: dict[str, int] = {}
-    for op in fault.nodes.run.graph.ops:
-        before = max((products.get(name, 1) for name in op.inputs), default=1)
-        strides = [] if op.op_type == "ConvTranspose" else op.attributes.get("strides", [])
-        products |= dict.fromkeys(op.outputs, before * max(strides, default=1))
     asked = [fault.misfit.multiple] if fault.misfit and fault.misfit.multiple else []
-    return [*asked, *sorted({*products.values()} - {1, *STEPS})]
+    return [*asked, *sorted(total_strides(fault.nodes.run.graph) - {1, *STEPS})]
 
 
 def _works_as(trials: SizeTrials, sizes: Sizes, unit: Sequence[Dimension], size: int) -> bool:

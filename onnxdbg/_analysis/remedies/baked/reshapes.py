@@ -94,7 +94,10 @@ def fixed_entries(
         ):
             continue
         stale = [n for n in entries if now.target[n] == then.target[n] > 0]
-        if (entry := _choice(stale, then, axes, exported)) is None:
+        entry = _choice(stale, then, axes, exported)
+        if entry is None and _first_counts_blocks(stale, entries, then, now, axes):
+            entry = stale[0]
+        if entry is None:
             continue
         others = tuple(n for n in entries if n != entry)
         rest = math.prod(now.target[n] for n in others)
@@ -111,3 +114,21 @@ def _choice(
     leading = stale[:1] if axes[0] == 0 and then.data[0] == 1 and 1 in exported else []
     likeliest = equal or multiples or leading or stale
     return likeliest[0] if len(likeliest) == 1 else None
+
+
+def _first_counts_blocks(
+    stale: Sequence[int],
+    entries: Sequence[int],
+    then: Reshaping,
+    now: Reshaping,
+    axes: Sequence[int],
+) -> bool:
+    """Whether a group's first entry is the one that follows, and the others are a block's size.
+
+    So it is where rows and heads are merged, as [B, C] into [B * heads, size]. Where one axis is
+    split, as [H] into [windows, size], the first entry must no longer fit it.
+    """
+    moved = [n for n in axes if now.data[n] != then.data[n]]
+    if not stale or stale[0] != entries[0] or moved != [axes[0]]:
+        return False
+    return len(axes) > 1 or now.data[axes[0]] % then.target[stale[0]] > 0

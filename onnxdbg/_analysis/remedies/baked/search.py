@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +14,11 @@ from onnxdbg._analysis.experiments.annotations import (
     stale_annotations,
 )
 from onnxdbg._analysis.experiments.experiment import graph_key
+from onnxdbg._analysis.explain.extra_rows import extra_rows
 from onnxdbg._analysis.numerics.distances import distance
 from onnxdbg._analysis.remedies.baked.adaptation import Adaptation, apply_patches, run_in
 from onnxdbg._analysis.remedies.baked.guesses import export_sizes, is_credible
+from onnxdbg._analysis.remedies.baked.left_alone import left_alone
 from onnxdbg._analysis.remedies.baked.patches import Entries
 from onnxdbg._analysis.remedies.fault import Fault, named
 from onnxdbg._analysis.remedies.size_trials import (
@@ -31,14 +32,10 @@ from onnxdbg._analysis.report import FindingRecord, Remedy
 from onnxdbg._errors import joined
 from onnxdbg._model.dimensions import Dimension, Sizes, told
 from onnxdbg._model.editing import Editor
-from onnxdbg._model.graph import Op
-from onnxdbg._model.node import NodeRecord
-from onnxdbg._model.values import is_small
 
 _MOST_EXPORTS = 3
 # A rebuilt table may have another memory layout, so a sum over it may round differently.
 _ROUNDING = 1e-5
-_SILENT = ("Add", "Div", "Gather", "Mul", "Slice", "Sub")
 
 
 def compute_from_input(fault: Fault) -> FindingRecord | None:
@@ -69,6 +66,7 @@ class _Export(NamedTuple):
 
 
 def _export(fault: Fault, found: SizeFault, trials: SizeTrials, exported: Sizes) -> _Export:
+    exported = {one: exported[one] for one in found.dimensions if one in exported}
     base = _without_ones(found.dimensions, trials, exported)
     return _Export(run_in(fault, fault.nodes.run.graph, {**base, **exported}), exported, base)
 
@@ -101,8 +99,18 @@ def _mended(fault: Fault, export: Run, exported: Sizes, base: Sizes) -> FindingR
         runs, tried = [run, other], [given, longer]
     if not _is_as_before(adaptation.run({**base, **exported}), export):
         return None
-    if _may_be_windows(adaptation) and _differs_at_a_multiple(fault, adaptation, base, exported):
-        return None
+    doubts: list[str] = []
+    if _may_be_windows(adaptation):
+        double = {one: 2 * size for one, size in exported.items()}
+        original = run_in(fault, nodes.run.graph, {**base, **double})
+        if original.error is None and not _is_misdeclared(original):
+            if more := extra_rows(export, original, exported):
+                doubts = [
+                    f"The original runs at {told(double)} too, but {more}. If those are meant as "
+                    "windows, pad the input instead."
+                ]
+            elif not _is_as_before(adaptation.run({**base, **double}), original):
+                return None
     experiment = fault.experiment(_remedy(adaptation, runs, exported))
     if not fault.runs_in(experiment):
         return None
@@ -110,14 +118,11 @@ def _mended(fault: Fault, export: Run, exported: Sizes, base: Sizes) -> FindingR
     lines = [
         f"With the remedy it {before} at {told(exported)}, and runs at "
         f"{' and at '.join(map(told, tried))}.",
-        *_left_alone(adaptation, exported),
+        *doubts,
+        *left_alone(adaptation, run, exported),
     ]
-    finding = fault.finding
     lines = lines if export.error is None else lines[1:]
-    if not any(f"That fits {told(exported)}," in line for line in finding.advice):
-        finding = finding.without_advice()
-        lines.insert(0, f"That fits {told(exported)}, so sizes were probably fixed at export.")
-    return replace(fault, finding=finding).cured_by(experiment, *lines)
+    return fault.fixed_at(exported).cured_by(experiment, *lines)
 
 
 def _without_ones(dimensions: Sequence[Dimension], trials: SizeTrials, exported: Sizes) -> Sizes:
@@ -147,16 +152,8 @@ def _may_be_windows(adaptation: Adaptation) -> bool:
     return False
 
 
-def _differs_at_a_multiple(
-    fault: Fault, adaptation: Adaptation, base: Sizes, exported: Sizes
-) -> bool:
-    """Whether the patches change the results at twice the size, where the original may be right."""
-    double = {**base, **{one: 2 * size for one, size in exported.items()}}
-    original = run_in(fault, fault.nodes.run.graph, double)
-    if original.error is not None:
-        return False
-    is_wrong = any(one.name in original.outputs for one in stale_annotations(original))
-    return not (is_wrong or _is_as_before(adaptation.run(double), original))
+def _is_misdeclared(run: Run) -> bool:
+    return any(one.name in run.outputs for one in stale_annotations(run))
 
 
 def _remedy(adaptation: Adaptation, runs: Sequence[Run], exported: Sizes) -> Remedy:
@@ -178,33 +175,3 @@ def _remedy(adaptation: Adaptation, runs: Sequence[Run], exported: Sizes) -> Rem
     sizes = joined(str(one) if one.symbol else f"the size of {one}" for one in exported)
     text = f"Compute {sizes} from the input in {named(list(steps.values())[::-1])}."
     return Remedy(f"{text} {annotation_remedy(stale).text}" if stale else text, edit)
-
-
-def _left_alone(adaptation: Adaptation, exported: Sizes) -> list[str]:
-    """A warning about constants that may also be fixed sizes, such as a divisor or an index.
-
-    They make no node fail and may be intended, so they are not patched.
-    """
-    sizes = [size for size in exported.values() if size > 2]
-    nodes: dict[Op, NodeRecord] = {}
-    for step in adaptation.export.steps:
-        op = step.op
-        indexes = op.is_standard("Gather", "Slice")
-        telling = [*sizes, *(size - 1 if indexes else 1 / size for size in sizes)]
-        for position, name in enumerate(op.inputs if op.is_standard(*_SILENT) else ()):
-            is_left = (
-                name and step.inputs[name].constant and (op, position) not in adaptation.patches
-            )
-            value = step.input_values[name] if is_left else None
-            if (
-                is_small(value)
-                and value.size <= 2
-                and np.isclose(value.reshape(-1, 1), telling).any()
-            ):
-                nodes.setdefault(op, step.node)
-    if not nodes:
-        return []
-    return [
-        f"A constant of {named(list(nodes.values()), 3)} may come from that size too. It was not "
-        "changed. Compare the results with the original's."
-    ]
