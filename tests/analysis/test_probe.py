@@ -75,6 +75,29 @@ def test_a_batch_fixed_in_a_reshape_is_named_though_a_later_node_fails():
     assert set(names(only_finding(report))) == {"view", "fc"}
 
 
+@pytest.mark.parametrize("length", [16, 18])
+def test_a_fixed_size_is_found_though_a_stride_rounds_its_neighbours_away(length):
+    def probed(target):
+        return probe(
+            f"""(float[1,1,T] x) => (float[?,?] y) <int64[2] flat = {target}> {{
+              p = MaxPool<kernel_shape = [4], strides = [4]>(x)  [view] y = Reshape(p, flat) }}""",
+            (1, 1, length),
+        )
+
+    finding = only_finding(probed("{1, 4}"))
+    assert names(finding) == ["view"]
+    assert f"no size a whole stride away ({length - 4}, {length + 4})" in finding.message
+    assert "Probed without a finding" in notes(probed("{1, -1}"))
+
+
+def test_a_longer_input_that_only_passes_as_more_rows_is_pointed_out():
+    report = probe(
+        """(float[B,T] x) => (float[?,?] y) <int64[2] rows = {-1, 6}> { y = Reshape(x, rows) }""",
+        (1, 6),
+    )
+    assert 'With T = 12 it gives "y" 2 rows for 1 row of input' in notes(report)
+
+
 def test_one_reshape_that_fixes_two_dimensions_is_one_finding():
     report = probe(
         "(float[H,W] x) => (float[15] y) <int64[1] flat = {15}> { [view] y = Reshape(x, flat) }",

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from onnxdbg._analysis.experiments.experiment import Experiment
 from onnxdbg._analysis.explain.errors import shortened
+from onnxdbg._analysis.explain.extra_rows import extra_rows
 from onnxdbg._analysis.explain.misfits import find_misfit
 from onnxdbg._analysis.probing.attempt import Attempt, Probe
 from onnxdbg._analysis.probing.excuses import excuse, is_unrolled
@@ -12,7 +13,7 @@ from onnxdbg._analysis.probing.parting import TwoSizes
 from onnxdbg._analysis.probing.shapes import how_rank_changes, shape_finding, squeeze_named_axes
 from onnxdbg._analysis.report import FindingRecord
 from onnxdbg._engine.step import StepRecord
-from onnxdbg._model.dimensions import Dimension
+from onnxdbg._model.dimensions import Dimension, total_strides
 
 _LONGEST_STRIDE = 128
 _PARTNERS_TRIED = 4
@@ -26,6 +27,8 @@ class SizeProbe:
         # The dimensions that must change by as much as this one.
         self._partners: Sequence[Dimension] = ()
         self._worked: dict[int, bool] = {}
+        # Set if a neighbour works only because a stride rounds it to the given size.
+        self._is_rounded = False
         self.larger: Attempt | None = None
 
     def run(self) -> None:
@@ -37,6 +40,8 @@ class SizeProbe:
         near = [larger, second]
         stride = None if larger.works or second.works else self._stride()
         self.larger = larger if larger.works else self.larger
+        if (larger.works or second.works) and (beyond := self._beyond_the_strides()):
+            near = beyond
         # A size of 1 broadcasts against anything, so it says nothing of the other sizes.
         one = [self._at(1, counts=False)] if size > 1 else []
         failed = [attempt for attempt in near if not attempt.works]
@@ -98,6 +103,17 @@ class SizeProbe:
         self._partners, self._worked = (), tried
         return None
 
+    def _beyond_the_strides(self) -> list[Attempt]:
+        """Attempts a whole stride away, if the larger fails. A stride rounds a neighbour away."""
+        size, strides = self._size, total_strides(self._probe.given.run.graph)
+        step = min(max(strides), _LONGEST_STRIDE)
+        if step == 1 or not self._dimension.places[0][1]:
+            return []
+        if (larger := self._at(size + step, counts=False)).works:
+            return []
+        self._worked, self._is_rounded = {size + step: False}, True
+        return [larger, self._at(size - step)] if size - step > 1 else [larger]
+
     def _two(self, other: Attempt) -> TwoSizes:
         track = self._size, other.sizes[self._dimension]
         return TwoSizes(self._probe.given.run, other.run, track)
@@ -121,7 +137,8 @@ class SizeProbe:
                 return shape_finding(first, self._probe.given, dimension)
             if excuse(first, dimension, two := self._two(first)):
                 return None
-            head = f"and with no other size that was tried ({_listed(self._worked)})"
+            which = "size a whole stride away" if self._is_rounded else "other size that was tried"
+            head = f"and with no {which} ({_listed(self._worked)})"
             return self._failure_finding(first, head, two.pinner())
         if unrolled := next((one for one in failed if is_unrolled(one, dimension)), None):
             return self._failure_finding(unrolled, "and reads the last element by a constant", None)
@@ -199,14 +216,18 @@ class SizeProbe:
         how = f"With {failed}, {_trouble(failed)}."
         if not works:
             why = excuse(failed, dimension, self._two(failed)) or how
-            return f"{dimension} is dynamic, but of the sizes tried only {size} works. {why}"
+            only = f"those within a stride of {size} work" if self._is_rounded else f"{size} works"
+            return f"{dimension} is dynamic, but of the sizes tried only {only}. {why}"
         fails = [one for one, worked in self._worked.items() if not worked]
         if stride is not None and size % stride == 0:
             rule = f"seems to need a multiple of {stride}"
-        elif stride is None and size > 2:
+        elif stride is None and size > 2 and not self._is_rounded:
             rule = f"seems to need {size} or {'more' if fails[0] < size else 'less'}"
         else:
             rule = "cannot have every size"
+        given, larger = self._probe.given, self.larger
+        if larger and (more := extra_rows(given.run, larger.run, [dimension])):
+            how += f" With {larger} it {more}, so {size} may have been fixed at export."
         partners = " and ".join(map(str, self._partners))
         return (
             f"{dimension} {rule}{partners and f', together with {partners}'}: the model works "
