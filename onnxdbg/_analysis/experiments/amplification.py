@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxdbg._analysis.compare.noise import NOISE_FACTOR, with_noise
 from onnxdbg._analysis.experiments.trial import Outputs, Trial
-from onnxdbg._analysis.numerics.distances import distance
+from onnxdbg._analysis.numerics.distances import distance, shapes_differ
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, Value
@@ -47,10 +47,13 @@ def measured_cause(whole: Trial, ours: Outputs, theirs: Outputs) -> Cause:
     name = max(unexplained or errors, key=errors.__getitem__)
     cause = "which rounding does not explain" if unexplained else "which is rounding"
     where = f", amplified most by {amplifier.node}" if amplifier.node else ""
-    text = (
-        f"{how_far(errors[name])}, {cause}. Noise of that kind on each node moves them "
-        f"{how_far(moved[name])}{where}."
-    )
+    apart = how_far(errors[name])
+    if np.isinf(errors[name]) and not shapes_differ(ours[name], theirs[name]):
+        apart = "by NaN or Inf"
+    noise = f"moves them {how_far(moved[name])}"
+    if np.isinf(errors[name]) and np.isinf(moved[name]):
+        noise = "does as much"
+    text = f"{apart}, {cause}. Noise of that kind on each node {noise}{where}."
     return Cause(text, not unexplained)
 
 

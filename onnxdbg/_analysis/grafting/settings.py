@@ -84,7 +84,7 @@ def other_settings(
     pieces = {piece for place in worst for piece in workshop.move(place.effect.regions)}
     in_float = workshop.running(workshop.built(pieces))
     excluded = in_float.measure(progress, "Trying the worst in float")
-    against = f"keeping the worst {f'{len(worst)} places' if worst[1:] else 'place'} in float"
+    against = f"repairing only the worst {f'{len(worst)} places' if worst[1:] else 'place'}"
     remarks: list[str] = []
     notes: list[str] = []
     for figure, setting in sorted(results, key=lambda result: result[0]):
