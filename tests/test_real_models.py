@@ -221,3 +221,28 @@ def test_a_repaired_export_matches_pytorch_at_other_lengths(torch, tmp_path, mak
         x = torch.randn(2, length, 16)
         (ours,) = run_repaired(repair, {"x": x.numpy()}).values()
         np.testing.assert_allclose(ours, module(x).detach(), atol=1e-5)
+
+
+def masked_bert(torch):
+    from transformers import BertConfig, BertModel
+
+    class Bert(BertModel):
+        def forward(self, x):
+            return super().forward(inputs_embeds=x, attention_mask=x[..., 0] > 0)[0]
+
+    sizes = {"num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 32}
+    return Bert(BertConfig(vocab_size=8, hidden_size=16, initializer_range=0.5, **sizes))
+
+
+@pytest.mark.parametrize("make", [encoder, masked_bert])
+@pytest.mark.parametrize("options", [OLDER, {"verbose": False}], ids=["older", "default"])
+def test_an_export_with_a_batch_of_one_matches_pytorch_on_others(torch, tmp_path, make, options):
+    torch.manual_seed(0)
+    module, path = make(torch).eval(), tmp_path / "model.onnx"
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(module, (torch.randn(1, 7, 16),), path, input_names=["x"], **options)
+    repair, x = onnxdbg.diagnose(path, [torch.rand(3, 7, 16)]).repair(), torch.randn(5, 7, 16)
+    x[:, 0, 0] = 1  # so that no row is masked entirely
+
+    (ours,) = run_repaired(repair, {"x": x.numpy()}).values()
+    np.testing.assert_allclose(ours, module(x).detach(), atol=1e-4)

@@ -364,3 +364,47 @@ def test_a_pooling_and_a_last_resize_that_keep_the_exports_size_are_pointed_out(
 
     assert finding.remedy.startswith('Compute H and W from the input in Resize "first".')
     assert 'AveragePool "pool" and Resize "last" may come from that size too' in finding.message
+
+
+def test_a_batch_of_one_behind_the_length_is_found_in_the_heads_and_the_tokens():
+    baked = parse("""m (float[5,1,4] x) => (float[5,1,4] y)
+        <int64[3] heads = {5, 2, 2}, int64[2] tokens = {5, 4}, int64[3] back = {5, 1, 4}> {
+        h = Reshape(x, heads)  e = Softmax<axis = 0>(h)  a = Softmax(e)  r = Reshape(a, back)
+        t = Reshape(r, tokens)  s = Softmax(t)  y = Reshape(s, back) }""")
+    report, x = onnxdbg.diagnose(baked, [normal(5, 3, 4)]), normal(5, 4, 4, seed=1)
+    rows = [run_plainly(baked, {"x": row})["y"] for row in np.split(x, 4, 1)]
+
+    assert "Its last row agrees with that row alone" in report.findings[0].message
+    y = run_repaired(report.repair(), {"x": x})["y"]
+    np.testing.assert_allclose(y, np.concatenate(rows, 1), rtol=1e-5)
+
+
+ROW_INDICES = {
+    "pairs": "i = Constant<value = int64[1,2,2] {0, 2, 0, 0}>()  g = GatherND(m, i)",
+    "flattened": """f = Reshape(m, free)  i = Constant<value = int64[1,2] {2, 0}>()
+        g = Gather(f, i)""",
+    "computed": """f = Reshape(m, free)  n = Shape<start = 1>(m)
+        row = Constant<value = int64[1,1] {0}>()  at = Constant<value = int64[1,2] {2, 0}>()
+        start = Mul(row, n)  i = Add(at, start)  g = Gather(f, i)""",
+}
+
+
+@pytest.mark.parametrize("kind", ROW_INDICES)
+def test_each_row_gets_its_own_mask_even_if_the_given_masks_are_equal(kind):
+    baked = parse(f"""m (float[1,2,1] x, float[1,3] m) => (float[1,2] y)
+        <int64[1] free = {{-1}}, int64[2] flat = {{1, 2}}> {{
+        {ROW_INDICES[kind]}  r = Reshape(x, flat)  y = Mul(r, g) }}""")
+    repair = onnxdbg.diagnose(baked, [normal(3, 2, 1), np.ones((3, 3), np.float32)]).repair()
+    x, m = normal(4, 2, 1), normal(4, 3, seed=1)
+
+    y = run_repaired(repair, {"x": x, "m": m})["y"]
+    np.testing.assert_array_equal(y, x[..., 0] * m[:, [2, 0]])
+
+
+def test_a_repair_that_would_mix_the_rows_is_not_offered():
+    baked = parse("""m (float[1,2,2] x) => (float[1,4] y) <int64[2] flat = {1, 4}> {
+        r = Reshape(x, flat)  top = ReduceMax(r)  y = Div(r, top) }""")
+    (finding,) = onnxdbg.diagnose(baked, [np.arange(12.0, 0, -1).reshape(3, 2, 2)]).findings
+
+    assert finding.remedy is None
+    assert "its last row differs from that row alone" in finding.message

@@ -120,6 +120,8 @@ def _frozen(piece: Piece, control: Control, what: str) -> Cause:
     else:
         text = f"Tracing froze this branch, which depends on {what}."
         advice = "Write it with torch.where or torch.cond."
+        if piece.partner is not None and piece.has_other_shape:
+            advice = "Its sides differ in shape, so write it with torch.cond, or export each side."
     is_certain = piece.gap is not None or not piece.operations or piece.has_other_shape
     text = text if is_certain else text.replace("Tracing", "Tracing probably")
     lines = [_two_sides(piece, control)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from onnxdbg._analysis.experiments.experiment import Experiment
 from onnxdbg._analysis.explain.errors import shortened
 from onnxdbg._analysis.explain.extra_rows import extra_rows
-from onnxdbg._analysis.explain.misfits import find_misfit
+from onnxdbg._analysis.explain.misfits import failure_in_brief
 from onnxdbg._analysis.probing.attempt import Attempt, Probe
 from onnxdbg._analysis.probing.excuses import excuse, is_unrolled
 from onnxdbg._analysis.probing.parting import TwoSizes
@@ -237,8 +237,7 @@ class SizeProbe:
 
 def _trouble(failed: Attempt) -> str:
     if (error := failed.run.error) is not None:
-        misfit = find_misfit(error.step) if error.step else None
-        return f"{error.node} fails: {misfit.text}" if misfit else shortened(str(error))
+        return shortened(failure_in_brief(error))
     if failed.failure is None and failed.misdeclared is not None:
         return f"the output {failed.misdeclared.text}"
     return f"the whole model fails: {shortened(str(failed.failure))}"

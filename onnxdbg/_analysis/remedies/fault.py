@@ -7,11 +7,11 @@ from functools import cached_property
 from onnxdbg._analysis.compare import Comparison, Run
 from onnxdbg._analysis.experiments.annotations import annotation_remedy, stale_annotations
 from onnxdbg._analysis.experiments.experiment import Experiment, is_same_node
-from onnxdbg._analysis.explain.misfits import Misfit, find_misfit
+from onnxdbg._analysis.explain.misfits import Misfit, failure_in_brief, find_misfit
 from onnxdbg._analysis.explain.provenance import Provenance
 from onnxdbg._analysis.report import FindingRecord, Remedy
 from onnxdbg._analysis.subject import Subject
-from onnxdbg._engine.step import ErrorRecord, StepRecord
+from onnxdbg._engine.step import StepRecord
 from onnxdbg._model.dimensions import OpenInputs, Sizes, told
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._runtimes.failures import Unsupported
@@ -96,17 +96,10 @@ class Fault:
     def cured_by(self, experiment: Experiment, *lines: str) -> FindingRecord:
         """The finding with the remedy, once it is known to work. `lines` say what was learnt."""
         error = experiment.run.error if self.nodes.run.error else None
-        further = [_gets_further(error)] if error else []
+        where = [failure_in_brief(error)] if error else []
+        further = [f"With the remedy the run gets further, to where {one}." for one in where]
         lines = (*self.finding.lines, *lines, *further)
         return replace(self.finding, lines=list(lines), remedy=experiment.remedy)
-
-
-def _gets_further(error: ErrorRecord) -> str:
-    """Leaves out a kernel's own exception, which tells a user nothing."""
-    how = f"{error.node} fails" if error.failure.__cause__ else str(error)
-    if misfit := error.step and find_misfit(error.step):
-        how = f"{error.node} fails: {misfit.text}"
-    return f"With the remedy the run gets further, to where {how}."
 
 
 def named(nodes: Sequence[NodeRecord], limit: int = 6) -> str:

@@ -14,13 +14,20 @@ from onnxdbg._analysis.explain.misfits.elements import ELEMENT_RULES
 from onnxdbg._analysis.explain.misfits.misfit import Misfit, Operands
 from onnxdbg._analysis.explain.misfits.shapes import SHAPE_RULES, axis_attribute, broadcast
 from onnxdbg._analysis.explain.provenance import Index, first_index
-from onnxdbg._engine.step import StepRecord
+from onnxdbg._engine.step import ErrorRecord, StepRecord
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model import operators
 from onnxdbg._model.values import Array, is_integer, place
 from onnxdbg._runtimes import microsoft
 
-__all__ = ["Misfit", "find_misfit"]
+__all__ = ["Misfit", "failure_in_brief", "find_misfit"]
+
+
+def failure_in_brief(error: ErrorRecord) -> str:
+    """Leaves out a kernel's own exception, which tells a user nothing."""
+    if misfit := error.step and find_misfit(error.step):
+        return f"{error.node} fails: {misfit.text}"
+    return f"{error.node} fails" if error.failure.__cause__ else str(error)
 
 
 def find_misfit(step: StepRecord) -> Misfit | None:

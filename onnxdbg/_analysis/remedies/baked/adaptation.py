@@ -13,6 +13,7 @@ from onnxdbg._analysis.explain.provenance import Index, Origin, Provenance, Use
 from onnxdbg._analysis.remedies.baked.earlier_shapes import EarlierShapes, shape_of
 from onnxdbg._analysis.remedies.baked.patches import Entries, Parts, Quotient, SizeOf
 from onnxdbg._analysis.remedies.baked.reshapes import Reshaping, fixed_entries, groups
+from onnxdbg._analysis.remedies.baked.row_indices import RowIndex, batch_of_one, row_index
 from onnxdbg._analysis.remedies.baked.tables import Table
 from onnxdbg._analysis.remedies.fault import Fault
 from onnxdbg._engine.execution import Execution, Leaves
@@ -25,16 +26,18 @@ from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Array, Ref, declared_shape, frozen
 from onnxdbg._runtimes.base import Outcome
 
-Patches = dict[tuple[Op, int], Entries | Parts | Table]
+Patches = dict[tuple[Op, int], Entries | Parts | Table | RowIndex]
 # All Reshapes are patched in one run. Any other fixed size shows only when a later node fails, and
 # so takes a run of its own.
 _MOST_RUNS = 100
+# Stands for the position of a patch that is applied on top of a node's others.
+_ON_TOP = -1
 
 
 def apply_patches(patches: Patches, editor: Editor) -> None:
     """Applies each patch once, even though every call of a function shares the patched node."""
     done = set()
-    for (op, position), patch in patches.items():
+    for (op, position), patch in sorted(patches.items(), key=lambda one: one[0][1] == _ON_TOP):
         if (key := (_definition(op), position)) not in done:
             done.add(key)
             patch(editor)
@@ -55,9 +58,13 @@ def run_in(fault: Fault, graph: Graph, sizes: Sizes, leaves: Leaves | None = Non
 
 
 class Adaptation:
-    """Collects patches for a model. `export` is its working run at the sizes `exported`."""
+    """Collects patches for a model. `export` is its working run at the sizes `exported`.
 
-    def __init__(self, fault: Fault, export: Run, exported: Sizes) -> None:
+    `joins_ones` guesses where a batch of 1 went. The caller must then check the rows.
+    """
+
+    def __init__(self, fault: Fault, export: Run, exported: Sizes, joins_ones: bool) -> None:
+        self.joins_ones = joins_ones
         self.patches: Patches = {}
         self.export, self._fault, self._exported = export, fault, exported
         self._then: dict[Hashable, tuple[StepRecord, Position]] = {}
@@ -81,7 +88,10 @@ class Adaptation:
                 continue  # a size can be traced through a patch only once that is in the model
             short = self._outputs_left_behind(run)
             if self._fault.sizes_fit(run) and not short:
-                return run
+                self._mend_row_indices(run)
+                if self._count == count:
+                    return run
+                continue
             for name, axis in short:
                 if maker := run.producers.get(run.outputs[name]):
                     self._mend(run, [(maker, name, axis)])
@@ -107,8 +117,8 @@ class Adaptation:
         result, position = _result_shape(step), Position(after.frame, step.op.index)
         copies, exported = not op.attributes.get("allowzero"), self._moved.values()
         found: dict[int, tuple[SizeOf | Quotient, int]] = {}
-        found |= self.earlier.restored(position, then, result, now)
-        found |= fixed_entries(then, result, now, exported, copies, settled=found.keys())
+        found |= self.earlier.restored(position, then, result, now, self.joins_ones)
+        found |= fixed_entries(then, result, now, exported, copies, found.keys(), self.joins_ones)
         target = np.array(now.target, np.int64)
         for entry, (formula, size) in found.items():
             self._entries(step, 1).sizes.setdefault(entry, formula)
@@ -148,6 +158,14 @@ class Adaptation:
         for origin in origins:
             if origin.is_fixed and origin.use and node_key(origin.use.step.op) in self._then:
                 self._patch(run, origin, partial(self._source, run, provenance, wanted))
+
+    def _mend_row_indices(self, run: Run) -> None:
+        if (batch := batch_of_one(self._moved)) is None or batch.places[0][1]:
+            return
+        for now in run.steps:
+            known = None if now.node.frame else self._then.get(node_key(now.op))
+            if patch := known and row_index(self.export, known[0], now, SizeOf(*batch.places[0])):
+                self.patches.setdefault((patch.op, _ON_TOP), patch)
 
     def _mend_split(self, run: Run, now: StepRecord) -> None:
         """Patches parts that are equal, or that an attribute holds."""

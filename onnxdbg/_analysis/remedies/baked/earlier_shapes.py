@@ -13,7 +13,7 @@ import numpy as np
 from onnxdbg._analysis.compare import Run
 from onnxdbg._analysis.explain.provenance import Provenance
 from onnxdbg._analysis.remedies.baked.patches import SizeOf
-from onnxdbg._analysis.remedies.baked.reshapes import Reshaping, Shape, spans
+from onnxdbg._analysis.remedies.baked.reshapes import Reshaping, Shape, spans, with_ones_joined
 from onnxdbg._engine.frames import Position
 from onnxdbg._model.dimensions import OpenInputs, Sizes
 from onnxdbg._model.values import Ref
@@ -32,11 +32,16 @@ class EarlierShapes:
     def see(self, values: Mapping[str, Ref]) -> None:
         self._now |= {name: shape_of(ref) for name, ref in values.items()}
 
-    def restored(self, at: Position, then: Reshaping, result: Shape, now: Reshaping) -> Restored:
+    def restored(
+        self, at: Position, then: Reshaping, result: Shape, now: Reshaping, joins_ones: bool
+    ) -> Restored:
         """The entries of the Reshape at `at` that repeat earlier sizes, and their sizes now."""
         found: Restored = {}
         same_form = (len(then.data), len(result)) == (len(now.data), len(now.target))
-        for axes, entries in spans(then.data, result) if same_form and all(then.data) else ():
+        if not (same_form and all(then.data)):
+            return found
+        joined = joins_ones and with_ones_joined(then.data, result, now.data)
+        for axes, entries in joined or spans(then.data, result):
             fixed = [n for n in entries if now.target[n] == then.target[n] > 0]
             total = math.prod(now.data[n] for n in axes)
             if len(fixed) < 2 or total == math.prod(then.data[n] for n in axes):

@@ -37,6 +37,12 @@ class Builder:
             self._shapes[value] = self.node("Shape", value)
         return self.pick(self._shapes[value], [axis])
 
+    def positions(self, size: str, axis: int, rank: int) -> str:
+        """0, 1, 2 and so on along `axis`. The other axes have a size of 1."""
+        counted = self.node("Range", self.constant(0), self.pick(size, 0), self.constant(1))
+        shape = [-1 if other == axis else 1 for other in range(rank)]
+        return self.node("Reshape", counted, self.constant(shape))
+
     def product(self, sizes: Sequence[str]) -> str:
         return reduce(lambda a, b: self.node("Mul", a, b), sizes) if sizes else self.constant([1])
 

@@ -58,6 +58,32 @@ def spans(data: Shape, result: Shape) -> list[Group]:
     return found
 
 
+def with_ones_joined(then: Shape, result: Shape, now: Shape) -> list[Group]:
+    """The groups, where a batch of 1 is merged with or split from an axis behind the first.
+
+    A size of 1 forms a group of its own, so the shapes do not say which neighbour it belongs to.
+    This takes it to go in front of heads, as [T, B, C] into [T, B * heads, size], and behind the
+    length, as [T, B, C] into [T * B, C].
+    """
+    found = spans(then, result)
+    for n, (axes, entries) in enumerate(found):
+        moved = [m for m, one in enumerate(found) if any(then[a] != now[a] for a in one.axes)]
+        if not entries and n in moved:
+            inner = found[n + 1 :] and any(e < len(result) - 1 for e in found[n + 1].entries[:1])
+            first = n if inner else n - 1
+        elif not axes and (beside := [m for m in (n - 1, n + 1) if m in moved]):
+            if any(result[e] == 1 for e in found[beside[0]].entries):
+                continue
+            first = min(n, beside[0])
+        else:
+            continue
+        if first >= 0:
+            a, b = found[first : first + 2]
+            joined = Group(a.axes + b.axes, a.entries + b.entries)
+            return [*found[:first], joined, *found[first + 2 :]]
+    return found
+
+
 def is_plain(data: Shape, result: Shape) -> bool:
     """Whether a Reshape only splits axes and merges axes, as nearly all that people write do."""
     sides = ([size for size in shape if size != 1] for shape in (data, result))
@@ -71,6 +97,7 @@ def fixed_entries(
     exported: Collection[int],
     copies: bool,
     settled: Collection[int],
+    joins_ones: bool,
 ) -> dict[int, tuple[Quotient, int]]:
     """The entries that were fixed, each with its formula and its correct size now.
 
@@ -84,7 +111,8 @@ def fixed_entries(
     if list(now.target) != list(then.target) and math.prod(sizes) == math.prod(now.data):
         return {}
     found = {}
-    for axes, entries in (spans if 1 in exported else groups)(then.data, result):
+    parts = (spans if 1 in exported else groups)(then.data, result)
+    for axes, entries in with_ones_joined(then.data, result, now.data) if joins_ones else parts:
         total, asked = math.prod(now.data[n] for n in axes), [sizes[n] for n in entries]
         if (
             not axes
@@ -96,6 +124,8 @@ def fixed_entries(
         stale = [n for n in entries if now.target[n] == then.target[n] > 0]
         entry = _choice(stale, then, axes, exported)
         if entry is None and _first_counts_blocks(stale, entries, then, now, axes):
+            entry = stale[0]
+        if entry is None and joins_ones and stale[:1] == [entries[0]]:
             entry = stale[0]
         if entry is None:
             continue

@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxdbg._analysis.compare import Run, same
+from onnxdbg._analysis.experiments.amplification import how_far
 from onnxdbg._analysis.experiments.annotations import (
     annotation_remedy,
     retract_all,
@@ -20,6 +22,8 @@ from onnxdbg._analysis.remedies.baked.adaptation import Adaptation, apply_patche
 from onnxdbg._analysis.remedies.baked.guesses import export_sizes, is_credible
 from onnxdbg._analysis.remedies.baked.left_alone import left_alone
 from onnxdbg._analysis.remedies.baked.patches import Entries
+from onnxdbg._analysis.remedies.baked.row_indices import batch_of_one
+from onnxdbg._analysis.remedies.baked.rows import last_row
 from onnxdbg._analysis.remedies.fault import Fault, named
 from onnxdbg._analysis.remedies.size_trials import (
     GaveUp,
@@ -41,7 +45,9 @@ _ROUNDING = 1e-5
 def compute_from_input(fault: Fault) -> FindingRecord | None:
     found = SizeFault(fault)
     in_attribute = fault.step is not None and "split" in fault.step.op.attributes
-    if not (found.suspects and (in_attribute or any(o and o.is_fixed for o in found.origins))):
+    is_fixed = in_attribute or any(one and one.is_fixed for one in found.origins)
+    # A Reshape with a -1 may have hidden which dimension the size comes from.
+    if not (is_fixed and (found.suspects or fault.inputs.undeclared)):
         return None
     with size_trials(fault) as trials:
         working = (sizes for sizes in export_sizes(fault, found) if _works(trials, sizes))
@@ -86,10 +92,44 @@ def _works(trials: SizeTrials, sizes: Sizes) -> bool:
 
 
 def _mended(fault: Fault, export: Run, exported: Sizes, base: Sizes) -> FindingRecord | None:
-    nodes, given = fault.nodes, {one: one.size for one in exported}
     if not fault.sizes_fit(export):
         return None
-    adaptation = Adaptation(fault, export, {**base, **exported})
+    sizes = {**base, **exported}
+    plain = Adaptation(fault, export, sizes, joins_ones=False)
+    if (batch := batch_of_one(exported)) is None:
+        return _adapted(fault, plain, exported, base)
+    fallback = None
+    for adaptation in (plain, Adaptation(fault, export, sizes, joins_ones=True)):
+        if (finding := _adapted(fault, adaptation, exported, base)) is None:
+            continue
+        row = last_row(fault, adaptation.run({**sizes, batch: batch.size}), batch)
+        if row and row.agrees:
+            return _with_line(finding, "Its last row agrees with that row alone in the original.")
+        if adaptation is plain:
+            is_mixed = row and (batch.is_named_as_batch or not batch.places[0][1])
+            fallback = _with_mixed_rows(fault, finding, row.error) if row and is_mixed else finding
+    return fallback
+
+
+def _with_mixed_rows(fault: Fault, mended: FindingRecord, error: float) -> FindingRecord:
+    differs = f"last row differs from that row alone in the original, {how_far(error)}"
+    if any("DynamicQuantize" in op.op_type for op in fault.nodes.run.graph.ops):
+        return _with_line(mended, f"Its {differs}. The rows share their quantisation's scales.")
+    return _with_line(
+        fault.finding,
+        f"With its sizes computed from the input the model runs, but its {differs}. "
+        "So export it again, with a dynamic batch.",
+    )
+
+
+def _with_line(finding: FindingRecord, line: str) -> FindingRecord:
+    return replace(finding, lines=[*finding.lines, line])
+
+
+def _adapted(
+    fault: Fault, adaptation: Adaptation, exported: Sizes, base: Sizes
+) -> FindingRecord | None:
+    nodes, export, given = fault.nodes, adaptation.export, {one: one.size for one in exported}
     if (run := adaptation.adapt_to({**base, **given})) is None:
         return None
     # A constant may do no harm until the input is longer than it.

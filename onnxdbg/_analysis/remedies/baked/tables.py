@@ -73,7 +73,7 @@ class Table:
         cut = tuple(slice(1 if axis in self.sizes else None) for axis in range(old.ndim))
         terms = [builder.constant(old[cut], old.dtype)] if old[cut].any() or not sizes else []
         for axis, size in sizes.items():
-            ramp = builder.cast(self._positions(builder, axis, size), old.dtype)
+            ramp = builder.cast(builder.positions(size, axis, old.ndim), old.dtype)
             if ((step := np.diff(old, axis=axis)[cut]) != 1).any():
                 ramp = builder.node("Mul", ramp, builder.constant(step, old.dtype))
             terms.append(ramp)
@@ -99,15 +99,8 @@ class Table:
         is_mask = (old == values[np.sign(positions - positions[:, None]) + 1]).all()
         return values if is_mask and (values != values[0]).any() else None
 
-    def _positions(self, builder: Builder, axis: int, size: str) -> str:
-        shape = [-1 if other == axis else 1 for other in range(self.old.ndim)]
-        counted = builder.node(
-            "Range", builder.constant(0), builder.pick(size, 0), builder.constant(1)
-        )
-        return builder.node("Reshape", counted, builder.constant(shape))
-
     def _masked(self, builder: Builder, sizes: dict[int, str], values: Array) -> str:
-        rows, columns = (self._positions(builder, axis, sizes[axis]) for axis in self._mask_axes)
+        rows, columns = (builder.positions(sizes[n], n, self.old.ndim) for n in self._mask_axes)
         side = builder.node("Sign", builder.node("Sub", columns, rows))
         # Gather, since onnxruntime's Where lacks some types. Below the diagonal the index is -1.
         return builder.node("Gather", builder.constant(np.roll(values, -1), values.dtype), side)
