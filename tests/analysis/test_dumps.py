@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+import math
 
 import ml_dtypes
 import numpy as np
@@ -294,3 +295,53 @@ def test_nodes_that_cannot_run_on_a_dumps_value_are_unchecked_for_that_reason():
 
     assert [names(finding) for finding in report.findings] == [["fourth"]]
     assert 'Unchecked, as Add "last" cannot run on the dumped values' in report.notes[0]
+
+
+def test_a_gelu_that_was_fused_though_its_inner_values_are_dumped():
+    model = parse("""m (float[64] x) => (float[64] y) <float root = {1.4142135}, float one = {1},
+        float half = {0.5}> { a = Div(x, root)  b = Erf(a)  c = Add(b, one)  d = Mul(x, c)
+        [last] y = Mul(d, half) }""")
+    x = np.linspace(-4.5, -2, 64, dtype=np.float32)
+    exact = np.float32([v * math.erfc(-v / 2**0.5) / 2 for v in x.tolist()])
+    dump = values_of(onnxdbg.record(model, [x]))
+
+    assert not np.allclose(exact, dump["y"], rtol=1e-3, atol=0)
+    assert onnxdbg.compare(model, [x], against=dump | {"y": exact}).ok
+    (finding,) = onnxdbg.compare(model, [x], against=dump | {"y": exact * 1.001}).findings
+    assert names(finding) == ["last"]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(("fill", "ok"), [("-3.4e38", True), ("-1e5", False)])
+def test_a_mask_may_be_clamped_to_float16_but_no_activation(dtype, fill, ok):
+    model = parse(f"""m (bool[4] keep) => (float[4] y) <float zero = {{0}}, float low = {{{fill}}}>
+        {{ y = Where(keep, zero, low) }}""")
+    keep = np.array([True, True, False, True])
+    dump = {"y": np.where(keep, 0, -65504).astype(dtype)}
+
+    report = onnxdbg.compare(model, [keep], against=dump)
+    assert report.ok == ok, report
+
+
+def test_a_region_is_said_to_start_where_its_data_does():
+    model = parse("""m (float[2] x) => (float[2] y) <float[2] w = {1, 2}> {
+        [copy] b = Identity(w)  [first] a = Exp(x)  [last] y = Add(a, b) }""")
+    (finding,) = onnxdbg.compare(model, [normal(2)], against={"y": normal(2)}).findings
+    assert 'between Exp "first" and Add "last"' in finding.message
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ties_that_flip_further_ties_are_no_fault(seed):
+    rounded = "{1}q = QuantizeLinear({0}, s, z)  {1} = DequantizeLinear({1}q, s, z)".format
+    model = parse(f"""m (float[64,16] x, float[16,16] w) => (float[64,16] y)
+        <float s = {{0.03}}, uint8 z = {{128}}> {{ {rounded("x", "a")}  b = MatMul(a, w)
+        {rounded("b", "c")}  d = MatMul(c, w)  {rounded("d", "e")}  f = MatMul(e, w)
+        {rounded("f", "y")} }}""")
+    x, w = normal(64, 16, seed=seed), normal(16, 16, seed=99) / 4
+
+    def findings(factor):
+        outputs = onnxdbg.record(model, [x, w * np.float32(factor)]).outputs
+        return onnxdbg.compare(model, [x, w], against=dict(outputs)).findings
+
+    assert not findings(1.0001)
+    assert findings(1.02)

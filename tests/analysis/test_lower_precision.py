@@ -158,3 +158,36 @@ def test_only_an_exact_tie_must_go_to_even(scale, findings):
     to_odd = {"y": np.uint8([1, 1, 3, 3]) + 3}
 
     assert len(onnxdbg.compare(model, [ties], against=to_odd).findings) == findings
+
+
+def in_bfloat16(array):
+    return array.astype(ml_dtypes.bfloat16).astype(np.float32)
+
+
+def chain(length):
+    nodes = " ".join(f"p{n} = MatMul(t{n}, w)  t{n + 1} = Tanh(p{n})" for n in range(length))
+    model = parse(f"m (float[8,64] t0) => (t{length}) {{ {nodes} }}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(64, 64, seed=1) / 6, "w"))
+    return model, {"t0": normal(8, 64)}
+
+
+def test_a_wrong_factor_does_not_pass_for_the_rounding_of_many_nodes():
+    model = chain(12)
+    wrong = in_bfloat16(onnxdbg.record(*model).outputs["t12"] * np.float32(1.04))
+    (finding,) = onnxdbg.compare(*model, against={"t12": wrong}).findings
+    assert "bfloat16" not in finding.message
+
+
+def test_after_bfloat16_has_shown_a_region_that_it_can_explain_is_unchecked():
+    model = chain(4)
+    runtime = imitating(
+        MatMul=lambda _, a, b: bfloat16_product(a, b),
+        Tanh=lambda _, a: np.tanh(in_bfloat16(a * np.float32(1.3)) / np.float32(1.3)),
+    )
+    trace = onnxdbg.record(*model, runtime=runtime)
+    dump = {name: value for step in trace for name, value in step.outputs.items()}
+    report = onnxdbg.compare(*model, against={name: dump[name] for name in ("p0", "t4")})
+
+    assert not report.findings, report
+    assert "no more than bfloat16 products may cause: 7 nodes" in str(report)
+    assert onnxdbg.compare(*model, against={"p0": dump["p0"], "t4": dump["t4"] * 0.9}).findings

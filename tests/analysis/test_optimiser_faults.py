@@ -3,7 +3,9 @@
 import ast
 import re
 
+import ml_dtypes
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -88,3 +90,27 @@ def test_what_a_random_condition_steers_is_random(condition):
 
     assert report.ok, report
     assert ("outputs are unchecked" in str(report)) == ("Less" in condition)
+
+
+def test_a_fused_operator_is_named_and_not_its_quantisers():
+    model = parse("""m (float[64,4] x) => (float[64,4] y)
+        <float s = {0.02}, float t = {0.003921569}, uint8 z = {128}, uint8 zero = {0}> {
+        a = QuantizeLinear(x, s, z)  b = DequantizeLinear(a, s, z)  [softmax] c = Softmax(b)
+        d = QuantizeLinear(c, t, zero)  y = DequantizeLinear(d, t, zero) }""")
+    (finding,) = onnxdbg.diagnose(model, [normal(64, 4)]).findings
+    assert "softmax" in names(finding)
+
+
+def test_int8_arithmetic_that_the_optimiser_chooses_for_4_bit_weights_is_a_note():
+    model = parse(
+        """m (float[8,64] x) => (float[8,32] y) {
+        w = DequantizeLinear<axis = 0, block_size = 32>(q, s)  y = MatMul(x, w) }""",
+        21,
+    )
+    weights = {"q": normal(64, 32, seed=1).clip(-2, 2) * 3, "s": np.full((2, 32), 0.1, np.float32)}
+    weights["q"] = weights["q"].astype(np.int8).astype(ml_dtypes.int4)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, n) for n, v in weights.items())
+    report = onnxdbg.diagnose(model, [normal(8, 64)])
+
+    assert report.ok, report
+    assert "qdq_matmulnbits_accuracy_level=1 they agree (tried)" in str(report)

@@ -156,7 +156,10 @@ class Criterion:
         if gaps and sums and rtol:
             gaps = gaps.allowing_for_neighbours(rtol)
         if gaps and (region.precision or not (region.is_one_kernel and types <= operators.EXACT)):
-            gaps = _beyond_noise(gaps, _noise_effects(region, name, position, gaps), region)
+            left = _beyond_noise(gaps, _noise_effects(region, name, position, gaps), region)
+            mostly_reached = 0 < len(left) <= len(gaps) / 3 and not position
+            flipped = mostly_reached and _is_like_flipped_ties(gaps, region, name)
+            gaps = left.without(np.full(len(left), flipped))
         return gaps.allowing_for_neighbours(rtol) if gaps and sums and rtol else gaps
 
 
@@ -188,6 +191,23 @@ def _beyond_noise(gaps: Gaps, effects: Iterator[Array], region: Region) -> Gaps:
         # that are left get the median allowance.
         excused |= gaps.excess <= np.median(allowed[excused])
     return gaps.without(excused)
+
+
+def _is_like_flipped_ties(gaps: Gaps, region: Region, name: str) -> bool:
+    """Whether a run with noise moved as many elements as differ, and as far.
+
+    A tie that falls the other way flips further ties in later quantisers. No few samples cover all
+    the places that this can reach.
+    """
+    clean = (region.other_outputs or region.outputs)[name].get()
+    if sum("QuantizeLinear" in step.op.op_type for step in region.steps) < 2:
+        return False
+    if not (isinstance(clean, np.ndarray) and np.isfinite(gaps.excess).all()):
+        return False
+    samples = (np.asarray(sample[name].get()) for sample in region.noisy_outputs)
+    effects = (apart(clean, one) for one in samples if one.shape == clean.shape)
+    wanted = np.sort(gaps.excess)
+    return any((np.sort(one, None)[-len(wanted) :] >= wanted).all() for one in effects)
 
 
 def _noise_effects(region: Region, name: str, position: int, gaps: Gaps) -> Iterator[Array]:

@@ -18,7 +18,7 @@ from onnxdbg._analysis.compare.criterion import Criterion
 from onnxdbg._analysis.compare.noise import WrappedLeaves, is_rounded
 from onnxdbg._analysis.compare.region import Region
 from onnxdbg._analysis.numerics.distances import relative_error
-from onnxdbg._analysis.numerics.tolerance import Tolerance, inner
+from onnxdbg._analysis.numerics.tolerance import Tolerance, inner, ulp
 from onnxdbg._engine.execution import Leaves, run_alone
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._engine.sums import terms
@@ -39,9 +39,15 @@ class Cause:
     precision: np.dtype[Any]
     op_types: Sequence[str] = ()
 
-    def among(self, steps: Sequence[StepRecord]) -> Sequence[StepRecord]:
-        """The steps to name for a region: those of `op_types`, or else the last."""
-        return [step for step in steps if step.op.op_type in self.op_types] or steps[-1:]
+    def among(self, region: Region) -> Sequence[StepRecord]:
+        """The steps that can have it: those of `op_types`, or else all that compute floats."""
+        floats = [
+            step
+            for step in region.computing
+            if any(not ref.constant and is_rounded(ref.get()) for ref in step.outputs.values())
+        ]
+        named = [step for step in region.steps if step.op.op_type in self.op_types]
+        return named or floats or region.steps[-1:]
 
 
 TF32 = Cause("TF32", _FLOAT16, _PRODUCTS)
@@ -50,6 +56,8 @@ IN_FLOAT16 = Cause("float16 arithmetic", _FLOAT16)
 IN_BFLOAT16 = Cause("bfloat16 arithmetic", _BFLOAT16)
 FLOAT16_SUMS = Cause("float16 accumulation", _BFLOAT16)
 APPROXIMATION = Cause("approximate functions", _FLOAT16)
+
+_NARROW_TYPES = (BFLOAT16_PRODUCTS, IN_FLOAT16, IN_BFLOAT16)
 
 _MEANS = ("ReduceMean", "GlobalAveragePool", "AveragePool")
 # WebGPU's shading language allows Sin and Cos this absolute error.
@@ -89,6 +97,25 @@ def cause_of(
     return None
 
 
+def may_hide_in(cause: Cause, region: Region, name: str, exact: Value, low: Value) -> bool:
+    """Whether a cause that was found elsewhere could explain the gap of a region.
+
+    Inside a region, the other side's narrow values are not seen, so there is no evidence of them.
+    """
+    if cause not in _NARROW_TYPES or region.is_one_kernel:
+        return False
+    if not (is_rounded(exact) and is_rounded(low) and relative_error(low, exact) < _LARGEST_ERROR):
+        return False
+    with np.errstate(all="ignore"):
+        sides = Sides(region, name, exact, low, on_accelerator=False)
+        return _is_scattered(sides) and _is_within(cause.precision, sides)
+
+
+def _is_scattered(sides: Sides) -> bool:
+    exact = sides.exact.astype(float)
+    return _is_noise(np.nan_to_num(sides.low.astype(float) - exact), exact, sides)
+
+
 def _has_short_factors(bits: int, dtype: np.dtype[Any], sides: Sides) -> bool:
     """Whether rounding the factors of each product to `bits` bits explains most of the gap."""
     region = sides.region
@@ -116,7 +143,13 @@ def _is_computed_in(dtype: np.dtype[Any], sides: Sides) -> bool:
     if sides.exact.itemsize <= dtype.itemsize or not _fits(sides.low, dtype):
         return False
     inexact = int(np.count_nonzero(sides.exact.astype(dtype) != sides.exact))
-    return inexact >= (1 if sides.on_accelerator else 3) and _is_within(dtype, sides)
+    if inexact < (1 if sides.on_accelerator else 3):
+        return False
+    # Rounding in many nodes allows a large gap, which a wrong factor or offset must not pass for.
+    is_large = relative_error(sides.low, sides.exact) > 2 * ulp(dtype)
+    if is_large and sides.low.size >= _FEWEST_ELEMENTS and not _is_scattered(sides):
+        return False
+    return _is_within(dtype, sides)
 
 
 def _sums_in_float16(sides: Sides) -> bool:

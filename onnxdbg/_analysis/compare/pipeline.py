@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from onnxdbg._analysis.compare.criterion import Criterion
-from onnxdbg._analysis.compare.lower_precision import Cause, cause_of
+from onnxdbg._analysis.compare.lower_precision import Cause, cause_of, may_hide_in
 from onnxdbg._analysis.compare.region import Region, behind
 from onnxdbg._analysis.compare.run import Run
 from onnxdbg._analysis.numerics.distances import relative_error
@@ -91,6 +91,8 @@ class Counterpart(ABC):
     # Set if this side is another runtime running the same nodes, so either side may use lower
     # precision.
     may_lower_precision = False
+    # Set if this side may have computed a value from earlier ones than the node's own inputs.
+    may_fuse = False
     # The verdicts for a step that lies in no region, and for a step inside a region that differs.
     unpaired = Verdict("unchecked", "no paired value is made from the result")
     inside_a_difference = Verdict("unchecked", "it lies in a region that differs")
@@ -215,6 +217,7 @@ class _Walk:
         # error.
         self._confirmed: dict[Ref, float] = {}
         self._suspects: set[StepRecord] = set()
+        self._causes: dict[Cause, None] = {}
 
     def visit(self, step: StepRecord) -> Mapping[str, Ref]:
         """Judges a step, and returns the other side's values that replace its outputs."""
@@ -266,9 +269,15 @@ class _Walk:
         verdict = judge_region(region, self._other, self._criterion, in_doubt=bool(earlier))
         if verdict.reason == FOLLOWS.reason:
             verdict = replace(verdict, suspects=tuple(earlier))
+        elif verdict.differences and self._agrees_if_fused(region, verdict):
+            verdict = replace(verdict, state="agree", differences={})
         elif verdict.differences and (lowered := self._lowered(region, verdict)):
+            self._causes[lowered.cause] = None
             reason = f"but for {lowered.cause.name}"
             verdict = Verdict("agree", reason, verdict.ours, verdict.theirs, lowered=lowered)
+        elif verdict.differences and (cause := self._hidden_cause(region, verdict)):
+            reason = f"it differs by no more than {cause.name} may cause"
+            verdict = Verdict("unchecked", reason, verdict.ours, verdict.theirs)
         elif verdict.differences:
             verdict = replace(verdict, suspects=self._suspects_of(last, verdict))
             # If the other side ran on our values, its fault cannot reach later regions.
@@ -280,6 +289,24 @@ class _Walk:
         elif steps[1:]:
             self._mark(steps[:-1], Verdict(verdict.state, verdict.reason))
         return verdict
+
+    def _agrees_if_fused(self, region: Region, verdict: Verdict) -> bool:
+        """Whether rounding in the pointwise nodes before the region explains it, as in a Gelu."""
+        run, last = self._run, self._run.by_address.get(region.steps[-1].node.address)
+        if not (self._other.may_fuse and self._criterion.is_automatic and last):
+            return False
+
+        fused = run.activation_ending_at(last)
+        if len(fused.steps) <= len(region.steps):
+            return False
+        pairs = ((n, verdict.ours[n].get(), verdict.theirs[n].get()) for n in verdict.differences)
+        return not any(self._criterion.judge(fused, *pair) for pair in pairs)
+
+    def _hidden_cause(self, region: Region, verdict: Verdict) -> Cause | None:
+        pairs = [(n, verdict.ours[n].get(), verdict.theirs[n].get()) for n in verdict.differences]
+        causes = self._causes if self._criterion.is_automatic else ()
+        hidden = (c for c in causes if all(may_hide_in(c, region, *pair) for pair in pairs))
+        return next(hidden, None)
 
     def _lowered(self, region: Region, verdict: Verdict) -> Lowered | None:
         if not self._other.may_lower_precision:
@@ -295,7 +322,7 @@ class _Walk:
                 for n in verdict.differences
             }
             if len(causes) == 1 and (cause := causes.pop()):
-                return Lowered(cause, side, verdict.differences, cause.among(region.steps))
+                return Lowered(cause, side, verdict.differences, cause.among(region))
         return None
 
     def _random(self, region: Region) -> Verdict:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import onnx
 
-from onnxdbg._analysis.compare.region import Region
+from onnxdbg._analysis.compare.region import Region, behind
 from onnxdbg._engine.chance import drawn_values, random_addresses, with_callers
 from onnxdbg._engine.execution import Execution, Leaves
 from onnxdbg._engine.step import StepRecord
@@ -15,6 +15,10 @@ from onnxdbg._model.inference import static_types
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Ref, describe, identical
 from onnxdbg._runtimes.base import Outcome
+
+# What the activations that runtimes compute as one are made of. Gelu by Tanh is the longest.
+_IN_ACTIVATIONS = ("Add", "Sub", "Mul", "Div", "Pow", "Erf", "Tanh", "Sigmoid", "Softplus")
+_DEEPEST_ACTIVATION = 8
 
 
 class Run:
@@ -59,6 +63,21 @@ class Run:
     def whole(self) -> Region:
         steps = [step for step in self.execution.steps if not step.node.frame]
         return Region(steps, self.outputs, self.leaves)
+
+    def activation_ending_at(self, last: StepRecord) -> Region:
+        """The step and the pointwise steps just before it, which a runtime may fuse."""
+        depths = {last: 0}
+
+        def maker(reader: StepRecord, ref: Ref) -> StepRecord | None:
+            step = self.producers.get(ref)
+            if step is None or step.node.frame != last.node.frame:
+                return None
+            is_pointwise = all(one.op.is_standard(*_IN_ACTIVATIONS) for one in (reader, step))
+            depth = depths.setdefault(step, depths[reader] + 1)
+            return step if is_pointwise and depth <= _DEEPEST_ACTIVATION else None
+
+        steps = sorted(behind([last], maker), key=lambda step: step.op.index)
+        return Region(steps, last.outputs, self.leaves)
 
     @cached_property
     def static_types(self) -> dict[str, onnx.TypeProto]:

@@ -8,13 +8,16 @@ import numpy as np
 
 from onnxdbg._analysis.compare import Counterpart, Pair, Region, Reusing, Run, Verdict
 from onnxdbg._analysis.numerics.distances import relative_error
-from onnxdbg._analysis.numerics.tolerance import Precision, coarsest
+from onnxdbg._analysis.numerics.tolerance import MASK_BELOW, Precision, coarsest
 from onnxdbg._analysis.subject import Subject
 from onnxdbg._engine.execution import Leaves
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted
 from onnxdbg._model.node import NodeRecord
 from onnxdbg._model.values import Array, Ref, Value, frozen, holds, identical, is_float
+
+# No activation is this low. A mask often is, and float16 cannot hold it.
+_SURELY_A_MASK = -1e9
 
 
 class DumpedValues(Counterpart):
@@ -23,7 +26,7 @@ class DumpedValues(Counterpart):
     Each node runs on the dump's inputs, so only the culprit differs.
     """
 
-    may_lower_precision = True
+    may_lower_precision = may_fuse = True
 
     def __init__(self, subject: Subject) -> None:
         dump, store = subject.dump, subject.resources.store
@@ -111,7 +114,7 @@ def in_the_models_form(dumped: Value, ours: Value) -> tuple[Value, Precision]:
     fits = dumped.ndim == 1 or dumped.squeeze().shape == ours.squeeze().shape
     dumped = dumped.reshape(ours.shape) if fits and dumped.size == ours.size else dumped
     if dumped.dtype == ours.dtype or ours.dtype.kind == "O":
-        return frozen(dumped), None
+        return frozen(_with_our_masks(dumped, ours)), None
     try:
         with np.errstate(all="ignore"):
             converted: Array = dumped.astype(ours.dtype)
@@ -124,4 +127,14 @@ def in_the_models_form(dumped: Value, ours: Value) -> tuple[Value, Precision]:
                 converted = np.where(ours.astype(dumped.dtype) == dumped, ours, converted)
     except (TypeError, ValueError):
         return frozen(dumped), None
-    return frozen(converted), dumped.dtype
+    return frozen(_with_our_masks(converted, ours)), dumped.dtype
+
+
+def _with_our_masks(dumped: Array, ours: Array) -> Array:
+    """A converter to float16 clamps a mask to a number that fits, which masks just as well."""
+    if ours.dtype != np.float32 or dumped.shape != ours.shape:
+        return dumped
+    if not ours.min(initial=0) <= _SURELY_A_MASK:
+        return dumped
+    fits = (float(np.finfo(np.float16).min) <= dumped) & (dumped <= MASK_BELOW)
+    return np.where(fits & (ours <= _SURELY_A_MASK), ours, dumped)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -25,6 +25,7 @@ from onnxdbg._model.node import NodeRecord
 from onnxdbg._runtimes.failures import RunFailure
 
 _NODES_NAMED = 4
+_QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 _LEVEL_NAMES = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -115,7 +116,10 @@ def _chief_nodes(nodes: _Nodes, rewrite: Rewrite | None, symptom: str) -> _Nodes
     ]
     rewritten = [node for node in nodes if rewrite and node.op in rewrite.ops]
     # The search cut the group from its end first, so the fault shows at its last node.
-    return tuple(dict.fromkeys(mentioned or rewritten or nodes))[-2:]
+    named = tuple(dict.fromkeys(mentioned or rewritten or nodes))
+    # Quantisers are fused into the operator between them.
+    fused = [node for node in named if not node.op.is_standard(*_QUANTISERS)]
+    return named[-2:] if mentioned or not fused else tuple(fused[-2:])
 
 
 def _effect(whole: Trial) -> float | None:
@@ -152,16 +156,13 @@ def _cure(whole: Trial, part: Trial, culprits: Sequence[str]) -> _Cure:
 
 def _without_a_config_entry(whole: Trial, culprits: Sequence[str]) -> _Cure | None:
     """Finds a config entry that causes the fault, as some trade accuracy for speed."""
-    runner = whole.runner
-    config = runner.runtime.options.get("config", {})
+    config = whole.runner.runtime.options.get("config", {})
     for key in config if config and whole.breaks_when_optimised() else ():
-        options = {"config": {other: config[other] for other in config if other != key}}
-        runtime = runner.runtime.with_options(**options) or runner.runtime
-        with closing(runtime.open(runner.model, runner.resources)) as without:
-            if not replace(whole, runner=without).breaks_when_optimised():
-                entry = f"the session config entry {key}={config[key]}"
-                remedy = Remedy(f"Leave out {entry}.", options=options)
-                return _Cure(culprits, [f"It happens only with {entry}."], remedy)
+        others = {other: config[other] for other in config if other != key}
+        if not whole.breaks_with_config(others):
+            entry = f"the session config entry {key}={config[key]}"
+            remedy = Remedy(f"Leave out {entry}.", options={"config": others})
+            return _Cure(culprits, [f"It happens only with {entry}."], remedy)
     return None
 
 

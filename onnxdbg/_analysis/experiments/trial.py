@@ -173,6 +173,13 @@ class Trial:
         except RunFailure:
             return True
 
+    def breaks_with_config(self, config: Mapping[str, object]) -> bool:
+        """Whether optimising breaks the model, with these session config entries alone."""
+        runner = self.runner
+        runtime = runner.runtime.with_options(config=config) or runner.runtime
+        with closing(runtime.open(runner.model, runner.resources)) as other:
+            return replace(self, runner=other).breaks_when_optimised()
+
     def case(self, kind: str, level: str | None = None, found: Difference | None = None) -> Case:
         part = self if self.model else self.part(self.computing_ops)
         assert part.model is not None

@@ -65,9 +65,11 @@ def _mismatch(nodes: Comparison, verdict: Verdict, repeats: int) -> FindingRecor
     names = _sides(nodes, step)
     gaps = [f"  {quoted(name)} {gap.told(*names)}." for name, gap in verdict.differences.items()]
     if inner:
+        # A node that only prepares a weight says nothing of where the region starts.
+        first = next((s for s in inner if not all(r.constant for r in s.inputs.values())), inner[0])
         lines = [
-            f"One of {len(inner) + 1} nodes gives different results on identical inputs, most "
-            f"likely between {inner[0].node} and {step.node}.",
+            f"One of {len(inner) + 1} nodes gives different results on identical inputs, "
+            f"between {first.node} and {step.node}.",
             *gaps,
             "To narrow it down, give the values between them too.",
         ]

@@ -36,8 +36,14 @@ _WORDING = {
         'On Arm it should go with config={"mlas.enable_gemm_fastmath_arm64_bfloat16": 0}, and in '
         "OpenVINO with its precision set to float32.",
     ),
-    lower.IN_FLOAT16: ("Every result is a float16 number, within its rounding.", _NARROW_OPTIONS),
-    lower.IN_BFLOAT16: ("Every result is a bfloat16 number, within its rounding.", _NARROW_OPTIONS),
+    lower.IN_FLOAT16: (
+        "Every compared result is a float16 number, within its rounding.",
+        _NARROW_OPTIONS,
+    ),
+    lower.IN_BFLOAT16: (
+        "Every compared result is a bfloat16 number, within its rounding.",
+        _NARROW_OPTIONS,
+    ),
     lower.FLOAT16_SUMS: (
         "The difference is noise, no larger than rounding each partial sum to float16 makes it.",
         "It should go if these nodes are kept in float32.",
@@ -77,6 +83,10 @@ def precision_effects(nodes: Comparison) -> tuple[list[FindingRecord], list[str]
             f"That moves {worst.node} most, by {_own_error(verdict):.2g} of its size{moves}.",
             *_WORDING[cause],
         ]
+        if any(one.lowered and one.lowered.steps[1:] for one in verdicts.values()):
+            lines[2] += (
+                " Some nodes were judged together, so a fault of this size could hide there."
+            )
         if nodes.criterion.is_automatic and (effect or 0) <= _HARMLESS:
             held = f"Whole models were compared only to {cause.precision.name} precision."
             notes.append(" ".join([*lines, held] if nodes.other.kernels else lines))
