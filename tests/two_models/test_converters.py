@@ -272,3 +272,63 @@ def test_weights_in_four_bits_are_ranked():
 
     assert [finding.nodes[0].op_type for finding in report.findings] == ["MatMulNBits"] * 4
     assert "multiply-adds 14,592 in both" in str(report)
+
+
+def test_a_node_that_was_fused_and_then_quantised_is_blamed_under_the_name_it_had():
+    head = """net (float[1, 6, 16] x, int32[1, 6] mask) => (float[1, 6, 16] y)
+        <int64[1] one = {1}, int64[1] two = {2}, float low = {-1e4},
+         float zero = {0}, float quarter = {0.25}>"""
+    weights = {"w": normal(16, 48, seed=1) / 4, "b": normal(48, seed=2)}
+    apart = """[project] p = MatMul(x, w)  s = Add(p, b)
+        q, k, v = Split<axis = 2, num_outputs = 3>(s)  t = Transpose<perm = [0, 2, 1]>(k)
+        [scores] a = MatMul(q, t)  c = Mul(a, quarter)
+        wide = Unsqueeze(mask, two)  turned = Transpose<perm = [0, 2, 1]>(wide)
+        seen = Cast<to = 9>(turned)  bias = Where(seen, zero, low)
+        m = Add(c, bias)  e = Softmax(m)  [mix] y = MatMul(e, v)"""
+    whole = """[lengths] n = ReduceSum<keepdims = 0>(mask, one)
+        [fused] y = com.microsoft.Attention<num_heads = 1>(x, w, b, n)"""
+    model = with_weights(f"{head} {{ {apart} }}", **weights)
+    fused = with_weights(f"{head} {{ {whole} }}", **weights)
+    fused.opset_import.add(domain="com.microsoft", version=1)
+    inputs = {"x": normal(1, 6, 16), "mask": np.int32([[1, 1, 1, 1, 0, 0]])}
+
+    report = compare_models(model, convert.dynamic(fused), inputs)
+
+    (finding,) = report.findings
+    assert names(finding)[0] == "fused_quant"
+    assert "The constant" not in finding.message
+    assert advised(finding.message, "nodes_to_exclude") == ["fused"]
+    assert report.repair().keep_in_float == ["fused"]
+    assert output_error(model, convert.dynamic(fused, nodes_to_exclude=["fused"]), inputs) < 1e-5
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "float16"])
+def test_the_advice_works_on_the_optimised_model_that_was_converted(form):
+    text = "net (float[8, 16] x) => (float[8, 16] y) {{ [grow] g = Mul(x, k)  {} }}"
+    weights = {"k": 3e4, "w": normal(16, 16, seed=1) / 3e4, "b": normal(16, seed=2)}
+    model = with_weights(text.format("[product] p = MatMul(g, w) [bias] y = Add(p, b)"), **weights)
+    fused = with_weights(text.format("[fused] y = Gemm(g, w, b)"), **weights)
+    inputs = {"x": normal(8, 16) * 2}
+
+    def converted(keep):
+        if form == "float16":
+            return convert.mixed(fused, keep)
+        return convert.static(fused, inputs, form, nodes_to_exclude=keep)
+
+    report = compare_models(model, converted([]), inputs)
+
+    keep = [name for finding in report.to_dict()["findings"] for name in finding["keep_in_float"]]
+    assert output_error(model, converted(keep), inputs) < 1e-5
+
+
+def test_a_table_with_constant_indices_is_kept_in_float_by_its_gather():
+    model = with_weights(
+        """net (float[3, 16] x) => (float[3, 16] y) <int64[3] places = {0, 1, 2}> {
+            [lookup] p = Gather(table, places)  [add] y = Add(x, p) }""",
+        table=normal(8, 16, seed=1),
+    )
+    inputs = {"x": normal(3, 16)}
+
+    keep = advised(str(compare_models(model, convert.dynamic(model), inputs)), "nodes_to_exclude")
+
+    assert output_error(model, convert.dynamic(model, nodes_to_exclude=keep), inputs) == 0

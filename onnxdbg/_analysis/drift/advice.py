@@ -1,6 +1,7 @@
-"""Which of the baseline's nodes to keep in float, in the form that converters take."""
+"""Which nodes to keep in float, in the form that converters take."""
 
 import math
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 
 from onnxdbg._analysis.compare import Changes
+from onnxdbg._analysis.counterparts.second_model.alignment import CARRIERS
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels, lowest_precision
 from onnxdbg._analysis.counterparts.second_model.flow import Flow
@@ -33,10 +35,12 @@ _ADVISED = 5
 _AMPLIFIED, _FOLLOWED = 10, 16
 _FLOAT16_TOOL = "OnnxModel.convert_float_to_float16"
 _BUILDER = "onnxruntime-genai"
+# What a quantiser appends to the name of a node that it replaces.
+_REPLACED = re.compile(r"_(quant|Q\d|Bnb4)$")
 
 
 class Kept(NamedTuple):
-    """The tool that lowered the precision, if one did, and the baseline's nodes to tell it of.
+    """The tool that lowered the precision, if one did, and the nodes to tell it of.
 
     It is `incomplete` if a node that belongs in the list has no name.
     """
@@ -80,8 +84,13 @@ def _with_bodies(steps: Iterable[StepRecord]) -> list[onnx.NodeProto]:
     return list(protos.nested_nodes(step.op.proto for step in steps))
 
 
-def to_keep_in_float(both: BothModels, effect: Effect, *, with_readers: bool = True) -> Kept:
-    """A repair has measured which readers of a result it needs, and so asks for none."""
+def to_keep_in_float(
+    both: BothModels, effect: Effect, matches: Sequence[Match] = (), *, with_readers: bool = True
+) -> Kept:
+    """A repair has measured which readers of a result it needs, and so asks for none.
+
+    `matches` tell what the nodes around the effect's regions have become in the candidate.
+    """
     steps = [step for region in effect.regions for step in region.steps]
     originals = [step for region in effect.regions for step in region.originals]
     first = effect.regions[0]
@@ -91,8 +100,9 @@ def to_keep_in_float(both: BothModels, effect: Effect, *, with_readers: bool = T
         # A quantiser enters the bodies of a node even if that node is excluded.
         nodes = _with_bodies(_around(both.baseline, first) if only_stores else originals)
         if not only_stores and tool != "quantize_static":
-            # Only the products are quantised, and not the nodes around them.
-            nodes = [node for node in nodes if is_product_type(node.op_type)] or nodes
+            # Only products and tables are quantised, and not the nodes around them.
+            products = [node for node in nodes if is_product_type(node.op_type)]
+            nodes = products or _lookups(both.baseline, originals) or nodes
         if any(node.op_type in ACCUMULATING for node in _with_bodies(steps)):
             # Dynamic quantisation splits a Gemm, and renames it, before it looks at this list.
             renamed = [f"{n.name}_MatMul" for n in nodes if n.op_type == "Gemm" and n.name]
@@ -109,7 +119,35 @@ def to_keep_in_float(both: BothModels, effect: Effect, *, with_readers: bool = T
     if any(is_quantised_type(node.op_type) for node in nodes):
         return Kept()
     names = list(dict.fromkeys([*(node.name for node in nodes if node.name), *renamed]))
+    beyond = set(names).difference(step.op.name for step in originals)
+    around = [m for m in matches if any(step.op.name in beyond for step in m.originals)]
+    for region in dict.fromkeys([*effect.regions, *around]):
+        names = _as_converted(names, region, tool)
     return Kept(tool, names, tool == _FLOAT16_TOOL and not all(node.name for node in nodes))
+
+
+def _lookups(baseline: Flow, steps: Sequence[StepRecord]) -> list[onnx.NodeProto]:
+    """The Gathers from a table of floats. With constant indices, one lies ahead of its region."""
+    constants = [r for step in steps for r in step.inputs.values() if r not in baseline.varying]
+    ahead = baseline.behind(constants, baseline.varying.__contains__)
+    gathers = (step for step in (*ahead, *steps) if step.op.is_standard("Gather"))
+    return [step.op.proto for step in gathers if any(map(_floats, step.outputs.values()))]
+
+
+def _as_converted(names: list[str], region: Match, tool: str) -> list[str]:
+    """The list for a model that was optimised before it was converted, and so has other nodes.
+
+    A node that a quantiser replaced shows the name that it had then. Any other new node may have
+    been fused before the conversion or after it, so it is listed beside the baseline's.
+    """
+    originals = {step.op.name for step in region.originals}
+    steps = [step for step in region.steps if step.op.op_type not in CARRIERS]
+    before = {step.op.name: _REPLACED.sub("", step.op.name) for step in steps}
+    new = {now: was for now, was in before.items() if was and was not in (*originals, *names)}
+    if replaced := [was for now, was in new.items() if was != now]:
+        gone = originals.difference(before.values())
+        return [name for name in names if name not in gone] + replaced
+    return [*names, *new] if tool in ("quantize_static", _FLOAT16_TOOL) else names
 
 
 def is_narrower(region: Match) -> bool:

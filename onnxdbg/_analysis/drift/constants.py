@@ -1,12 +1,14 @@
 """Compares the weights and other constants that a region reads."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from onnxdbg._analysis.compare import Criterion, Region
+from onnxdbg._analysis.counterparts.second_model.alignment import family
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import (
     BothModels,
@@ -48,11 +50,20 @@ def changed_constants(both: BothModels, region: Match) -> list[Changed]:
     # Where nodes were fused, constants were merged too, and differ with good reason.
     if len(theirs) > len(ours) and not any(map(is_quantised, region.steps)):
         return []
+    kinds = [Counter(map(_kind, steps)) for steps in (region.steps, region.originals)]
+
+    def may_be_one(value: Array, reader: StepRecord, their_reader: StepRecord) -> bool:
+        """Any scalar, axis or index has the size of many others, so its reader must match too."""
+        kind = _kind(reader)
+        in_place = kind == _kind(their_reader) and kinds[0][kind] == kinds[1][kind]
+        return in_place or (value.size > _FEW and is_float(value.dtype))
+
     matches = [
         (*closest, ref, reader, value, original)
         for ref, reader, value in ours
-        for original, _, other in theirs
+        for original, their_reader, other in theirs
         if (closest := _laid_over(value, other))
+        and (closest[0] == 0 or may_be_one(value, reader, their_reader))
     ]
     changes, seen = [], set[Ref]()
     for error, was, ref, reader, value, original in sorted(matches, key=lambda match: match[0]):
@@ -66,6 +77,10 @@ def changed_constants(both: BothModels, region: Match) -> list[Changed]:
                 changes.append((error, Changed(ref, reader, text, bool(stored))))
     least = _NEGLIGIBLE * max((error for error, one in changes if one.rounded), default=0.0)
     return [one for error, one in reversed(changes) if not one.rounded or error >= least]
+
+
+def _kind(step: StepRecord) -> str:
+    return family(step.node.op_type)
 
 
 def _is_changed(both: BothModels, value: Array, was: Array, precision: Precision) -> bool:

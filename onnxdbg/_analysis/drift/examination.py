@@ -61,7 +61,8 @@ def places_of(
         dict(reversed(list(rows_with_partners(nodes, both, matches, {})))) if blame.effects else {}
     )
     for rank, effect in enumerate(blame.effects):
-        kept, changed = to_keep_in_float(both, effect), blame.changed.get(effect.regions[0], ())
+        kept = to_keep_in_float(both, effect, matches)
+        changed = blame.changed.get(effect.regions[0], ())
         finding = drift_finding(both, effect, changed, blame.total, rank < _EXPLAINED)
         row = rows.get(effect.regions[0].value)
         finding = replace(finding, row=row, inputs=both.candidate.inputs)

@@ -38,7 +38,8 @@ _NEAREST = 128
 _ROUNDING = 1e-3
 # A weight of this many elements is unlikely to be equal to another by chance.
 _TELLING_SIZE = 16
-_CARRIERS = (*QUANTISERS, "Cast", "Identity")
+# They hand a value on, at most in another type.
+CARRIERS = (*QUANTISERS, "Cast", "Identity")
 
 
 def family(op_type: str) -> str:
@@ -182,7 +183,7 @@ class _Aligner:
         self._pairs[ref], self._unlike[ref], self._nearest[ref] = partner, unlike, frozenset([ref])
         if not self._names_hold:
             self._corrected.correct(ref, best, unlike, real_value(self._theirs.flow, partner))
-        if self._ours.family(ref) in _CARRIERS:
+        if self._ours.family(ref) in CARRIERS:
             return
         # A MatMul looks like the baseline's Gemm, until its Add comes closer still.
         certain = ref in self._ends or ref in self._anchors
@@ -201,7 +202,7 @@ class _Aligner:
         # Of the query's, the key's and the value's product, those with known weights are taken.
         taken = set(ours.weights.values()) - {ours.weights.get(ref)} if len(twins) > 1 else set()
         twins = [twin for twin in twins if theirs.weights.get(twin) not in taken] or twins
-        carried = [origin for origin in origins if origin in unlike and kind in _CARRIERS]
+        carried = [origin for origin in origins if origin in unlike and kind in CARRIERS]
         if named is not None:
             unlike[named] = measure(named)
         # Its own origin is its partner only if it comes closer to that than the earlier value did.
@@ -268,7 +269,7 @@ class _Aligner:
     def _next(self, ref: Ref) -> Iterator[str]:
         """The operators that read the candidate's value, seen through casts and quantisers."""
         for step in self._ours.flow.consumers.get(ref, ()):
-            if step.node.op_type in _CARRIERS:
+            if step.node.op_type in CARRIERS:
                 for made in step.outputs.values():
                     yield from self._next(made)
             else:

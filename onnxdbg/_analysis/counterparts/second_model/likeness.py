@@ -24,7 +24,7 @@ _HUGE = 1e4
 def form(value: Value) -> object:
     """What two partners have in common, whatever their precision."""
     if isinstance(value, np.ndarray):
-        return value.shape, is_float(value.dtype), value.dtype.kind in "Oc"
+        return value.shape, is_float(value.dtype), value.dtype.kind in "Oc", value.dtype == bool
     return tuple(map(form, value)) if isinstance(value, list) else type(value)
 
 

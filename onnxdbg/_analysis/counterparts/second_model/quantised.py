@@ -27,7 +27,7 @@ def is_quantised(step: StepRecord) -> bool:
 
 
 def is_quantised_type(op_type: str) -> bool:
-    marks = ("Integer", "Quantize", "NBits", "Bnb4", "QAttention")
+    marks = ("Integer", "Quantize", "NBits", "Bnb4", "QAttention", "QEmbed")
     return _works_on_grids(op_type) or any(mark in op_type for mark in marks)
 
 
