@@ -332,3 +332,46 @@ def test_a_table_with_constant_indices_is_kept_in_float_by_its_gather():
     keep = advised(str(compare_models(model, convert.dynamic(model), inputs)), "nodes_to_exclude")
 
     assert output_error(model, convert.dynamic(model, nodes_to_exclude=keep), inputs) == 0
+
+
+RMS_NORM = """net (float[4, 16] x) => (float[4, 16] y) <int64[1] last = {-1}> {
+    [shrink] h = Mul(x, k)  [square] s = Mul(h, h)  [mean] m = ReduceMean(s, last)
+    [guard] g = Add(m, eps)  [root] r = Sqrt(g)  [divide] y = Div(h, r) }"""
+
+
+@pytest.mark.parametrize("rows", [[1, 1, 1, 1], [1, 1e3, 1e3, 1e3]], ids=["all rows", "one row"])
+def test_an_epsilon_that_float16_cannot_hold_is_named_with_the_squares_that_underflow(rows):
+    model = with_weights(RMS_NORM, k=1e-4, eps=1e-12)
+    inputs = {"x": normal(4, 16) * np.float32(rows)[:, None]}
+
+    report = compare_models(model, convert.mixed(model, []), inputs)
+
+    (finding,) = report.findings
+    assert names(finding)[0] == "guard"
+    assert '"eps" is too small for float16, and has changed from 1e-12 to 5.96e-08' in str(finding)
+    assert 'measured with Mul "square"' in finding.message
+    assert "ordinary rounding" not in finding.message
+    assert finding.effect == pytest.approx(report.to_dict()["result"]["figure"], rel=0.02)
+    keep = advised(finding.message, "node_block_list")
+    assert compare_models(model, convert.mixed(model, keep), inputs).ok
+
+
+def test_a_lost_epsilon_that_changes_nothing_is_not_told_of():
+    model = with_weights(RMS_NORM, k=1, eps=1e-12)
+    inputs = {"x": normal(4, 16) * np.float32([0, 1, 1, 1])[:, None]}
+
+    report = compare_models(model, convert.mixed(model, []), inputs)
+
+    assert report.ok
+    assert "guard" not in str(report)
+
+
+def test_an_effect_that_another_difference_offsets_is_told_to_be_so():
+    text = """net (float[4, 8] x) => (float[4, 8] y) {
+        [up] a = Mul(x, k)  t = Abs(a)  [down] y = Mul(t, c) }"""
+    baseline, candidate = with_weights(text, k=1, c=1), with_weights(text, k=3, c=0.5)
+
+    first = compare_models(baseline, candidate, {"x": normal(4, 8)}).findings[0].message
+
+    assert 'Mul "up" alone changes the outputs by 200%' in first
+    assert "the outputs differ only by 50%" in first

@@ -111,8 +111,9 @@ def to_keep_in_float(
         kept = [*(originals or _around(both.baseline, first)), *until_it_fits(both.baseline, first)]
         if with_readers and amplifies_rounding(effect):
             kept += _until_amplified(both.baseline, first)
-        if with_readers and _loses_by_rounding(first):
-            kept += _until_rounding_is_harmless(both.baseline, first)
+        for region in effect.regions if with_readers else ():
+            if underflows(region) or (region is first and _loses_by_rounding(first)):
+                kept += _until_rounding_is_harmless(both.baseline, region)
         nodes = [step.op.proto for step in (*kept, *_for_constants(both.baseline, kept, first))]
     else:
         return Kept()
@@ -152,6 +153,15 @@ def _as_converted(names: list[str], region: Match, tool: str) -> list[str]:
 
 def is_narrower(region: Match) -> bool:
     return region.precision not in (None, lowest_precision([region.partner]))
+
+
+def underflows(region: Match) -> bool:
+    """Whether a whole row of the baseline's result is too small for the narrower type's digits."""
+    if region.precision is None or not (region.unspoilt.error > 0 and is_narrower(region)):
+        return False
+    tiny = float(float_info(region.precision).tiny)
+    peaks = (np.abs(np.atleast_1d(t)).max(-1, initial=0) for t in _floats(region.partner))
+    return any(np.any((peak > 0) & (peak < tiny)) for peak in peaks)
 
 
 def _around(baseline: Flow, region: Match) -> list[StepRecord]:

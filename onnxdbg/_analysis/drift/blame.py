@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from onnxdbg._analysis.compare import RANDOM
-from onnxdbg._analysis.counterparts.second_model.baseline import Match, Results
+from onnxdbg._analysis.counterparts.second_model.baseline import FAR_OFF, Match, Results
 from onnxdbg._analysis.counterparts.second_model.both import BothModels, lowest_precision
 from onnxdbg._analysis.counterparts.second_model.quantised import real_value
-from onnxdbg._analysis.drift.advice import is_narrower, until_it_fits
+from onnxdbg._analysis.drift.advice import is_narrower, underflows, until_it_fits
 from onnxdbg._analysis.drift.constants import changed_constants
 from onnxdbg._analysis.drift.effects import Effect, confirmed, ranked
 from onnxdbg._analysis.drift.selection import reordering
@@ -18,7 +18,7 @@ from onnxdbg._analysis.samples.wording import by
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted, quoted
 from onnxdbg._model.graph import Op
-from onnxdbg._model.values import float_info
+from onnxdbg._model.values import Ref, float_info
 from onnxdbg._progress import Progress
 
 # A region that causes this much of the outputs' error matters, whatever the tolerance allows it.
@@ -64,6 +64,9 @@ class Blame:
             or (serious and effect.error >= notable)
             or (not effect.measured and effect.error >= floor)
         ]
+        if serious and not self.reordering:
+            found += [e for e in self._ranked(self._underflowing()) if e.error >= notable]
+            found.sort(key=lambda effect: -effect.error)
         if self.reordering or (found and sum(effect.error for effect in found) >= notable):
             return found
         if both.candidate.random or both.baseline.random:
@@ -96,6 +99,24 @@ class Blame:
                 stretches |= dict.fromkeys(until_it_fits(self._both.baseline, region), place)
             causes.setdefault(shared or place, []).append(region)
         return list(causes.values())
+
+    def _underflowing(self) -> list[list[Match]]:
+        """Stretches of values that are too small for float16, where any result counts as agreeing.
+
+        Each is one cause, since its errors offset each other: squares become 0, and then an epsilon
+        that the converter raised takes their place. A region with such a constant comes first.
+        """
+        stretches: dict[Ref, list[Match]] = {}
+        far_off = {region.value for region in self._regions if region.accumulated > FAR_OFF}
+        for region in self._regions:
+            is_spoilt = any(s in far_off and s not in stretches for s in region.sources)
+            if not (is_spoilt or region.found.difference) and underflows(region):
+                before = (stretches[source] for source in region.sources if source in stretches)
+                stretches[region.value] = next(before, [])
+                stretches[region.value].append(region)
+                self.changed[region] = changed_constants(self._both, region)
+        each = {id(stretch): stretch for stretch in stretches.values()}.values()
+        return [sorted(stretch, key=lambda region: not self.changed[region]) for stretch in each]
 
     def _followers(self) -> list[list[Match]]:
         """Regions that go wrong only on what they inherit, which may itself be harmless."""
@@ -134,7 +155,7 @@ class Blame:
 
     def _note_harmless(self) -> None:
         blamed = {region for effect in self.effects for region in effect.regions}
-        harmless = [region for region in self.changed if region not in blamed]
+        harmless = [r for r in self.changed if r.unspoilt.difference and r not in blamed]
         harmless.sort(key=lambda region: -region.unspoilt.error)
         if harmless:
             self.notes.append(

@@ -22,7 +22,15 @@ from onnxdbg._analysis.numerics.distances import percent, relative_error
 from onnxdbg._analysis.numerics.tolerance import Precision, Tolerance, inner
 from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import quoted
-from onnxdbg._model.values import Array, Ref, describe_with_content, dtype_name, identical, is_float
+from onnxdbg._model.values import (
+    Array,
+    Ref,
+    describe_with_content,
+    dtype_name,
+    float_info,
+    identical,
+    is_float,
+)
 
 _FEW = 6
 # Rounding that changes a constant this much less than another of its region, as for a bias in
@@ -69,7 +77,9 @@ def changed_constants(both: BothModels, region: Match) -> list[Changed]:
     for error, was, ref, reader, value, original in sorted(matches, key=lambda match: match[0]):
         if seen.isdisjoint((ref, original)):
             seen.update((ref, original))
-            if error and _is_changed(both, value, was, lowest_precision([ref, original])):
+            precision = lowest_precision([ref, original])
+            # An epsilon that is too small for its type is lost, however small the gap is.
+            if error > CLOSE or (error and _is_changed(both, value, was, precision)):
                 name = quoted(both.baseline.name(original))
                 stored = _storage(both.candidate, ref)
                 how = _how(value, was, error, stored)
@@ -133,9 +143,14 @@ def _how(value: Array, was: Array, error: float, stored: str) -> str:
         x, y = value.astype(np.float64).ravel(), was.astype(np.float64).ravel()
         with np.errstate(all="ignore"):
             worst = int(np.argmax(np.nan_to_num(np.abs(x - y), nan=np.inf)))
-            narrower = value.itemsize < was.itemsize
+            narrower, tiny = value.itemsize < was.itemsize, float(float_info(value.dtype).tiny)
             if narrower and abs(x[worst]) < abs(y[worst]) / 2 and abs(x[worst]) == np.abs(x).max():
                 return f"is clamped from {y[worst]:.3g} to {x[worst]:g}"
+            if narrower and value.size == 1 and max(abs(x[0]), abs(y[0])) < tiny:
+                return (
+                    f"is too small for {dtype_name(value.dtype)}, and has changed from "
+                    f"{y[0]:.3g} to {x[0]:.3g}"
+                )
             factor = inner(x, y) / (inner(y, y) or math.nan)
             scaled = relative_error(x, factor * y) < error / 10
         if value.size > 1 and scaled:

@@ -8,11 +8,12 @@ from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.quantised import (
     works_on_grids,
 )
-from onnxdbg._analysis.drift.advice import amplifies_rounding, quantiser_of
+from onnxdbg._analysis.drift.advice import amplifies_rounding, is_narrower, quantiser_of, underflows
 from onnxdbg._analysis.drift.causes import causes, inserted_steps
 from onnxdbg._analysis.drift.constants import Changed
 from onnxdbg._analysis.drift.effects import Effect
 from onnxdbg._analysis.numerics.distances import shapes_differ
+from onnxdbg._analysis.numerics.tolerance import ulp
 from onnxdbg._analysis.report import FindingRecord
 from onnxdbg._analysis.samples.wording import by, changes_outputs
 from onnxdbg._engine.step import StepRecord
@@ -22,6 +23,10 @@ from onnxdbg._model import operators
 from onnxdbg._model.values import element_dtype, is_float
 
 _NODES_LISTED = 4
+# An effect this many times the whole error is offset by others.
+_OFFSET = 2
+# Rounding a node's inputs and its result costs no more than this many steps of their type.
+_ORDINARY_ULPS = 8
 
 
 def leading_step(region: Match, changed: Sequence[Changed] = ()) -> StepRecord | None:
@@ -78,15 +83,20 @@ def drift_finding(
     )
     if region.unspoilt.difference and not (changed or quantiser_of(both, region)):
         lines.append(f"It {region.unspoilt.difference.told('the candidate', 'the baseline')}.")
-    if region.precision and amplifies_rounding(effect) and not quantiser_of(both, region):
-        lines.append(
-            f"That is the ordinary rounding of {region.precision.name}, so the node counts as "
-            "agreeing. The nodes after it amplify that rounding."
-        )
+    if not quantiser_of(both, region):
+        lines += _why_it_agrees(effect)
     if region.originals and _outline(region.originals) != _outline(region.steps):
         lines.append(f"In the baseline this is {_outline(region.originals)}.")
-    if others and any(not change.rounded for change in changed):
+    if others and not region.unspoilt.difference:
+        leads = list(filter(None, map(leading_step, others)))
+        lines.append(f"Its effect is measured with {_outline(leads)}, where values underflow too.")
+    elif others and any(not change.rounded for change in changed):
         lines.append(f"The same constant is read in {counted(len(others), 'more place')}.")
+    if effect.measured and not effect.fails and effect.error > _OFFSET * total:
+        lines.append(
+            "Alone means with all else as in the baseline. Together with the candidate's other "
+            f"differences, the outputs differ only {by(total)}."
+        )
     if effect.repaired is not None:
         then, now = by(effect.repaired), by(total)
         told = f"still differ {now}" if then == now else f"differ {then} instead of {now}"
@@ -106,6 +116,20 @@ def drift_finding(
         f"{subject_of(finding)} alone {'makes a later node fail' if effect.fails else does}{about}."
     )
     return replace(finding, lines=[headline, *(f"  {line}" for line in lines)])
+
+
+def _why_it_agrees(effect: Effect) -> Iterator[str]:
+    region = effect.regions[0]
+    if region.precision is None or region.unspoilt.difference or not is_narrower(region):
+        return
+    name, is_amplified = region.precision.name, amplifies_rounding(effect)
+    then = " The nodes after it amplify that rounding." if is_amplified else ""
+    if underflows(region):
+        yield f"The node does not count as differing, since {name} cannot resolve such small values."
+    elif region.unspoilt.error > _ORDINARY_ULPS * ulp(region.precision):
+        yield f"The node does not count as differing, since {name} can lose that much here.{then}"
+    elif is_amplified:
+        yield f"That is the ordinary rounding of {name}, so the node counts as agreeing.{then}"
 
 
 def _outline(steps: Sequence[StepRecord]) -> str:

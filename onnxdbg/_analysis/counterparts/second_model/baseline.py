@@ -33,7 +33,7 @@ from onnxdbg._runtimes.failures import RunFailure
 # An error that shrinks this much when two regions are joined was never there.
 _CANCELLED = 5
 # With this much inherited error, a region may misbehave only because of what it is given.
-_FAR_OFF = 0.3
+FAR_OFF = 0.3
 _CANNOT_RUN = "the baseline cannot run on the candidate's values"
 
 
@@ -133,7 +133,7 @@ class Baseline(Counterpart):
     def _with_unspoilt(self, match: Match) -> Match:
         baseline, candidate = self._both.baseline, self._both.candidate
         earlier = filter(None, map(self.matches.get, match.sources))
-        spoilt = any(one.accumulated > _FAR_OFF for one in earlier)
+        spoilt = any(one.accumulated > FAR_OFF for one in earlier)
         if match.found.difference is None or not spoilt:
             return replace(match, unspoilt=match.found)
         changes = {
