@@ -99,10 +99,13 @@ def to_keep_in_float(
         only_stores = steps and all(step.node.op_type in QUANTISERS for step in steps)
         # A quantiser enters the bodies of a node even if that node is excluded.
         nodes = _with_bodies(_around(both.baseline, first) if only_stores else originals)
+        lookups = _lookups(both.baseline, originals)
         if not only_stores and tool != "quantize_static":
             # Only products and tables are quantised, and not the nodes around them.
             products = [node for node in nodes if is_product_type(node.op_type)]
-            nodes = products or _lookups(both.baseline, originals) or nodes
+            nodes = products or lookups or nodes
+        else:
+            nodes += lookups
         if any(node.op_type in ACCUMULATING for node in _with_bodies(steps)):
             # Dynamic quantisation splits a Gemm, and renames it, before it looks at this list.
             renamed = [f"{n.name}_MatMul" for n in nodes if n.op_type == "Gemm" and n.name]
