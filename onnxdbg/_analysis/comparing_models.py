@@ -63,7 +63,7 @@ def compare_subjects(
             f"candidate {listed(graphs[0].outputs)}. Give the outputs to compare the same names."
         )
     baseline = partial(loaded, first, {name: name for name in output_names.values()})
-    yardstick = Yardstick(baseline, samples, metric)
+    yardstick = Yardstick(baseline, samples, metric.for_outputs_of(graphs[1]))
     return _compare(Conversion(first, second, input_names, output_names, yardstick), progress)
 
 

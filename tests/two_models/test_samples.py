@@ -165,3 +165,28 @@ def test_an_error_without_a_figure_is_said_to_be_of_shape_or_of_nan(node, told):
 def test_bad_samples_and_metrics_are_refused(pair, options, message):
     with pytest.raises(OnnxDbgError, match=message):
         compare_models(*pair, **options)
+
+
+@pytest.mark.parametrize(
+    ("tail", "axis"),
+    [
+        ("y = Identity(c)", 1),
+        ("s = Softmax<axis = 1>(c)  y = Resize(s, , twice)", 1),
+        ("t = Transpose<perm = [0, 2, 3, 1]>(c)  y = Sigmoid(t)", 3),
+        ("y = LogSoftmax<axis = 2>(c)", 2),
+        ("y = MatMul(c, v)", 3),
+        ("y = GlobalMaxPool(c)", 1),
+    ],
+)
+def test_the_classes_are_on_the_axis_that_the_graph_gives_them(tail, axis):
+    text = f"""net (float[8, 3, 6, 7] x) => (float[N, A, B, C] y)
+        <float[4] twice = {{1, 1, 2, 2}}> {{ c = Conv(x, w)  {tail} }}"""
+    w, v, inputs = normal(4, 3, 1, 1, seed=1), normal(7, 5, seed=2), {"x": normal(8, 3, 6, 7)}
+    pair = [with_weights(text, w=w + k * normal(4, 3, 1, 1, seed=3), v=v) for k in (0, 0.5)]
+    a, b = (run_plainly(model, inputs)["y"] for model in pair)
+
+    report = compare_models(*pair, inputs, metric="top1")
+
+    changed = np.mean(a.argmax(axis) != b.argmax(axis))
+    assert report.to_dict()["result"]["figure"] == pytest.approx(changed)
+    assert f'The classes are taken from axis {axis} of "y"' in str(report)

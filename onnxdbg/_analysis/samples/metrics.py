@@ -3,16 +3,21 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from onnxdbg._analysis.counterparts.second_model.padding import Padding
 from onnxdbg._analysis.numerics.distances import percent, relative_error
-from onnxdbg._errors import OnnxDbgError, one_line, suggestion
-from onnxdbg._model.values import Array, Value, is_float
+from onnxdbg._analysis.samples.class_axes import class_axis
+from onnxdbg._errors import OnnxDbgError, one_line, quoted, suggestion
+from onnxdbg._model.graph import Graph
+from onnxdbg._model.values import Array, Value, describe, is_float
 
 Outputs: TypeAlias = Mapping[str, Value]
+# For each output, the axis of its classes. For one that is not listed, it is the last.
+Axes: TypeAlias = Mapping[str, int]
 MetricOption: TypeAlias = str | Callable[[Any, Any], Any] | None
 
 _SMALLEST_PROBABILITY = 1e-12
@@ -27,6 +32,23 @@ class Metric:
     is_share: bool = False
     # The loss grows about as the outputs' error to this power.
     power: int = 1
+    # None unless the metric reads scores of classes.
+    axes: Axes | None = None
+
+    def for_outputs_of(self, graph: Graph) -> "Metric":
+        if self.axes is None:
+            return self
+        named = _named({name: class_axis(graph, name) for name in graph.outputs})
+        return next(metric for metric in named.values() if metric.name == self.name)
+
+    def classes_told(self, expected: Outputs, found: Outputs) -> str:
+        """Which scores it reads. Empty where there is no choice."""
+        if self.axes is None or (scored := _scored(self.axes, expected, found)) is None:
+            return ""
+        name, scores, axis = scored
+        if scores.ndim <= 2 and axis == scores.ndim - 1 and len(found) == 1:
+            return ""
+        return f"The classes are taken from axis {axis} of {quoted(name)}, {describe(scores)}."
 
     def shown(self, figure: float) -> str:
         if not math.isfinite(figure):
@@ -42,16 +64,16 @@ def _worst_relative_error(expected: Outputs, found: Outputs, padding: Padding) -
     return max(output_errors(expected, found, padding).values(), default=0.0)
 
 
-def _top1(expected: Outputs, found: Outputs, padding: Padding) -> float:
-    theirs, ours = _scores("top1", expected, found, padding)
+def _top1(axes: Axes, expected: Outputs, found: Outputs, padding: Padding) -> float:
+    theirs, ours = _scores("top1", axes, expected, found, padding)
     if ours is None:
         return 1.0
     changed = (ours.argmax(-1) != theirs.argmax(-1)) | np.isnan(ours).any(-1)
     return float(changed.mean()) if changed.size else 0.0
 
 
-def _kl(expected: Outputs, found: Outputs, padding: Padding) -> float:
-    theirs, ours = _scores("kl", expected, found, padding)
+def _kl(axes: Axes, expected: Outputs, found: Outputs, padding: Padding) -> float:
+    theirs, ours = _scores("kl", axes, expected, found, padding)
     if ours is None:
         return math.inf
     with np.errstate(all="ignore"):
@@ -67,29 +89,47 @@ def _log_softmax(logits: Array) -> Array:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
 
 
-def _scores(
-    metric: str, expected: Outputs, found: Outputs, padding: Padding
-) -> tuple[Array, Array | None]:
-    """The rows of the first output that has scores, but for padding. None for another shape."""
-    for name, ours in found.items():
+def _scored(axes: Axes, expected: Outputs, found: Outputs) -> tuple[str, Array, int] | None:
+    """The first output that has scores: its name, the baseline's value, and the classes' axis."""
+    for name in found:
         theirs = expected[name]
-        if isinstance(theirs, np.ndarray) and is_float(theirs.dtype) and theirs.shape[-1:] > (1,):
-            if not isinstance(ours, np.ndarray) or ours.shape != theirs.shape:
-                return theirs, None
-            mask = padding.spread_mask(theirs.shape[:-1])
-            keep = np.broadcast_to(True if mask is None else mask, theirs.shape[:-1])
-            return theirs[keep].astype(np.float64), ours[keep].astype(np.float64)
-    raise OnnxDbgError(
-        f'The metric "{metric}" needs a float output with a score for each class on its last '
-        "axis, and there is none. Give a function of both models' outputs as the metric."
-    )
+        if isinstance(theirs, np.ndarray) and is_float(theirs.dtype) and theirs.ndim:
+            axis = axes.get(name, -1) % theirs.ndim
+            if theirs.shape[axis] > 1:
+                return name, theirs, axis
+    return None
+
+
+def _scores(
+    metric: str, axes: Axes, expected: Outputs, found: Outputs, padding: Padding
+) -> tuple[Array, Array | None]:
+    """Both sides' rows of scores, but for padding. None for another shape."""
+    if (scored := _scored(axes, expected, found)) is None:
+        raise OnnxDbgError(
+            f'The metric "{metric}" needs a float output with a score for each class, and there is '
+            "none. The classes are on the axis of a final Softmax, the channels of a final Conv, "
+            "or else the last axis. Give a function of both models' outputs as the metric."
+        )
+    name, theirs, axis = scored
+    ours = found[name]
+    if not isinstance(ours, np.ndarray) or ours.shape != theirs.shape:
+        return theirs, None
+    theirs, ours = np.moveaxis(theirs, axis, -1), np.moveaxis(ours, axis, -1)
+    mask = padding.spread_mask(theirs.shape[:-1])
+    keep = np.broadcast_to(True if mask is None else mask, theirs.shape[:-1])
+    return theirs[keep].astype(np.float64), ours[keep].astype(np.float64)
+
+
+def _named(axes: Axes) -> dict[str, Metric]:
+    top1, kl = partial(_top1, axes), partial(_kl, axes)
+    return {
+        "top1": Metric("the share of top-1 classes that change", top1, is_share=True, axes=axes),
+        "kl": Metric("the KL divergence", kl, power=2, axes=axes),
+    }
 
 
 RELATIVE_ERROR = Metric("the outputs' relative error", _worst_relative_error, is_share=True)
-_NAMED = {
-    "top1": Metric("the share of top-1 classes that change", _top1, is_share=True),
-    "kl": Metric("the KL divergence", _kl, power=2),
-}
+_NAMED = _named({})
 METRIC_NAMES = tuple(_NAMED)
 
 

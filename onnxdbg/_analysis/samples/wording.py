@@ -37,6 +37,8 @@ def result_of(scores: Scores, shown: int = 0, remarks: Sequence[str] = ()) -> Re
     if metric is not RELATIVE_ERROR:
         name = metric.name[0].upper() + metric.name[1:]
         lines.append(f"{name} is {metric.shown(scores.figure)}{averaged(scores)}.")
+    if scores.classes_told:
+        lines.append(scores.classes_told)
     sums = {} if scores.failure else scores.sums
     for name, total in sorted(sums.items(), key=lambda item: -item[1])[:_LISTED]:
         told = f"differs {by(total / count, name in scores.reshaped)}" if total else "is the same"

@@ -52,6 +52,7 @@ class Scores:
     failure: str = ""
     reshaped: set[str] = field(default_factory=set)
     with_nan: list[int] = field(default_factory=list)
+    classes_told: str = ""
 
     def add(self, expected: Outputs, found: Outputs, padding: Padding) -> None:
         each = output_errors(expected, found, padding)
@@ -62,6 +63,7 @@ class Scores:
         loss = error = max(each.values(), default=0.0)
         if self.metric is not RELATIVE_ERROR:
             loss = self.metric.loss(expected, found, padding)
+            self.classes_told = self.classes_told or self.metric.classes_told(expected, found)
         self.losses.append(math.inf if math.isnan(loss) else loss)
         self.errors.append(error)
         for name, one in each.items():
