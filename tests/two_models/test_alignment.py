@@ -263,3 +263,58 @@ def test_float16_inside_the_baselines_region_hides_no_fault():
     body = "h = Cast<to = 10>(x)  f = Cast<to = 1>(h)  [last] y = MatMul(f, w)"
     candidate = net("[last] y = MatMul(x, w)", w=W * 1.1)
     assert culprits(net(body, w=W), candidate, inputs={"x": np.round(X["x"] * 8)}) == ["last"]
+
+
+def numbered(*steps):
+    """A chain of nodes with the names that an exporter gives. The one marked ! is "odd"."""
+    lines, last, seen = [], "x", []
+    for step in steps:
+        op_type = step.strip("!").split("(")[0]
+        name = f"{op_type}_{seen.count(op_type)}"
+        label = "[odd]" if step.startswith("!") else ""
+        lines.append(f"{label} {name} = {step.strip('!').replace('$', last)}")
+        last, seen = name, [*seen, op_type]
+    weights = {f"w{n}": normal(8, 8, seed=n + 5) / 2.5 for n in range(7)}
+    return net(f"{' '.join(lines)} y = Neg({last})", b=B / 3, c=B[::-1] / 2, **weights)
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+@pytest.mark.parametrize(("odd", "at"), [("!Add($, c)", 3), ("!Tanh($)", 4), ("!MatMul($, w6)", 5)])
+def test_a_node_that_shifts_numbered_names_is_one_finding(odd, at, is_removed):
+    steps = [step for n in range(6) for step in (f"MatMul($, w{n})", "Add($, b)", "Tanh($)")]
+    pair = numbered(*steps), numbered(*steps[:at], odd, *steps[at:])
+
+    (finding,) = compare_models(*(pair[::-1] if is_removed else pair), X).findings
+
+    assert '"odd"' in finding.message
+    assert "differ by 0% instead" in finding.message
+
+
+def test_a_result_that_only_the_baseline_cannot_take_is_not_called_a_failure():
+    text = (
+        "net (float[6, 8] x) => (float[N] y) <int64[1] all = {{-1}}, int64[1] k = {{{}}}> {{ {} }}"
+    )
+    body = """a = Neg(x)  b = Sin(a)  c = Exp(b)  d = Sqrt(c)
+        [top] t, i = TopK(d, k)  s = Mul(t, w)  y = Reshape(s, all)"""
+    baseline = with_weights(text.format(3, body), w=B[:3])
+
+    report = compare_models(baseline, with_weights(text.format(4, body), w=B[:4]), X)
+
+    assert 'TopK "top" gives a result on which the baseline would fail.' in str(report)
+
+
+def test_a_shifted_name_does_not_pair_values_of_different_shapes():
+    tail = " ".join(f"t{n + 1} = Tanh(t{n})" for n in range(12)) + " y = Neg(t12)"
+    text = """net (float[6, 8] x) => (float[1, 6, 8] y) <int64[1] first = {{0}}> {{
+        above = Greater(x, low)  {}  t0 = Where({}, x, low)  {} }}"""
+    plain = "u = Unsqueeze(above, first)  p = Less(x, high)  And_0 = And(u, p)"
+    window = """[window] w = Less(x, edge)  And_0 = And(above, w)
+        u = Unsqueeze(And_0, first)  p = Less(x, high)  And_1 = And(u, p)"""
+    limits = {"low": -1, "edge": 0.5, "high": 2}
+    baseline = with_weights(text.format(plain, "And_0", tail), **limits)
+    candidate = with_weights(text.format(window, "And_1", tail), **limits)
+
+    (finding,) = compare_models(baseline, candidate, X).findings
+
+    assert names(finding)[0] == "window"
+    assert "in shape" not in finding.message

@@ -6,6 +6,7 @@ from dataclasses import replace
 from onnxdbg._analysis.counterparts.second_model.baseline import Match
 from onnxdbg._analysis.counterparts.second_model.both import BothModels
 from onnxdbg._analysis.counterparts.second_model.quantised import (
+    is_quantised,
     works_on_grids,
 )
 from onnxdbg._analysis.drift.advice import amplifies_rounding, is_narrower, quantiser_of, underflows
@@ -32,7 +33,7 @@ _ORDINARY_ULPS = 8
 def leading_step(region: Match, changed: Sequence[Changed] = ()) -> StepRecord | None:
     """The node that a person would name: not the casts and scales around it."""
     readers = [change.reader for change in changed if not change.rounded]
-    inserted = inserted_steps(region)
+    inserted, extra = inserted_steps(region), _extra_steps(region)
 
     def weight(step: StepRecord) -> tuple[int, ...]:
         op = step.op
@@ -42,6 +43,7 @@ def leading_step(region: Match, changed: Sequence[Changed] = ()) -> StepRecord |
         return (
             *(
                 step in readers,
+                step in extra and not plain,
                 "Attention" in op.op_type,
                 bool(op.roles),
                 multiply_adds(step),
@@ -51,6 +53,14 @@ def leading_step(region: Match, changed: Sequence[Changed] = ()) -> StepRecord |
         )
 
     return max(region.steps, key=weight, default=None)
+
+
+def _extra_steps(region: Match) -> list[StepRecord]:
+    """The operators that the candidate has on top of all the baseline's, with nothing quantised."""
+    ours, theirs = ({s.op.op_type for s in steps} for steps in (region.steps, region.originals))
+    if not theirs < ours or any(map(is_quantised, region.steps)):
+        return []
+    return [step for step in region.steps if step.op.op_type not in theirs]
 
 
 def subject_of(finding: FindingRecord) -> str:
@@ -112,9 +122,9 @@ def drift_finding(
     )
     about = how_weighed(effect) if effect.measured else ", as estimated from its own error"
     does = changes_outputs(effect.error, effect.weighed.is_reshaped)
-    headline = (
-        f"{subject_of(finding)} alone {'makes a later node fail' if effect.fails else does}{about}."
-    )
+    headline = f"{subject_of(finding)} alone {does}{about}."
+    if effect.fails:
+        headline = f"{subject_of(finding)} gives a result on which the baseline would fail."
     return replace(finding, lines=[headline, *(f"  {line}" for line in lines)])
 
 
@@ -125,7 +135,7 @@ def _why_it_agrees(effect: Effect) -> Iterator[str]:
     name, is_amplified = region.precision.name, amplifies_rounding(effect)
     then = " The nodes after it amplify that rounding." if is_amplified else ""
     if underflows(region):
-        yield f"The node does not count as differing, since {name} cannot resolve such small values."
+        yield f"The node does not count as differing, as {name} cannot resolve such small values."
     elif region.unspoilt.error > _ORDINARY_ULPS * ulp(region.precision):
         yield f"The node does not count as differing, since {name} can lose that much here.{then}"
     elif is_amplified:

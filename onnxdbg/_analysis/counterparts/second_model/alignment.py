@@ -4,6 +4,7 @@ Names and structure propose a partner, and the numbers can overrule them: conver
 to another value, and two exports use one name for different things.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
@@ -117,6 +118,10 @@ def _fingerprint(flow: Flow, step: StepRecord) -> object:
     return kind, weight.size, float(weight.min()), float(weight.max())
 
 
+def _unnumbered(name: str) -> str:
+    return re.sub(r"_?\d+", "", name)
+
+
 class _Aligner:
     def __init__(self, baseline: Flow, candidate: Flow, ends: Mapping[Ref, Ref]) -> None:
         self._theirs, self._ours = _Side(baseline), _Side(candidate)
@@ -131,6 +136,9 @@ class _Aligner:
         for ref, kind in self._theirs.forms.items():
             self._of_form[kind] = self._of_form.get(kind, 0) | 1 << baseline.varying[ref]
         self._names_hold = self._names_mean_the_same()
+        # Exporters count up names such as And_1, so one node more or less shifts all that follow.
+        lone = self._ours.named.keys() ^ self._theirs.named.keys()
+        self._shifted = set(map(_unnumbered, lone))
         self._corrected = Corrected(candidate)
         # Values that meet the same weight in both models.
         ours, theirs = self._ours.weighted(), self._theirs.weighted()
@@ -196,7 +204,7 @@ class _Aligner:
         origins = {self._pairs[source] for source in nearest if source in self._pairs}
         inherited = max((self._unlike[source] for source in nearest), default=0.0)
         unlike = {other: measure(other) for other in self._downstream(ref, origins)}
-        named = next((theirs.named[n] for n in ours.flow.names[ref] if n in theirs.named), None)
+        named = self._namesake(ref, origins)
         kind = ours.family(ref)
         twins = [o for o in unlike if theirs.family(o) == kind and theirs.sources(o) == origins]
         # Of the query's, the key's and the value's product, those with known weights are taken.
@@ -235,6 +243,18 @@ class _Aligner:
         if chosen and (step.node.op_type in QUANTISERS or grid_of(ours.flow, ref)):
             return self._folded_activation(ref, chosen) or chosen
         return chosen
+
+    def _namesake(self, ref: Ref, origins: set[Ref]) -> Ref | None:
+        """A name that may have shifted, or is on another shape, counts only in the same place."""
+        theirs = self._theirs
+        for name in self._ours.flow.names[ref]:
+            if (named := theirs.named.get(name)) is None:
+                continue
+            same_place = theirs.sources(named) == origins
+            if _unnumbered(name) in self._shifted:
+                return named if same_place and ref not in self._anchors else None
+            return named if same_place or self._ours.forms[ref] == theirs.forms[named] else None
+        return None
 
     def _keeps_name(self, ref: Ref, named: Ref, origins: set[Ref]) -> bool:
         same_place = self._theirs.sources(named) == origins
