@@ -1,6 +1,6 @@
 """`compare_models(generate=N)`: screens every turn, and compares one of them node by node."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,12 +16,14 @@ from onnxdbg._analysis.diagnosis import diagnose
 from onnxdbg._analysis.generation.decoding import (
     Decoding,
     NotFinite,
+    Watch,
     as_refs,
     fed,
     prompt_of,
     untouched,
 )
 from onnxdbg._analysis.generation.diagnosing import in_turn
+from onnxdbg._analysis.generation.float16 import float16_screen
 from onnxdbg._analysis.generation.lockstep import Lockstep
 from onnxdbg._analysis.generation.prompt import Feeds
 from onnxdbg._analysis.generation.python_decoding import PythonDecoding
@@ -69,10 +71,13 @@ def compare_generations(
     """Each subject has the inputs of its turn 0."""
     with ExitStack() as stack:
 
-        def decoding(subject: Subject) -> Decoding:
-            return Decoding(prompt_of(subject), stack.enter_context(untouched(subject, False)))
+        def decoding(subject: Subject, watch: Watch | None = None) -> Decoding:
+            call = stack.enter_context(untouched(subject, False))
+            return Decoding(prompt_of(subject), call, watch)
 
-        ours = decoding(candidate)
+        screening = stack.enter_context(ExitStack())
+        float16 = screening.enter_context(float16_screen(candidate, prompt_of(candidate), False))
+        ours = decoding(candidate, float16.watch)
         theirs: Decoding | PythonDecoding
         if isinstance(baseline, Subject):
             theirs = decoding(baseline)
@@ -81,7 +86,9 @@ def compare_generations(
             theirs = PythonDecoding(baseline, ours.prompt)
         turns = ours.prompt.most_turns(turns)
         steps = Lockstep(theirs, ours, Criterion(candidate.tolerance), turns, progress)
-        look = _Examiner(baseline, candidate, theirs, ours, steps, metric, progress).look()
+        screening.close()
+        examiner = _Examiner(baseline, candidate, theirs, ours, steps, metric, progress)
+        look = examiner.hidden_fault(float16.suspects) or examiner.look()
     report, lines = look.report, [*steps.summary(), f"The report holds {look.how}."]
     notes = [*candidate.inputs.notes, *report.other_notes]
     result = replace(report.result or Result((), "kl", steps.mean_kl), lines=lines)
@@ -105,6 +112,18 @@ class _Examiner(NamedTuple):
     steps: Lockstep
     metric: Metric
     progress: Progress
+
+    def hidden_fault(self, suspects: Sequence[int]) -> _Look | None:
+        """The first turn that rounding to float16 changes, unless the logits show a fault first."""
+        steps = self.steps
+        if not suspects or steps.failure or (steps.onset or suspects[0]) < suspects[0]:
+            return None
+        look = self._on_one_cache(suspects[0]) or self._on_whole_text(suspects[0])
+        why = (
+            ". That turn changes when each float16 result is rounded, which "
+            f"{self.candidate.runtime.name} did not do for the figures above"
+        )
+        return look._replace(how=look.how + why) if look.report.findings else None
 
     def look(self) -> _Look:
         steps, turn = self.steps, self.steps.telling_turn

@@ -159,6 +159,28 @@ def in_four_bits(model):
     return quantiser.model.model
 
 
+def with_squares(turn, half):
+    """A Mul squares the embeddings. One is too large for float16, and only `turn` reads it."""
+    model = standard(
+        (
+            "h0 = Gather(words, input_ids)",
+            f"""e = Gather(words, input_ids)
+            narrow = Cast<to = {10 if half else 1}>(e)
+            [square] squares = Mul(narrow, narrow)
+            mean = ReduceMean(squares, last)
+            root = Sqrt(mean)
+            normed = Div(narrow, root)
+            h0 = Cast<to = 1>(normed)""",
+        )
+    )
+    token = generate_plainly(model, turn)[-1].argmax()
+    words = WEIGHTS["words"].copy()
+    words[token] *= 300 / np.abs(words[token]).max()
+    (tensor,) = (one for one in model.graph.initializer if one.name == "words")
+    tensor.CopyFrom(numpy_helper.from_array(words, "words"))
+    return model
+
+
 def generate_plainly(model, turns, prompt=PROMPT["input_ids"]):
     """Greedy decoding in onnxruntime, without onnxdbg. Gives each turn's logits."""
     source = model.SerializeToString() if hasattr(model, "graph") else model

@@ -11,6 +11,7 @@ from tests.generation.decoders import (
     in_four_bits,
     standard,
     windowed,
+    with_squares,
 )
 from tests.support import names, needs_newer, run_plainly
 
@@ -56,6 +57,15 @@ def test_the_turn_its_tokens_margins_and_divergence_are_those_of_plain_loops():
     assert generation["kl"][: turn + 1] == pytest.approx(kl[: turn + 1], rel=1e-3)
     assert str(report).startswith(f"In turn {turn}, the baseline chooses token {theirs},")
     assert report.findings[0].nodes[0].op_type == "MatMulNBits"
+
+
+@pytest.mark.parametrize("turn", [1, 3])
+def test_an_overflow_that_onnxruntime_hides_is_found_in_its_turn(turn):
+    models = with_squares(turn, half=False), with_squares(turn, half=True)
+    (finding,) = onnxdbg.compare_models(*models, PROMPT, generate=6).findings
+
+    assert (finding.turn, names(finding)[0]) == (turn, "square")
+    assert "overflows float16" in finding.message
 
 
 def test_a_candidate_that_fails_in_a_later_turn_is_diagnosed_there():

@@ -14,6 +14,7 @@ from tests.generation.decoders import (
     in_four_bits,
     standard,
     windowed,
+    with_squares,
 )
 from tests.support import case, names, needs_newer
 
@@ -197,6 +198,13 @@ def test_a_cache_that_is_handed_on_unchanged_is_the_cause_and_the_position_its_e
     )
     assert "position 0 where one pass over the whole text gives 4" in then
     assert (names(finding)[0], finding.remedy) == ("give_keys0", None)
+
+
+@pytest.mark.parametrize("turn", [1, 3])
+def test_an_overflow_that_onnxruntime_hides_is_found_in_a_middle_turn(turn):
+    (finding,) = onnxdbg.diagnose(with_squares(turn, half=True), PROMPT, generate=6).findings
+
+    assert (finding.kind, finding.turn, names(finding)[0]) == ("nonfinite", turn, "square")
 
 
 def test_a_late_failure_has_the_inputs_that_open_its_turn():

@@ -15,9 +15,12 @@ from onnxdbg._errors import OnnxDbgError, quoted
 from onnxdbg._model.decoder import Decoder
 from onnxdbg._model.inputs import Inputs
 from onnxdbg._model.values import Array, Ref, Value, describe, holds
+from onnxdbg._runtimes.base import RuntimeRecord
 from onnxdbg._runtimes.failures import Interrupted, RunFailure, Unsupported
 
 Call: TypeAlias = Callable[[Mapping[str, Value]], Mapping[str, Value]]
+# Is told the inputs and the outputs of each turn that gives a token.
+Watch: TypeAlias = Callable[[Mapping[str, Value], Mapping[str, Value]], None]
 
 
 class NotFinite(RunFailure):
@@ -37,12 +40,16 @@ def fed(subject: Subject, feeds: Mapping[str, Value]) -> Subject:
     return replace(subject, inputs=Inputs(as_refs(feeds)), turns=0, probes=False, is_fed=True)
 
 
+def native_side(subject: Subject, prefer_against: bool) -> RuntimeRecord | None:
+    """The runtime that runs the model whole."""
+    sides = (subject.against if prefer_against else None, subject.runtime)
+    return next((side for side in sides if side and side.runs_models), None)
+
+
 @contextmanager
 def untouched(subject: Subject, prefer_against: bool = True) -> Iterator[Call]:
     """The model as its user runs it, loaded once. What no runtime loads runs node by node."""
-    graph = subject.model.graph
-    sides = (subject.against if prefer_against else None, subject.runtime)
-    native = next((side for side in sides if side and side.runs_models), None)
+    graph, native = subject.model.graph, native_side(subject, prefer_against)
     with ExitStack() as stack:
         kernels, whole = stack.enter_context(closing(subject.kernels())), None
         if native is not None:
@@ -69,8 +76,8 @@ def untouched(subject: Subject, prefer_against: bool = True) -> Iterator[Call]:
 class Decoding:
     """One model on its own cache. `chosen` has the tokens after the prompt, by row."""
 
-    def __init__(self, prompt: Prompt, call: Call) -> None:
-        self.prompt, self.call = prompt, call
+    def __init__(self, prompt: Prompt, call: Call, watch: Watch | None = None) -> None:
+        self.prompt, self.call, self._watch = prompt, call, watch
         self._turn = 0
         self._cache: Feeds = {}
         self._latest = 0, prompt.first
@@ -83,6 +90,8 @@ class Decoding:
         logits = all_logits(self.prompt, outputs)[:, -1].copy()
         if not (logits < np.inf).all() or holds(np.isnan, as_refs(self._cache).values()):
             raise NotFinite("", "the logits or the cache hold NaN or Inf")
+        if self._watch is not None:
+            self._watch(self._latest[1], outputs)
         return logits
 
     def inputs_of(self, turn: int, chosen: Array) -> Feeds:

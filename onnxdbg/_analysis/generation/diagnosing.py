@@ -10,6 +10,7 @@ from onnxdbg._analysis.experiments.experiment import node_key
 from onnxdbg._analysis.generation.choices import told
 from onnxdbg._analysis.generation.close_look import CloseLook
 from onnxdbg._analysis.generation.decoding import NotFinite, as_refs, fed, prompt_of, untouched
+from onnxdbg._analysis.generation.float16 import STANDS_OUT, float16_screen
 from onnxdbg._analysis.generation.offsets import offset_remedy
 from onnxdbg._analysis.generation.parting import origin_of, parting_finding, wrong_length
 from onnxdbg._analysis.generation.screen import Screen
@@ -24,8 +25,6 @@ from onnxdbg._runtimes.microsoft import quantises
 Diagnose = Callable[[Subject], ReportRecord]
 
 _SIDES = "one_pass", "cache"
-# A turn whose error is this many times the usual one is more than the same rounding again.
-_STANDS_OUT = 10
 
 
 def in_turn(finding: FindingRecord, turn: int) -> FindingRecord:
@@ -57,11 +56,11 @@ def diagnose_turns(
         return first.with_generation(Generation(_SIDES, (), subject))
     prompt = prompt_of(subject)
     with untouched(subject) as call:
-        screen = Screen(
-            prompt, call, Criterion(subject.tolerance), prompt.most_turns(turns), progress
-        )
+        criterion, most = Criterion(subject.tolerance), prompt.most_turns(turns)
+        with float16_screen(subject, prompt) as float16:
+            screen = Screen(prompt, call, criterion, most, progress, float16.watch)
         search = _Search(subject, screen, first, diagnose, progress)
-        search.run()
+        search.run(float16.suspects)
     findings = sorted([*findings, *search.findings], key=lambda one: one.turn or 0)
     examined = 0 if stays or not findings else findings[0].turn or 0
     shown = search.report_of(examined)
@@ -75,7 +74,7 @@ def _cause(finding: FindingRecord) -> Hashable:
 
 
 class _Search:
-    """A full diagnosis is for the last turn, and for earlier ones only if that finds something."""
+    """A full diagnosis is for the last turn and one suspect, and for more only after a finding."""
 
     def __init__(
         self,
@@ -92,11 +91,14 @@ class _Search:
         self._reports, self._diagnosed = {0: first}, {0}
         self._remarks: list[str] = []
 
-    def run(self) -> None:
+    def run(self, suspects: Sequence[int]) -> None:
+        """`suspects` are turns in which the runtime may have hidden a fault."""
         screen = self._screen
+        if suspect := next(filter(None, suspects), None):
+            self._look_for_onset(suspect)
         if screen.failure is not None:
             self._explain_failure(screen.last + 1, screen.failure)
-        elif screen.last:
+        elif screen.last not in self._diagnosed:
             self._look_for_onset(screen.last)
         if screen.failure_of_pass is not None:
             self._diagnose_the_pass(f"fails: {screen.failure_of_pass}")
@@ -198,7 +200,7 @@ class _Search:
         errors = sorted((screen.choices[turn].error, turn) for turn in screen.suspects)
         (error, worst), usual = errors[-1], errors[len(errors) // 2][0]
         coarse = any(quantises(step.op) for step in steps) or has_float16(self._first.model)
-        if not (coarse or look.store) or error > _STANDS_OUT * usual:
+        if not (coarse or look.store) or error > STANDS_OUT * usual:
             if worst not in self._diagnosed and self._look_for_onset(worst):
                 return
             if self._add(self._pass_findings()):

@@ -7,6 +7,7 @@ from onnxdbg._analysis.generation.choices import choice_between
 from onnxdbg._analysis.generation.decoding import (
     Call,
     Decoding,
+    Watch,
     all_logits,
     no_tokens,
     with_greedy,
@@ -23,10 +24,16 @@ class Screen:
     """`choices` has the turns that ran. The next raised `failure`, if there is one."""
 
     def __init__(
-        self, prompt: Prompt, call: Call, criterion: Criterion, turns: int, progress: Progress
+        self,
+        prompt: Prompt,
+        call: Call,
+        criterion: Criterion,
+        turns: int,
+        progress: Progress,
+        watch: Watch | None = None,
     ) -> None:
         self.prompt, self.criterion = prompt, criterion
-        self.chosen, self._decoding = no_tokens(prompt), Decoding(prompt, call)
+        self.chosen, self._decoding = no_tokens(prompt), Decoding(prompt, call, watch)
         self.failure: RunFailure | None = None
         self.failure_of_pass: RunFailure | None = None
         # Whether a pass gives the logits of its last token only.
