@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +25,11 @@ from onnxdbg._analysis.generation.decoding import (
 )
 from onnxdbg._analysis.generation.diagnosing import in_turn
 from onnxdbg._analysis.generation.float16 import float16_screen
-from onnxdbg._analysis.generation.lockstep import Lockstep
+from onnxdbg._analysis.generation.judging import ByGeneration
+from onnxdbg._analysis.generation.lockstep import Lockstep, baseline_fails
 from onnxdbg._analysis.generation.prompt import Feeds
 from onnxdbg._analysis.generation.python_decoding import PythonDecoding
+from onnxdbg._analysis.grafting.restoring import Restorer
 from onnxdbg._analysis.numerics.distances import relative_error
 from onnxdbg._analysis.report import Generation, ReportRecord, Result
 from onnxdbg._analysis.samples.metrics import Metric
@@ -34,10 +37,9 @@ from onnxdbg._analysis.samples.running import has_float16
 from onnxdbg._analysis.samples.spool import Spool
 from onnxdbg._analysis.samples.yardstick import Sample
 from onnxdbg._analysis.subject import Subject
-from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model.decoder import Decoder
 from onnxdbg._model.values import frozen
-from onnxdbg._progress import Progress
+from onnxdbg._progress import Progress, silent
 from onnxdbg._runtimes.reference import Reference
 
 # Beyond this, the first layer's caches are no two roundings of one thing.
@@ -90,6 +92,10 @@ def compare_generations(
         examiner = _Examiner(baseline, candidate, theirs, ours, steps, metric, progress)
         look = examiner.hidden_fault(float16.suspects) or examiner.look()
     report, lines = look.report, [*steps.summary(), f"The report holds {look.how}."]
+    if isinstance(report.restore, Restorer) and isinstance(baseline, Subject):
+        again = partial(compare_generations, baseline, turns=turns, metric=metric, progress=silent)
+        judge = ByGeneration(baseline, candidate, turns, metric, again)
+        report = replace(report, restore=report.restore.judged_by(judge))
     notes = [*candidate.inputs.notes, *report.other_notes]
     result = replace(report.result or Result((), "kl", steps.mean_kl), lines=lines)
     report = replace(report, notes=notes, result=None).led_by(result)
@@ -129,10 +135,7 @@ class _Examiner(NamedTuple):
         steps, turn = self.steps, self.steps.telling_turn
         if steps.failure is not None:
             if steps.failing == "baseline":
-                raise OnnxDbgError(
-                    f"The baseline cannot go on in turn {turn}: {steps.failure}. For the cause, "
-                    f"use diagnose(baseline, inputs, generate={turn + 1})."
-                )
+                raise baseline_fails(turn, steps.failure)
             if not isinstance(steps.failure, NotFinite):
                 return self._diagnosis(turn)
         on_one_cache = self._on_one_cache(turn)

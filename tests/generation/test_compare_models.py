@@ -88,6 +88,32 @@ def test_a_function_without_a_cache_shows_a_fault_of_the_candidates_cache():
     assert (finding.turn, names(finding)[0]) == (1, "count")
 
 
+def test_a_repair_meets_its_target_over_the_whole_generation():
+    report = onnxdbg.compare_models(fused(), in_four_bits(fused()), PROMPT, generate=6, metric="kl")
+    before = np.mean(report.to_dict()["generation"]["kl"])
+    repair = report.repair()
+    generation = repair.report.to_dict()["generation"]
+    after = np.mean(generation["kl"])
+
+    assert "The target is met" in str(repair)
+    assert after <= before / 2
+    assert f"(mean of 6 turns) was {before:.3g} and is now {after:.3g}" in str(repair)
+    assert ("still chooses another token" in str(repair)) == (generation["departs_at"] is not None)
+
+
+def test_a_repair_can_aim_at_the_baselines_tokens():
+    prompt, candidate = np.array([[1, 7, 30]]), in_four_bits(fused())
+    report = onnxdbg.compare_models(fused(), candidate, prompt, generate=8, metric="top1")
+    repair = report.repair(target=0)
+
+    expected, before, after = (
+        generate_plainly(model, 8, prompt).argmax(-1).tolist()
+        for model in (fused(), candidate, repair.model)
+    )
+    assert after == expected != before
+    assert "chooses the baseline's tokens in 8 turns" in str(repair)
+
+
 def test_samples_are_refused():
     with pytest.raises(onnxdbg.OnnxDbgError, match="one prompt"):
         onnxdbg.compare_models(fused(), fused(), samples=[PROMPT], generate=2)

@@ -9,13 +9,20 @@ from onnxdbg._analysis.generation.choices import choice_between, told
 from onnxdbg._analysis.generation.decoding import Decoding, no_tokens, with_greedy
 from onnxdbg._analysis.numerics.distances import percent
 from onnxdbg._analysis.report import Choice, first_departure
-from onnxdbg._errors import counted
+from onnxdbg._errors import OnnxDbgError, counted
 from onnxdbg._model.values import Array
 from onnxdbg._progress import Progress
 from onnxdbg._runtimes.failures import RunFailure
 
 # An error that is this many times all earlier ones has a cause that begins in its turn.
 _SUDDEN = 10
+
+
+def baseline_fails(turn: int, failure: RunFailure) -> OnnxDbgError:
+    return OnnxDbgError(
+        f"The baseline cannot go on in turn {turn}: {failure}. For the cause, "
+        f"use diagnose(baseline, inputs, generate={turn + 1})."
+    )
 
 
 class Chooser(Protocol):

@@ -1,7 +1,7 @@
 """`repair` for two models: the candidate with as little of the baseline as meets a target."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
@@ -18,7 +18,7 @@ from onnxdbg._analysis.drift.wording import leading_step
 from onnxdbg._analysis.grafting.pieces import Piece
 from onnxdbg._analysis.grafting.search import Move, Search
 from onnxdbg._analysis.grafting.workshop import Workshop, is_converted
-from onnxdbg._analysis.report import Curve, Point, ReportRecord, Restoration, half_of
+from onnxdbg._analysis.report import Curve, Point, ReportRecord, Restoration, Restore, half_of
 from onnxdbg._analysis.samples.running import has_float16
 from onnxdbg._analysis.samples.yardstick import Scores
 from onnxdbg._errors import counted
@@ -35,6 +35,22 @@ _LISTED = 8
 Compare = Callable[[Conversion], ReportRecord]
 
 
+class Judge:
+    """Measures the models that a repair tries. `compare` makes the report on the repaired one."""
+
+    def __init__(self, compare: Compare) -> None:
+        self.compare = compare
+
+    def measure(
+        self, conversion: Conversion, progress: Progress, stage: str, *, rounded: bool = True
+    ) -> Scores:
+        return conversion.measure(progress, stage, rounded=rounded)
+
+    def remarks(self, conversion: Conversion, progress: Progress) -> Iterable[str]:
+        """What the figure does not tell of the repaired model."""
+        return ()
+
+
 class Restorer:
     """`compare` makes the report on a repaired model."""
 
@@ -47,7 +63,17 @@ class Restorer:
         compare: Compare,
     ) -> None:
         self._workshop, self._seen, self._places = workshop, seen, places
-        self._before, self._compare = before, compare
+        self._before, self._judge = before, Judge(compare)
+
+    def judged_by(self, judge: Judge) -> Restore:
+        """The same search for another figure, which is measured only when a repair is asked for."""
+
+        def restore(target: float | None, progress: Progress) -> Restoration:
+            self._judge = judge
+            self._before = judge.measure(self._workshop.conversion, progress, "Measuring")
+            return self(target, progress)
+
+        return restore
 
     def __call__(self, target: float | None, progress: Progress) -> Restoration:
         workshop, before = self._workshop, self._before
@@ -62,10 +88,10 @@ class Restorer:
         def measure(pieces: frozenset[Piece]) -> float:
             trial = workshop.running(workshop.built(pieces | needed))
             sizes[pieces] = _size(trial.candidate.model)
-            return trial.measure(progress, f"Repairing, trial {len(sizes)}").figure
+            return self._judge.measure(trial, progress, f"Repairing, trial {len(sizes)}").figure
 
         start = measure(frozenset()) if needed else before.figure
-        spare = _SPARE_IF_SMALL if workshop.is_small else _SPARE_TRIALS
+        spare = _SPARE_IF_SMALL if workshop.is_small_for(len(before.losses)) else _SPARE_TRIALS
         moves = self._moves(progress) if start > target else []
         search = Search(moves, workshop.costs(), measure, start, before.metric.power, spare)
         found = frozenset[Piece]()
@@ -88,9 +114,10 @@ class Restorer:
         curve = Curve(before.metric.name, line, chosen, target, shown)
         names = self._names(restored)
         changes = list(self._changes(restored, untouched, curve, bool(needed))) if restored else []
+        remarks = list(self._judge.remarks(conversion, progress)) if changes or shortfalls else []
         return Restoration(
             subject=conversion.on_sample(self._seen.sample)[1],
-            changes=[*changes, *shortfalls],
+            changes=[*changes, *shortfalls, *remarks],
             keep_in_float=names,
             curve=curve,
             is_met=not shortfalls,
@@ -155,7 +182,7 @@ class Restorer:
                 f"does not reach the target either.{why}"
             )
         elif chosen.restored and has_float16(conversion.candidate.model):
-            scores = conversion.measure(progress, "Checking the repair", rounded=False)
+            scores = self._judge.measure(conversion, progress, "Checking the repair", rounded=False)
             if not scores.figure <= target:
                 told = f"fails: {scores.failure}" if scores.failure else ""
                 told = told or f"gives {metric.shown(scores.figure)}."
@@ -184,7 +211,7 @@ class Restorer:
             yield "That brings back the channels of the output that were lost, which no norm shows."
         after, name = curve.chosen, curve.metric[0].upper() + curve.metric[1:]
         met = f", within the target of {curve.target_shown}" if after.figure <= curve.target else ""
-        count = len(self._before.losses)
+        count = len(self._workshop.conversion.yardstick.samples)
         how = f", averaged over {count:,} samples," if count > 1 else ""
         yield f"{name}{how} was {before.shown} and is now {after.shown}{met}."
         products = [piece for piece in converted if any(map(is_product, piece.steps))]
@@ -204,7 +231,7 @@ class Restorer:
         return [*data, *(model.path for model in models if model.path)]
 
     def _report(self, conversion: Conversion, curve: Curve, remarks: Sequence[str]) -> ReportRecord:
-        report = self._compare(conversion)
+        report = self._judge.compare(conversion)
         if report.result is None:
             return report
         return report.led_by(replace(report.result, lines=[*report.lead, *remarks], curve=curve))

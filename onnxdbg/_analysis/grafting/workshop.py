@@ -39,9 +39,13 @@ class Workshop:
 
     @cached_property
     def is_small(self) -> bool:
+        return self.is_small_for(len(self.conversion.yardstick.samples))
+
+    def is_small_for(self, runs: int) -> bool:
+        """Whether a trial of that many runs takes next to no time."""
         work = _WORK_OF_A_RUN + sum(map(multiply_adds, self.both.baseline.steps))
         light = self.conversion.baseline.model.weight_bytes < _SMALL_BYTES
-        return light and work * len(self.conversion.yardstick.samples) < _SMALL_WORK
+        return light and work * runs < _SMALL_WORK
 
     def built(self, restored: Collection[Piece]) -> onnx.ModelProto:
         return grafted(self.stock, self.pieces, restored)
