@@ -125,6 +125,9 @@ class _Examiner(NamedTuple):
         if not suspects or steps.failure or (steps.onset or suspects[0]) < suspects[0]:
             return None
         look = self._on_one_cache(suspects[0]) or self._on_whole_text(suspects[0])
+        if not (look.report.findings or isinstance(self.baseline, Subject)):
+            # A module is held against what the runtime gives, in which the fault does not show.
+            look = self._diagnosis(suspects[0])
         why = (
             ". That turn changes when each float16 result is rounded, which "
             f"{self.candidate.runtime.name} did not do for the figures above"
