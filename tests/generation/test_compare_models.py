@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import onnxdbg
 from tests.generation.decoders import (
@@ -20,6 +21,17 @@ pytestmark = needs_newer("onnxruntime", "1.22", "takes no empty cache in every k
 
 def log_softmax(logits):
     return logits - np.logaddexp.reduce(logits.astype(np.float64), -1, keepdims=True)
+
+
+def as_function(model):
+    empty = np.zeros((1, 2, 0, 16), np.float32)
+    cache = {f"past_{half}_{n}": empty for n in range(2) for half in ("key", "value")}
+
+    def baseline(input_ids, attention_mask):
+        inputs = {"input_ids": input_ids, "attention_mask": attention_mask, **cache}
+        return run_plainly(model, inputs)["logits"]
+
+    return baseline
 
 
 def test_two_forms_of_one_decoder_agree():
@@ -68,6 +80,26 @@ def test_an_overflow_that_onnxruntime_hides_is_found_in_its_turn(turn):
     assert "overflows float16" in finding.message
 
 
+def test_an_overflow_that_onnxruntime_hides_is_found_against_a_function():
+    baseline = as_function(with_squares(3, half=False))
+    report = onnxdbg.compare_models(baseline, with_squares(3, half=True), PROMPT, generate=6)
+
+    assert [(one.turn, names(one)[0]) for one in report.findings] == [(3, "square")]
+
+
+def test_an_overflow_is_repaired_though_a_removed_value_has_left_its_annotation():
+    baseline, candidate = with_squares(3, half=False), with_squares(3, half=True)
+    for node in candidate.graph.node:
+        for field in (node.input, node.output):
+            field[:] = [f"{name}16" if name == "squares" else name for name in field]
+    stale = helper.make_tensor_value_info("squares", TensorProto.FLOAT16, None)
+    candidate.graph.value_info.append(stale)
+    repair = onnxdbg.compare_models(baseline, candidate, PROMPT, generate=6).repair()
+
+    assert "The target is met" in str(repair)
+    assert onnxdbg.diagnose(repair.model, PROMPT, generate=6).ok
+
+
 def test_a_candidate_that_fails_in_a_later_turn_is_diagnosed_there():
     broken = fused(("Shape(attention_mask)", "Shape(input_ids)"))
     (finding,) = onnxdbg.compare_models(fused(), broken, PROMPT, generate=4).findings
@@ -75,13 +107,7 @@ def test_a_candidate_that_fails_in_a_later_turn_is_diagnosed_there():
 
 
 def test_a_function_without_a_cache_shows_a_fault_of_the_candidates_cache():
-    healthy, empty = standard(), np.zeros((1, 2, 0, 16), np.float32)
-    cache = {f"past_{half}_{n}": empty for n in range(2) for half in ("key", "value")}
-
-    def baseline(input_ids, attention_mask):
-        inputs = {"input_ids": input_ids, "attention_mask": attention_mask, **cache}
-        return run_plainly(healthy, inputs)["logits"]
-
+    baseline = as_function(healthy := standard())
     broken = standard(("Add(counted, cached)", "Identity(counted)"))
     assert onnxdbg.compare_models(baseline, healthy, PROMPT, generate=4).ok
     (finding,) = onnxdbg.compare_models(baseline, broken, PROMPT, generate=4).findings

@@ -52,7 +52,8 @@ class _Graft:
         self._makers = {name: node for node in self._graph.node for name in node.output}
         self._weights = {tensor.name: tensor for tensor in self._graph.initializer}
         self._their_weights = {t.name: t for t in self._baseline.proto.graph.initializer}
-        self._taken = value_names(self._graph)
+        # A converter may remove a value and leave its annotation, which would fit no new value.
+        self._taken = value_names(self._graph) | {value.name for value in self._graph.value_info}
         # Each new name, with the one that it gets in the end if that is free by then.
         self._wanted: dict[str, str] = {}
         self._as_theirs: dict[Piece, str] = {}
