@@ -184,6 +184,24 @@ def test_a_fault_of_the_cache_is_one_finding_in_its_first_turn(name):
     assert "must be at least" not in finding.message  # which would be advice to change the cache
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("[cosines] c = Gather(cos, at)", "far_ = Add(counted, total_)  c = Gather(cos, far_)"),
+        ("Mul(scores1, quarter)", "Div(scores1, length)"),
+    ],
+    ids=["positions", "a scale"],
+)
+def test_what_depends_on_the_texts_length_is_not_blamed_on_the_causal_mask(change):
+    model = standard(change, ("h0 = Gather", "length = Cast<to = 1>(total_)  h0 = Gather"))
+    (finding,) = onnxdbg.diagnose(model, PROMPT, generate=4).findings
+
+    assert finding.turn == 0
+    assert "depends on how long the whole text is" in finding.message
+    assert "causal" not in finding.message
+    assert "that turn" not in finding.message
+
+
 def test_a_cache_that_is_handed_on_unchanged_is_the_cause_and_the_position_its_effect():
     unchanged = [
         (f"Identity({half}s{n})", f"Identity(past_{half}_{n})")

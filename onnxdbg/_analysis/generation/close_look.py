@@ -32,13 +32,17 @@ class WrongOutput(NamedTuple):
 
 @dataclass(frozen=True)
 class Parting:
-    """`verdict` is on the first region of `run` that differs, and that reaches the `output`."""
+    """`verdict` is on the first region of `run` that differs, and that reaches the `output`.
+
+    `sees_later` is for turn 0: whether that region's result changes with the tokens that follow.
+    """
 
     turn: int
     run: Run
     one_pass: InOnePass
     verdict: Verdict
     output: WrongOutput
+    sees_later: bool
 
 
 class CloseLook:
@@ -96,9 +100,20 @@ class CloseLook:
         for verdict in (one for one in on_the_way if one.differences):
             stores = (rounding_store(run, verdict, cache) for cache in decoder.caches)
             if not (screen.criterion.is_automatic and (store := next(filter(None, stores), None))):
-                return Parting(turn, run, one_pass, verdict, output)
+                sees_later = not turn and self._sees_later(run, one_pass, window, verdict)
+                return Parting(turn, run, one_pass, verdict, output, sees_later)
             self.store = self.store or store
         return None
+
+    def _sees_later(self, run: Run, one_pass: InOnePass, window: Window, verdict: Verdict) -> bool:
+        """Runs a pass of the same length, with other tokens after the prompt."""
+        screen = self._screen
+        feeds = screen.pass_through(screen.last, np.abs(screen.chosen - 1))
+        other = self._run(feeds, "Running one pass over another text")
+        sides = one_pass, InOnePass(other, run, window, [self._decoder.ids])
+        step = run.by_address[verdict.suspects[-1].node.address]
+        shares = ([side.share(step, name) for side in sides] for name in verdict.differences)
+        return any(gap(screen.criterion, *pair) for pair in shares)
 
     def _wrong_output(self, run: Run, one_pass: InOnePass, turn: int) -> WrongOutput | None:
         growing = [one.present for one in self._decoder.caches if not one.is_made_once]

@@ -27,6 +27,8 @@ from onnxdbg._runtimes.ort import OnnxRuntime
 
 _SIDES = "the turn", "one pass"
 _WHOLE = "one pass over the whole text"
+_SEES_LATER = "  So a token sees later ones, as when the causal mask is missing or wrong."
+_BY_LENGTH = "  So that result depends on how long the whole text is."
 _NODES_NAMED = 3
 _SEQLENS = 5
 _MOVES = operators.DATA_MOVEMENT | {"Cast"}
@@ -83,7 +85,7 @@ def parting_finding(
         lines.insert(0, f"With the cache, turn {turn} parts from {_WHOLE} at {last}.")
     else:
         lines.insert(0, f"The prompt's results change when more text follows, from {last} on.")
-        lines.append("  So a token sees later ones, as when the causal mask is missing or wrong.")
+        lines.append(_SEES_LATER if parting.sees_later and origin is None else _BY_LENGTH)
     if origin is not None:
         nodes.insert(0, origin.step.node)
         measured = _caches_measured(origin.step, parting, screen.prompt) if turn else []
@@ -260,7 +262,8 @@ def _padding(prompt: Prompt, node: NodeRecord) -> list[str]:
 
 def _effect(screen: Screen, turn: int) -> list[str]:
     choices = screen.choices
-    lines = [f"  The logits of that turn differ by {percent(choices[turn].error)}."]
+    which = "of that turn" if turn else "for the token after the prompt"
+    lines = [f"  The logits {which} differ by {percent(choices[turn].error)}."]
     if not choices[turn].differs:
         lines = [f"  That shows in the logits of turn {screen.suspects[0]}."]
     if (later := first_departure(choices)) is not None:

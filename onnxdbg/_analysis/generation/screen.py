@@ -68,9 +68,10 @@ class Screen:
     def inputs_of(self, turn: int) -> Feeds:
         return self._decoding.inputs_of(turn, self.chosen)
 
-    def pass_through(self, turn: int) -> Feeds:
-        """The inputs that read at once all the text up to that turn's."""
-        return self.prompt.feeds(self.chosen, 0, self.prompt.span(turn)[1], {})
+    def pass_through(self, turn: int, chosen: Array | None = None) -> Feeds:
+        """The inputs that read at once all the text up to that turn's, or else other tokens."""
+        chosen = self.chosen if chosen is None else chosen
+        return self.prompt.feeds(chosen, 0, self.prompt.span(turn)[1], {})
 
     def _against_one_pass(self, logits: Spool[Array]) -> Iterator[tuple[int, Choice]]:
         def read(turn: int) -> Array:
