@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 from onnx import numpy_helper
 
-from tests.support import parse
+from tests.support import parse, run_plainly
 
 WORDS, HIDDEN, HEADS, SIZE, POSITIONS = 48, 32, 2, 16, 24
 PROMPT = {"input_ids": np.array([[3, 14, 15, 9]])}
@@ -179,6 +179,14 @@ def with_squares(turn, half):
     (tensor,) = (one for one in model.graph.initializer if one.name == "words")
     tensor.CopyFrom(numpy_helper.from_array(words, "words"))
     return model
+
+
+def in_one_pass(model, input_ids, attention_mask):
+    """The logits of every token, from an empty cache."""
+    empty = np.zeros((1, HEADS, 0, SIZE), np.float32)
+    cache = {f"past_{half}_{n}": empty for n in range(2) for half in ("key", "value")}
+    inputs = {"input_ids": input_ids, "attention_mask": attention_mask, **cache}
+    return run_plainly(model, inputs)["logits"]
 
 
 def generate_plainly(model, turns, prompt=PROMPT["input_ids"]):

@@ -10,11 +10,12 @@ from tests.generation.decoders import (
     fused,
     generate_plainly,
     in_four_bits,
+    in_one_pass,
     standard,
     windowed,
     with_squares,
 )
-from tests.support import names, needs_newer, run_plainly
+from tests.support import names, needs_newer
 
 pytestmark = needs_newer("onnxruntime", "1.22", "takes no empty cache in every kernel")
 
@@ -24,14 +25,7 @@ def log_softmax(logits):
 
 
 def as_function(model):
-    empty = np.zeros((1, 2, 0, 16), np.float32)
-    cache = {f"past_{half}_{n}": empty for n in range(2) for half in ("key", "value")}
-
-    def baseline(input_ids, attention_mask):
-        inputs = {"input_ids": input_ids, "attention_mask": attention_mask, **cache}
-        return run_plainly(model, inputs)["logits"]
-
-    return baseline
+    return lambda input_ids, attention_mask: in_one_pass(model, input_ids, attention_mask)
 
 
 def test_two_forms_of_one_decoder_agree():

@@ -12,6 +12,7 @@ from tests.generation.decoders import (
     fused,
     generate_plainly,
     in_four_bits,
+    in_one_pass,
     standard,
     windowed,
     with_squares,
@@ -242,6 +243,43 @@ def test_the_repair_of_positions_generates_as_the_healthy_model_does():
     expected = generate_plainly(standard(), 12)
     np.testing.assert_allclose(generate_plainly(repair.model, 12), expected, atol=1e-5)
     assert np.abs(generate_plainly(broken, 12) - expected).max() > 0.1
+
+
+def with_a_dynamic_quantiser(*changes):
+    """The shift widens its range, so that a turn and one pass differ by a few percent."""
+    stored = """shift = Constant<value_float = 30.0>()
+        shifted = Add(final, shift)
+        bytes, step, centre = DynamicQuantizeLinear(shifted)
+        coarse = DequantizeLinear(bytes, step, centre)
+        rounded = Sub(coarse, shift)
+        [head_] logits = MatMul(rounded,"""
+    return standard(("[head_] logits = MatMul(final,", stored), *changes)
+
+
+def test_positions_are_repaired_though_quantisation_keeps_the_logits_apart():
+    repair = onnxdbg.diagnose(with_a_dynamic_quantiser(RESTARTS), PROMPT, generate=6).repair()
+
+    assert repair.report.ok
+    expected = generate_plainly(with_a_dynamic_quantiser(), 6)
+    np.testing.assert_allclose(generate_plainly(repair.model, 6), expected, atol=1e-5)
+
+
+def test_no_remedy_is_offered_that_leaves_the_cache_inconsistent():
+    model = with_a_dynamic_quantiser(RESTARTS, ("(past_key_1, kturned1)", "(kturned1, past_key_1)"))
+    (finding,) = onnxdbg.diagnose(model, PROMPT, generate=6).findings
+
+    assert (names(finding)[0], finding.remedy) == ("count", None)
+
+
+def test_the_note_on_rounding_gives_the_logits_relative_error():
+    model = with_a_dynamic_quantiser()
+    cached = generate_plainly(model, 2)
+    text = np.append(PROMPT["input_ids"], [[cached[0].argmax()]], 1)
+    whole = in_one_pass(model, text, np.ones_like(text))[0, -2:]
+    error = max(np.linalg.norm(cached - whole, axis=1) / np.linalg.norm(whole, axis=1))
+
+    note = onnxdbg.diagnose(model, PROMPT, generate=2).notes[1]
+    assert f"a relative error of up to {100 * error:.3g}%," in note
 
 
 def test_a_runtime_that_goes_wrong_only_later_is_caught_where_it_begins():

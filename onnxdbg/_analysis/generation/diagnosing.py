@@ -14,6 +14,7 @@ from onnxdbg._analysis.generation.float16 import STANDS_OUT, float16_screen
 from onnxdbg._analysis.generation.offsets import offset_remedy
 from onnxdbg._analysis.generation.parting import origin_of, parting_finding, wrong_length
 from onnxdbg._analysis.generation.screen import Screen
+from onnxdbg._analysis.numerics.distances import percent
 from onnxdbg._analysis.report import FindingRecord, Generation, ReportRecord, first_departure
 from onnxdbg._analysis.samples.running import has_float16
 from onnxdbg._analysis.subject import Subject
@@ -121,7 +122,7 @@ class _Search:
             scope = "each turn" if len(errors) == ran else "the last turn"
             lines.append(
                 f"With the cache, the logits of {scope} agree with one pass over the whole text, "
-                f"to {max(errors):.2g}."
+                f"to a relative error of {max(errors):.2g}."
             )
         elif not screen.prompt.decoder.caches:
             lines.append("The model has no cache, so each turn read the whole text.")
@@ -206,8 +207,9 @@ class _Search:
             if self._add(self._pass_findings()):
                 return
         remark = (
-            f"With the cache, the logits differ from one pass over the whole text by up to "
-            f"{error:.2g}, in turn {worst}. On identical inputs, no node of that turn parts from it"
+            f"With the cache, the logits differ from one pass over the whole text by a relative "
+            f"error of up to {percent(error)}, in turn {worst}. On identical inputs, no node of "
+            "that turn parts from it"
         )
         if look.store is None:
             remark += "."

@@ -1,9 +1,11 @@
 """The remedy for positions that start again in each turn."""
 
+from contextlib import closing
 from functools import partial
 
 import numpy as np
 
+from onnxdbg._analysis.generation.close_look import CloseLook
 from onnxdbg._analysis.generation.decoding import prompt_of, untouched
 from onnxdbg._analysis.generation.parting import Origin
 from onnxdbg._analysis.generation.screen import Screen
@@ -14,8 +16,9 @@ from onnxdbg._model.decoder import Cache
 from onnxdbg._model.editing import Editor
 from onnxdbg._model.values import onnx_dtype
 from onnxdbg._progress import Progress
+from onnxdbg._runtimes.failures import RunFailure
 
-# The logits must come this much nearer to the pass's, where rounding keeps them from agreeing.
+# Logits that come this much nearer to the pass's need no look at the nodes.
 _CLEARLY_NEARER = 50
 
 
@@ -37,12 +40,22 @@ def offset_remedy(
     changed = remedy.applied_to(subject)
     with untouched(changed) as call:
         again = Screen(prompt_of(changed), call, screen.criterion, screen.last + 1, progress)
-    if again.failure or again.failure_of_pass or op.outputs.count(origin.name) != 1:
-        return None
-    before, after = (
-        max(one.choices[t].error for t in one.suspects or [one.last]) for one in (screen, again)
-    )
-    return remedy if not again.suspects or after * _CLEARLY_NEARER < before else None
+        if again.failure or again.failure_of_pass or op.outputs.count(origin.name) != 1:
+            return None
+        before, after = (
+            max(one.choices[t].error for t in one.suspects or [one.last]) for one in (screen, again)
+        )
+        is_near = not again.suspects or after * _CLEARLY_NEARER < before
+        return remedy if is_near or _only_rounding(again, changed, progress) else None
+
+
+def _only_rounding(screen: Screen, subject: Subject, progress: Progress) -> bool:
+    """The check that made the finding. A quantised model's logits differ even if it is healthy."""
+    with closing(subject.kernels()) as kernels:
+        try:
+            return CloseLook(screen, subject.model.graph, kernels, progress).first_parting() is None
+        except RunFailure:
+            return False
 
 
 def _add_length(origin: Origin, cache: Cache, editor: Editor) -> None:
