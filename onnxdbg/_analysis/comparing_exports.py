@@ -47,6 +47,7 @@ def compare_export(
     progress: Progress,
 ) -> ReportRecord:
     """All samples run whole, and the worst is then examined piece by piece."""
+    metric = metric.for_outputs_of(subject.model.graph)
     scores = _measure(baseline, subject, samples, metric, progress) if len(samples) > 1 else None
     number = scores.worst if scores else 0
     report, alone = _examine(baseline, subject, samples[number], metric, progress)

@@ -55,7 +55,8 @@ def compare_models(
 ) -> Report:
     """Finds where a converted model departs from its original, worst for the outputs first.
 
-    The findings' nodes are the candidate's. The nodes to keep in float are the baseline's.
+    The findings' nodes are the candidate's. The nodes to keep in float are those of the model that
+    the converter was given.
 
     Args:
         baseline: The original model. It may also be the `torch.nn.Module`, or any function, that

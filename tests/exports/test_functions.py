@@ -145,3 +145,13 @@ def test_the_command_line_says_what_is_wrong_with_a_baseline(
 def test_an_estimator_in_place_of_its_method_is_told_so():
     with pytest.raises(onnxdbg.OnnxDbgError, match=r"\.predict"):
         onnxdbg.compare_models(RandomForestClassifier(), MODEL, {"x": X})
+
+
+def test_the_classes_of_an_image_are_on_the_axis_of_the_final_softmax():
+    model = parse("m (float[2,3,4,5] x) => (float[2,3,4,5] y) { y = Softmax<axis = 1>(x) }")
+    x, shift = normal(2, 3, 4, 5), np.float32([0.5, 0, 0]).reshape(3, 1, 1)
+
+    report = onnxdbg.compare_models(lambda x: x + shift, model, {"x": x}, metric="top1")
+
+    changed = np.mean((x + shift).argmax(1) != x.argmax(1))
+    assert report.to_dict()["result"]["figure"] == pytest.approx(changed)

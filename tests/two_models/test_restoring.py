@@ -6,6 +6,7 @@ import onnx.reference
 import pytest
 
 from onnxdbg import OnnxDbgError, compare_models
+from onnxdbg._analysis.grafting.workshop import Workshop
 from onnxdbg._ui.cli import main
 from tests.support import names, normal
 from tests.two_models import converting as convert
@@ -183,3 +184,18 @@ def test_the_command_line_writes_a_repair_with_external_weights(tmp_path, monkey
 def test_a_target_that_is_no_figure_is_refused(target):
     with pytest.raises(OnnxDbgError, match="target is a number from 0"):
         compare_models(MODEL, MODEL, SEEN[0]).repair(target=target)
+
+
+def test_trials_that_do_not_run_are_not_passed_off_as_too_inexact(monkeypatch):
+    built = Workshop.built
+
+    def broken(workshop, restored):
+        model = built(workshop, restored)
+        model.graph.node[-1].op_type = "Unheard"
+        return model
+
+    monkeypatch.setattr(Workshop, "built", broken)
+    repair = compare_models(MODEL, CONVERTERS["dynamic"](MODEL), SEEN[0]).repair()
+
+    assert "did not run" in repair.changes[-1]
+    assert "Unheard" in repair.changes[-1]

@@ -84,11 +84,14 @@ class Restorer:
         needed = frozenset(p for place in lost for p in workshop.move(place.effect.regions))
         target = self._default_target(bool(needed)) if target is None else target
         sizes: dict[frozenset[Piece], int] = {}
+        failures: list[str] = []
 
         def measure(pieces: frozenset[Piece]) -> float:
             trial = workshop.running(workshop.built(pieces | needed))
             sizes[pieces] = _size(trial.candidate.model)
-            return self._judge.measure(trial, progress, f"Repairing, trial {len(sizes)}").figure
+            scores = self._judge.measure(trial, progress, f"Repairing, trial {len(sizes)}")
+            failures.extend(filter(None, [scores.failure]))
+            return scores.figure
 
         start = measure(frozenset()) if needed else before.figure
         spare = _SPARE_IF_SMALL if workshop.is_small_for(len(before.losses)) else _SPARE_TRIALS
@@ -109,6 +112,9 @@ class Restorer:
             model = workshop.stock.finished(workshop.built(restored))
             conversion = conversion.with_candidate(model)
         shortfalls = list(self._shortfalls(conversion, chosen, target, progress))
+        if shortfalls and failures:
+            tried = counted(len(sizes), "model")
+            shortfalls[0] += f" Of {tried} tried, {len(failures)} did not run: {failures[0]}"
         shown = before.metric.shown(target)
         line = _frontier([untouched, *points.values()], chosen)
         curve = Curve(before.metric.name, line, chosen, target, shown)
