@@ -206,13 +206,18 @@ def encoder(torch):
     return torch.nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
 
 
-@pytest.mark.parametrize("make", [encoder, causal_attention])
-@pytest.mark.parametrize("options", [OLDER, {"verbose": False}], ids=["older", "default"])
-def test_a_repaired_export_matches_pytorch_at_other_lengths(torch, tmp_path, make, options):
+def with_fixed_sizes(torch, tmp_path, make, options, batch):
     torch.manual_seed(0)
     module, path = make(torch).eval(), tmp_path / "model.onnx"
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, (torch.randn(2, 7, 16),), path, input_names=["x"], **options)
+        torch.onnx.export(module, (torch.randn(batch, 7, 16),), path, input_names=["x"], **options)
+    return module, path
+
+
+@pytest.mark.parametrize("make", [encoder, causal_attention])
+@pytest.mark.parametrize("options", [OLDER, {"verbose": False}], ids=["older", "default"])
+def test_a_repaired_export_matches_pytorch_at_other_lengths(torch, tmp_path, make, options):
+    module, path = with_fixed_sizes(torch, tmp_path, make, options, batch=2)
     repair = onnxdbg.diagnose(path, [torch.randn(2, 5, 16)]).repair()
 
     assert repair.report.ok, repair
@@ -237,10 +242,7 @@ def masked_bert(torch):
 @pytest.mark.parametrize("make", [encoder, masked_bert])
 @pytest.mark.parametrize("options", [OLDER, {"verbose": False}], ids=["older", "default"])
 def test_an_export_with_a_batch_of_one_matches_pytorch_on_others(torch, tmp_path, make, options):
-    torch.manual_seed(0)
-    module, path = make(torch).eval(), tmp_path / "model.onnx"
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, (torch.randn(1, 7, 16),), path, input_names=["x"], **options)
+    module, path = with_fixed_sizes(torch, tmp_path, make, options, batch=1)
     repair, x = onnxdbg.diagnose(path, [torch.rand(3, 7, 16)]).repair(), torch.randn(5, 7, 16)
     x[:, 0, 0] = 1  # so that no row is masked entirely
 
