@@ -101,7 +101,7 @@ def test_a_fused_operator_is_named_and_not_its_quantisers():
     assert "softmax" in names(finding)
 
 
-def test_int8_arithmetic_that_the_optimiser_chooses_for_4_bit_weights_is_a_note():
+def test_int8_arithmetic_that_the_optimiser_chooses_for_4_bit_weights_is_named():
     model = parse(
         """m (float[8,64] x) => (float[8,32] y) {
         w = DequantizeLinear<axis = 0, block_size = 32>(q, s)  y = MatMul(x, w) }""",
@@ -110,7 +110,6 @@ def test_int8_arithmetic_that_the_optimiser_chooses_for_4_bit_weights_is_a_note(
     weights = {"q": normal(64, 32, seed=1).clip(-2, 2) * 3, "s": np.full((2, 32), 0.1, np.float32)}
     weights["q"] = weights["q"].astype(np.int8).astype(ml_dtypes.int4)
     model.graph.initializer.extend(onnx.numpy_helper.from_array(v, n) for n, v in weights.items())
-    report = onnxdbg.diagnose(model, [normal(8, 64)])
+    (finding,) = onnxdbg.diagnose(model, [normal(8, 64)]).findings
 
-    assert report.ok, report
-    assert "qdq_matmulnbits_accuracy_level=1 they agree (tried)" in str(report)
+    assert "accuracy_level=1 it stays fused, and the outputs agree (tried)" in finding.message

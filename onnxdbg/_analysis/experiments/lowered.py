@@ -9,24 +9,6 @@ from onnxdbg._runtimes.microsoft import lowered_type
 
 # Below this error, the kernel evidently computed in full precision.
 _FULL_PRECISION = 2e-5
-_QDQ_ACCURACY = "session.qdq_matmulnbits_accuracy_level"
-
-
-def lowered_by_default(whole: Trial, outputs: Outputs) -> str | None:
-    """A note, if the optimised model differs only since its fused MatMulNBits compute in int8."""
-    config = whole.runner.runtime.options.get("config", {})
-    dequantises = any(op.is_standard("DequantizeLinear") for op in whole.computing_ops)
-    if _QDQ_ACCURACY in config or not (dequantises and whole.nodes.criterion.is_automatic):
-        return None
-    exactly = {**config, _QDQ_ACCURACY: 1}
-    if not whole.difference(outputs, whole.unoptimised) or whole.breaks_with_config(exactly):
-        return None
-    error = max(relative_error(outputs[name], whole.unoptimised[name]) for name in outputs)
-    return (
-        "The optimiser turns MatMuls with quantised weights into MatMulNBits, which compute in "
-        f"int8 on purpose. That moves the outputs by {error:.2g} of their size. With the session "
-        f"config entry {_QDQ_ACCURACY}=1 they agree (tried)."
-    )
 
 
 def lowered_notes(whole: Trial, outputs: Outputs) -> list[str]:

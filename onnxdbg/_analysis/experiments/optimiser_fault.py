@@ -25,6 +25,7 @@ from onnxdbg._model.node import NodeRecord
 from onnxdbg._runtimes.failures import RunFailure
 
 _NODES_NAMED = 4
+_QDQ_ACCURACY = "session.qdq_matmulnbits_accuracy_level"
 _QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 _LEVEL_NAMES = {
     "none": "ORT_DISABLE_ALL",
@@ -69,7 +70,7 @@ def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> Fi
     if rewrite is not None:
         told = rewrite.difference.told("the original", "the optimised graph")
         lines.append(f"  On identical inputs, {quoted(rewrite.row.name)} {told}.")
-    lines += [f"  {symptom}", *cure.lines]
+    lines += [f"  {symptom}", *_by_accuracy_level(user, group), *cure.lines]
     if stale:
         cause = f"{len(stale)} stale annotations" if stale[1:] else "a stale annotation"
         lines += [f"The cause is {cause}: {stale[0].text}.", *others_told(stale)]
@@ -164,6 +165,19 @@ def _without_a_config_entry(whole: Trial, culprits: Sequence[str]) -> _Cure | No
             remedy = Remedy(f"Leave out {entry}.", options={"config": others})
             return _Cure(culprits, [f"It happens only with {entry}."], remedy)
     return None
+
+
+def _by_accuracy_level(whole: Trial, group: Sequence[Op]) -> list[str]:
+    """The cause, if the model differs only since its fused MatMulNBits compute in int8."""
+    config, types = whole.runner.runtime.options.get("config", {}), {op.op_type for op in group}
+    if _QDQ_ACCURACY in config or not types >= {"DequantizeLinear", "MatMul"}:
+        return []
+    if not whole.breaks_when_optimised() or whole.breaks_with_config({**config, _QDQ_ACCURACY: 1}):
+        return []
+    return [
+        "The fused MatMulNBits computes in int8 on purpose. With the session config entry "
+        f"{_QDQ_ACCURACY}=1 it stays fused, and the outputs agree (tried)."
+    ]
 
 
 def _disabling(

@@ -10,7 +10,7 @@ from onnxdbg._analysis.counterparts.optimised_graph import OptimisedGraph, Rewri
 from onnxdbg._analysis.counterparts.runtime import LiveRuntime
 from onnxdbg._analysis.experiments.amplification import size_and_cause
 from onnxdbg._analysis.experiments.locating import annotation_finding, located
-from onnxdbg._analysis.experiments.lowered import lowered_by_default, lowered_notes
+from onnxdbg._analysis.experiments.lowered import lowered_notes
 from onnxdbg._analysis.experiments.optimiser_fault import fault_beside_float16, optimiser_finding
 from onnxdbg._analysis.experiments.races import Unsteady, unsteady, unsteady_among, unsteady_finding
 from onnxdbg._analysis.experiments.random_nodes import random_note
@@ -217,8 +217,6 @@ class _Check:
             return
         if not (symptom := self._effect_of_optimising(whole, outputs)):
             self._explain_watching(whole, outputs, departure)
-        elif note := lowered_by_default(whole, outputs):
-            self._note(note)
         elif self._survey.faulty or self._beside_float16:
             self._find(optimiser_finding(whole, symptom, self._survey.faulty))
         elif self._regions_account_for(outputs) or not whole.difference(outputs, whole.unoptimised):
