@@ -408,3 +408,18 @@ def test_a_repair_that_would_mix_the_rows_is_not_offered():
 
     assert finding.remedy is None
     assert "its last row differs from that row alone" in finding.message
+
+
+def test_a_batch_of_one_is_mended_in_a_dynamically_quantised_model():
+    baked = parse("""m (float[1,2,2] x) => (float[1,2] y)
+        <int64[2] flat = {1, -1}, uint8[4,2] w = {1, 2, 3, 4, 5, 6, 7, 8}> {
+        r = Reshape(x, flat)  q, s, z = DynamicQuantizeLinear(r)  p = MatMulInteger(q, w, z)
+        f = Cast<to = 1>(p)  y = Mul(f, s) }""")
+    x = normal(3, 2, 2) * np.float32([5, 1, 1]).reshape(3, 1, 1)
+    report, w = onnxdbg.diagnose(baked, [x]), np.arange(1, 9).reshape(4, 2)
+    half_a_step = np.ptp(x) / 255 / 2
+
+    assert "inner sizes must be equal" in report.findings[0].message
+    assert "The rows share their quantisation's scales" in report.findings[0].message
+    y = run_repaired(report.repair())["y"]
+    np.testing.assert_allclose(y, x.reshape(3, 4) @ w, atol=half_a_step * w.sum(0).max())

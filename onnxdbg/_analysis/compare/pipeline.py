@@ -295,7 +295,6 @@ class _Walk:
         run, last = self._run, self._run.by_address.get(region.steps[-1].node.address)
         if not (self._other.may_fuse and self._criterion.is_automatic and last):
             return False
-
         fused = run.activation_ending_at(last)
         if len(fused.steps) <= len(region.steps):
             return False

@@ -194,7 +194,7 @@ class Provenance:
             if position >= 0 and tensors[name][position] == size:
                 return Hop(name, (position,))
             del tensors[name]
-        if op.op_type == "MatMul" and axis == value.ndim - 1:
+        if op.op_type in ("MatMul", "MatMulInteger") and axis == value.ndim - 1:
             return Hop(op.inputs[1], tensors[op.inputs[1]].ndim - 1)
         if op.op_type == "Gather":
             inner = axis - op.attributes.get("axis", 0) % tensors[op.inputs[0]].ndim

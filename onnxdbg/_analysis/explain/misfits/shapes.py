@@ -190,6 +190,7 @@ SHAPE_RULES: Rules = {
     "Reshape": [_reshape],
     "Expand": [_expand],
     "MatMul": [_matmul],
+    "MatMulInteger": [_matmul],
     "Gemm": [_gemm],
     "Conv": [_conv, _window],
     "Pad": [_reflection],
