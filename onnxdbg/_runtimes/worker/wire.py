@@ -40,15 +40,13 @@ def encode(message: Any, lane: Any) -> list[Any]:
     header = io.BytesIO()
     encoder = _Encoder(header, lane)
     encoder.dump(message)
-    return [header.getbuffer(), struct.pack("<Q", encoder.used), *encoder.frames]
+    return [header.getbuffer(), *encoder.frames]
 
 
 def decode(frames: list[Any], lane: Any) -> Any:
     """The message, with nothing left in the lane that it needs."""
-    header, used, *arrays = frames
-    # One allocation for all: numpy backs a large one with huge pages, which cost far less.
-    copied = lane[: struct.unpack("<Q", used)[0]].copy()
-    return _Decoder(io.BytesIO(header), partial(_restore, arrays, copied)).load()
+    header, *arrays = frames
+    return _Decoder(io.BytesIO(header), partial(_restore, arrays, lane)).load()
 
 
 def write(stream: IO[bytes], frames: list[Any]) -> None:
@@ -75,7 +73,7 @@ class _Encoder(pickle.Pickler):
         super().__init__(file, protocol=4)
         self.frames: list[Any] = []
         self._lane = lane
-        self.used = 0
+        self._used = 0
 
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, np.ndarray):
@@ -92,12 +90,12 @@ class _Encoder(pickle.Pickler):
             return "strings", array.ravel().tolist()
         if mapped := mapping_of(array):
             return "file", mapped
-        start = self.used
+        start = self._used
         if not 0 < array.nbytes <= len(self._lane) - start:
             self.frames.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
             return "frame", len(self.frames) - 1
         np.ndarray(array.shape, array.dtype, self._lane, start)[...] = array
-        self.used += -(-array.nbytes // _ALIGNMENT) * _ALIGNMENT
+        self._used += -(-array.nbytes // _ALIGNMENT) * _ALIGNMENT
         return "lane", start
 
 
@@ -130,7 +128,8 @@ def _restore(
     frames: list[Any], lane: Any, kind: str, shape: tuple[int, ...], dtype: Any, place: Any
 ) -> Any:
     if kind == "lane":
-        return np.ndarray(shape, dtype, lane, place)
+        # Each has its own memory, or a small weight that is kept would hold its whole batch.
+        return np.ndarray(shape, dtype, lane, place).copy()
     if kind == "frame":
         return np.ndarray(shape, dtype, frames[place])
     if kind == "file":
