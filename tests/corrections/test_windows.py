@@ -128,6 +128,23 @@ def test_col2im_sums_the_blocks_where_they_overlap():
     assert_array_equal(y, row(2, 13, 20, 30))
 
 
+@pytest.mark.parametrize("shape", [(1, 400, 3000), (1, 400, 90, 20)])
+@pytest.mark.parametrize(
+    ("before", "after", "stride", "dilation"), [(1, 1, 1, 1), (5, 0, 2, 3), (1200, 1300, 1, 2)]
+)
+def test_padding_each_band_equals_padding_the_input(shape, before, after, stride, dilation):
+    others = len(shape) - 3
+    if others:
+        before, after = min(before, 70), min(after, 80)  # still whole bands of padding
+    x, w = noise(*shape), noise(2, 400, *[3] * (others + 1))
+    window = {"strides": [stride, *[1] * others], "dilations": [dilation, *[1] * others]}
+    padded = np.pad(x, [(0, 0), (0, 0), (before, after), *[(1, 1)] * others])
+
+    y = run("Conv", 22, x, w, pads=[before, *[1] * others, after, *[1] * others], **window)
+
+    assert_allclose(y, run("Conv", 22, padded, w, **window), atol=1e-4)
+
+
 @pytest.mark.parametrize(("shape", "group"), [((2, 8, 50_001), 1), ((1, 32, 151, 67), 2)])
 def test_a_convolution_in_several_bands_is_the_sum_over_its_kernel(shape, group):
     rank = len(shape) - 2

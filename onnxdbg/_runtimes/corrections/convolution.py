@@ -8,7 +8,14 @@ import numpy as np
 from onnxdbg._model.values import Array
 from onnxdbg._runtimes.corrections.axes import along, integers
 from onnxdbg._runtimes.corrections.registry import corrects
-from onnxdbg._runtimes.corrections.windows import Ints, padding_before, per_axis, slides, taps
+from onnxdbg._runtimes.corrections.windows import (
+    Ints,
+    band_of,
+    padding_before,
+    per_axis,
+    slides,
+    taps,
+)
 
 _COLUMN_ELEMENTS = 1 << 19
 
@@ -34,11 +41,11 @@ def conv(
     y = np.empty((batch, group, maps // group, counts[0] * row), np.result_type(x, w))
     # A band of rows at a time: the columns hold the input once for each element of the kernel.
     rows = math.ceil(max(_COLUMN_ELEMENTS / max(batch * group * depth, 1), 512) / max(row, 1))
-    shifted = list(taps(x, geometry, 0))
+    kernel = math.prod(w.shape[2:])
     # All bands share this memory, since fresh pages cost more than the copy.
-    scratch = np.empty((batch, channels, len(shifted), min(rows, counts[0]), *counts[1:]), x.dtype)
+    scratch = np.empty((batch, channels, kernel, min(rows, counts[0]), *counts[1:]), x.dtype)
     for start in range(0, counts[0], rows):
-        band = [tap[:, :, start : start + rows] for tap in shifted]
+        band = list(taps(*band_of(x, geometry, start, rows), 0))
         target = y[..., start * row : (start + rows) * row]
         columns = np.stack(band, 2, scratch[:, :, :, : band[0].shape[2]]) if band[1:] else band[0]
         np.matmul(weights, columns.reshape(batch, group, depth, target.shape[-1]), out=target)

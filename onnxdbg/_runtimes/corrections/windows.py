@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -97,10 +97,25 @@ def slides(
     return result
 
 
+def band_of(
+    x: Array, geometry: Sequence[Slide], start: int, rows: int
+) -> tuple[Array, list[Slide]]:
+    """The input and the geometry of some rows of windows, so that only this part need be padded."""
+    slide, *others = geometry
+    count = min(rows, slide.count - start)
+    first = start * slide.stride - slide.pad_before
+    last = first + (count - 1) * slide.stride + (slide.kernel - 1) * slide.dilation
+    part = x[:, :, max(first, 0) : max(last + 1, 0)]
+    return part, [
+        replace(slide, size=part.shape[2], pad_before=max(-first, 0), count=count),
+        *others,
+    ]
+
+
 def taps(x: Array, geometry: Sequence[Slide], fill: Any) -> Iterator[Array]:
     """For each element of the kernel, in row-major order, what it meets in every window."""
     widths = [(slide.pad_before, slide.reach_after) for slide in geometry]
-    if np.any(widths):
+    if any(map(any, widths)):
         x = np.pad(x, [(0, 0), (0, 0), *widths], constant_values=fill)
     choices = [
         [
