@@ -20,7 +20,8 @@ class WorkerPool:
     def take(self, runtime: str, python: str) -> Worker:
         # A process keeps the folder and the variables that it started with, and serves one parent.
         setup: Hashable = (runtime, python, os.getpid(), _folder(), tuple(os.environ.items()))
-        for worker in list(self._idle):
+        # The last one first, so that each has the same job as before, and the heap that fits it.
+        for worker in list(self._idle)[::-1]:
             if worker.setup == setup and (timer := self._idle.pop(worker, None)):
                 timer.cancel()
                 if worker.alive:

@@ -37,7 +37,7 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # Fresh pages cost more than most kernels. So glibc keeps those that are freed, and huge ones.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000"
-    ":glibc.malloc.trim_threshold=0x4000000",
+    ":glibc.malloc.trim_threshold=0x10000000",
 }
 
 
