@@ -38,7 +38,11 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
 def _read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return onnx.numpy_helper.to_array(tensor)
-    raw = external_bytes(tensor, model_path)
+    return from_bytes(tensor, external_bytes(tensor, model_path))
+
+
+def from_bytes(tensor: onnx.TensorProto, raw: Array) -> Array:
+    """An external tensor's value, from its part of the file."""
     dtype = numpy_dtype(tensor.data_type)
     if raw.size == math.prod(tensor.dims) * dtype.itemsize:
         return raw.view(dtype).reshape(tuple(tensor.dims))

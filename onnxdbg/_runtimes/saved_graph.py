@@ -15,12 +15,14 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
+from onnx.external_data_helper import ExternalDataInfo
 
 from onnxdbg._model import operators
 from onnxdbg._model.graph import Graph, Op
 from onnxdbg._model.values import Ref, Value, identical, is_small
-from onnxdbg._model.weights import read_tensor
+from onnxdbg._model.weights import from_bytes, read_tensor
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure
 from onnxdbg._runtimes.microsoft import has_body, is_default
@@ -114,10 +116,11 @@ def _save_and_expose(
         unwatched = run(save_to=path) if run else Untouched(runner.run_model(None, save_to=path))
         model = onnx.load(path, load_external_data=False)
         optimised = model.graph
-        weights = {one.name: _weight(one, path, graph) for one in optimised.initializer}
+        weights = _weights(optimised, path, graph)
         kept = {op: node.input for node in optimised.node if (op := _original_of(node, graph))}
-        survivors = _survivors(graph, optimised)
-        later = _between_intact_nodes(graph, kept, weights) if thrifty else set()
+        targets = _targets(graph)
+        survivors = [name for name in _survivors(graph, optimised) if name not in targets]
+        later = _between_intact_nodes(graph, kept, weights, targets) if thrifty else set()
         optimised.output.extend(onnx.ValueInfoProto(name=n) for n in survivors if n not in later)
         path.write_bytes(model.SerializeToString())
         read = {value.name for value in optimised.input}
@@ -145,19 +148,21 @@ def _survivors(original: Graph, optimised: onnx.GraphProto) -> list[str]:
     return [
         name
         for name in dict.fromkeys(present)
-        if name in original.producers
-        if name not in original.outputs and not _is_target(original, name)
+        if name in original.producers and name not in original.outputs
     ]
 
 
 def _between_intact_nodes(
-    graph: Graph, kept: Mapping[Op, Sequence[str]], weights: Mapping[str, Ref | None]
+    graph: Graph,
+    kept: Mapping[Op, Sequence[str]],
+    weights: Mapping[str, Ref | None],
+    targets: set[str],
 ) -> set[str]:
     def is_as_it_was(before: str, now: str) -> bool:
         if now not in weights:
-            return before == now and not (now and _is_target(graph, now))
+            return before == now and now not in targets
         weight, original = weights[now], graph.initializers.get(before)
-        if weight is None or _is_target(graph, before):
+        if weight is None or before in targets:
             return False
         return weight is original or is_small(weight.get())
 
@@ -165,26 +170,40 @@ def _between_intact_nodes(
         op
         for op, names in kept.items()
         if len(names) == len(op.inputs) and all(map(is_as_it_was, op.inputs, names))
-        if not any(_is_target(graph, name) for name in op.outputs)
+        if targets.isdisjoint(op.outputs)
     }
     made = {name for op in intact for name in op.outputs}
     made -= {name for op, names in kept.items() if op not in intact for name in names}
     return {name for name in made if intact.issuperset(graph.consumers.get(name, ()))}
 
 
-def _is_target(graph: Graph, name: str) -> bool:
-    """A Reshape's target keeps its name when sizes in it are rewritten as 0 or -1."""
-    readers = graph.consumers.get(name, ())
-    return all(op.is_standard("Reshape") and op.inputs[0] != name for op in readers)
+def _targets(graph: Graph) -> set[str]:
+    """The values that no node reads, except as the target of a Reshape.
+
+    A target keeps its name when sizes in it are rewritten as 0 or -1.
+    """
+    read = (op.inputs[:1] if op.is_standard("Reshape") else op.reads for op in graph.ops)
+    return {*graph.producers, *graph.initializers, *graph.inputs}.difference(*read)
 
 
-def _weight(tensor: onnx.TensorProto, path: Path, original: Graph) -> Ref | None:
+def _weights(optimised: onnx.GraphProto, path: Path, original: Graph) -> dict[str, Ref | None]:
     """None for a large one that the optimiser made or changed, as its file is about to go."""
-    value = read_tensor(tensor, path)
-    known = original.initializers.get(tensor.name)
-    if known is not None and identical(known.get(), value):
-        return known
-    return None if tensor.external_data else Ref(value, constant=True)
+    # The runtime has just written these files, so they need none of the checks of a user's.
+    mapped = cache(lambda location: np.asarray(np.memmap(path.parent / location, np.uint8, "r")))
+
+    def read(tensor: onnx.TensorProto) -> Value:
+        if not tensor.external_data:
+            return read_tensor(tensor, path)
+        place = ExternalDataInfo(tensor)
+        return from_bytes(tensor, mapped(place.location)[place.offset :][: place.length])
+
+    def weight(tensor: onnx.TensorProto) -> Ref | None:
+        known = original.initializers.get(tensor.name)
+        if known is not None and identical(known.get(), read(tensor)):
+            return known
+        return None if tensor.external_data else Ref(read(tensor), constant=True)
+
+    return {tensor.name: weight(tensor) for tensor in optimised.initializer}
 
 
 def _original_of(node: onnx.NodeProto, graph: Graph) -> Op | None:
@@ -193,6 +212,8 @@ def _original_of(node: onnx.NodeProto, graph: Graph) -> Op | None:
         return None
     if (node.domain, node.op_type, tuple(node.output)) != (op.domain, op.op_type, op.outputs):
         return None
+    if list(node.attribute) == list(op.proto.attribute):
+        return op
     # onnxruntime writes out the attributes that were left to their defaults.
     formals = op.schema.attributes if op.schema else {}
     defaults = {name: formal.default_value for name, formal in formals.items()}
