@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
 
-_ALLOCATIONS = 100_000
+_ALLOCATIONS = 1_000_000
 _changing = Lock()
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import onnx
 from onnx.reference.op_run import OpRun
@@ -26,11 +25,12 @@ from onnxdbg._runtimes.failures import LogMessage, Unsupported
 from onnxdbg._runtimes.resources import Resources
 from onnxdbg._runtimes.worker.ort_session import CPU
 
+# How many small results a runner remembers, for nodes that ask the same again.
+KEPT_ANSWERS = 20_000
 ModelCall = Callable[[Mapping[str, Ref]], list[Value]]
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(NamedTuple):
     """What running one node gave. `outputs` lines up with the node's output names."""
 
     outputs: Sequence[Value]
@@ -43,8 +43,10 @@ class Outcome:
 
     def refs(self, op: Op, store: Store) -> Mapping[str, Ref]:
         """The outputs by name, held within the limit on memory."""
+        if self.recorded:
+            return self.recorded
         pairs, constant = zip(op.outputs, self.outputs, strict=False), op.op_type == "Constant"
-        return self.recorded or {name: store.keep(value, constant) for name, value in pairs if name}
+        return {name: store.keep(value, constant) for name, value in pairs if name}
 
 
 class RuntimeRecord(ABC):

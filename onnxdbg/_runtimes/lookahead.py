@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -35,12 +35,10 @@ _slot_numbers = itertools.count()
 
 @dataclass(slots=True, eq=False)
 class _Job:
-    op: Op
+    wrapped: OneNodeModel
     inputs: Mapping[str, Ref]
     outputs: Mapping[str, Ref]
     size: int
-    # An earlier job that asks the same.
-    twin: _Job | None = None
     done: bool = False
     answer: Mapping[str, Ref] | None = None
 
@@ -63,7 +61,8 @@ class Lookahead:
     def __init__(self, runner: NativeRunner) -> None:
         self._runner = runner
         self._worker = runner.idle_worker()
-        self._jobs: dict[Hashable, _Job] = {}
+        # Each with its outputs' names, since the nodes that ask the same share one job.
+        self._jobs: dict[Hashable, tuple[_Job, Collection[str]]] = {}
         self._waiting: deque[_Job] = deque()
         self._waiting_bytes = 0
         self._sent: deque[tuple[_Batch, Ticket]] = deque()
@@ -76,18 +75,24 @@ class Lookahead:
     def add(
         self, key: Hashable, op: Op, inputs: Mapping[str, Ref], outputs: Mapping[str, Ref]
     ) -> None:
-        size = sum(_size(ref.get()) for ref in outputs.values())
-        self._jobs[key] = job = _Job(op, inputs, outputs, size)
-        self._waiting.append(job)
-        self._waiting_bytes += size
-        self._advance(None)
+        wrapped = OneNodeModel(op, inputs)
+        # Constants and shape arithmetic repeat.
+        question = wrapped.small_question
+        if (job := self._asked.get(question)) is None:
+            job = _Job(wrapped, inputs, outputs, sum(_size(r.get()) for r in outputs.values()))
+            if question:
+                self._asked[question] = job
+            self._waiting.append(job)
+            self._waiting_bytes += job.size
+            self._advance(None)
+        self._jobs[key] = job, outputs
 
     def answer(self, key: Hashable) -> Mapping[str, Ref] | None:
-        job = self._jobs.pop(key, None)
-        if job is None:
+        if key not in self._jobs:
             return None
+        job, names = self._jobs.pop(key)
         self._advance(job)
-        return job.answer
+        return job.answer and dict(zip(names, job.answer.values(), strict=True))
 
     def _advance(self, needed: _Job | None) -> None:
         """Keeps the worker supplied, and waits only for what is needed."""
@@ -114,25 +119,14 @@ class Lookahead:
             job = self._waiting.popleft()
             self._waiting_bytes -= job.size
             batch.jobs.append(job)
-            wrapped = OneNodeModel(job.op, job.inputs)
-            job.twin = self._twin_of(job, wrapped)
-            if job.twin is None:
-                batch.size += wrapped.weight_bytes + _LEAST_BYTES
-                feeds = {name: self._slot(ref, job, batch) for name, ref in wrapped.feeds.items()}
-                outputs = [self._slot(ref, job, batch) for ref in job.outputs.values()]
-                requests.append(
-                    {"feeds": feeds, "outputs": outputs} | self._runner.session_for(wrapped)
-                )
+            batch.size += job.wrapped.weight_bytes + _LEAST_BYTES
+            feeds = {name: self._slot(ref, job, batch) for name, ref in job.wrapped.feeds.items()}
+            outputs = [self._slot(ref, job, batch) for ref in job.outputs.values()]
+            session = self._runner.session_for(job.wrapped)
+            requests.append({"feeds": feeds, "outputs": outputs} | session)
         message = {"jobs": requests, "given": batch.given, "drop": self._evict()}
         self._sent.append((batch, self._worker.submit(message)))
         batch.given = {}
-
-    def _twin_of(self, job: _Job, wrapped: OneNodeModel) -> _Job | None:
-        """Constants and shape arithmetic repeat."""
-        if not (question := wrapped.small_question):
-            return None
-        first = self._asked.setdefault(question, job)
-        return None if first is job else first
 
     def _slot(self, ref: Ref, job: _Job, batch: _Batch) -> int:
         slot = self._slots.get(ref)
@@ -155,13 +149,10 @@ class Lookahead:
         return dropped
 
     def _collect(self, batch: _Batch, ticket: Ticket) -> None:
-        replies = iter(self._worker.reply(ticket)["answers"])
-        for job in batch.jobs:
+        replies = self._worker.reply(ticket)["answers"]
+        for job, departures in zip(batch.jobs, replies, strict=True):
             job.done = True
-            if job.twin is not None:
-                if first := job.twin.answer:
-                    job.answer = dict(zip(job.outputs, first.values(), strict=True))
-            elif (departures := next(replies)) is not None:
+            if departures is not None:
                 job.answer = self._outputs(job, departures)
 
     def _outputs(self, job: _Job, departures: dict[int, Any]) -> Mapping[str, Ref]:
@@ -171,7 +162,8 @@ class Lookahead:
         keep = self._runner.resources.store.keep
         for name, ref in job.outputs.items():
             if (number := self._slots[ref].number) in departures:
-                (value,) = settle_outputs(job.op, job.inputs, [unpacked(departures[number])])
+                result = unpacked(departures[number])
+                (value,) = settle_outputs(job.wrapped.op, job.inputs, [result])
                 outputs[name] = keep(value, ref.constant)
         return outputs
 

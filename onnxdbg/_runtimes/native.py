@@ -17,7 +17,15 @@ from onnxdbg._model.values import (
     frozen,
     is_small,
 )
-from onnxdbg._runtimes.base import Link, ModelCall, Outcome, Runner, RuntimeRecord, settle_outputs
+from onnxdbg._runtimes.base import (
+    KEPT_ANSWERS,
+    Link,
+    ModelCall,
+    Outcome,
+    Runner,
+    RuntimeRecord,
+    settle_outputs,
+)
 from onnxdbg._runtimes.chains import run_chains
 from onnxdbg._runtimes.failures import Died, RunFailure, TimedOut
 from onnxdbg._runtimes.lookahead import Lookahead
@@ -27,7 +35,6 @@ from onnxdbg._runtimes.packing import packed, unpacked
 from onnxdbg._runtimes.resources import Resources
 from onnxdbg._runtimes.worker.process import Worker
 
-_KEPT_ANSWERS = 20_000
 T = TypeVar("T")
 
 
@@ -96,7 +103,7 @@ class NativeRunner(Runner):
         outputs = [unpacked(next(results, None)) if name else None for name in op.outputs]
         settled, provider = settle_outputs(op, values, outputs), self._provider_in(reply)
         outcome = Outcome(settled, self.name, reply["seconds"], provider=provider)
-        if question and len(self._answers) < _KEPT_ANSWERS and all(map(is_small, outputs)):
+        if question and len(self._answers) < KEPT_ANSWERS and all(map(is_small, outputs)):
             self._answers[question] = outcome
         return outcome
 

@@ -41,6 +41,8 @@ class OrtRunner(NativeRunner):
         super().__init__(options, model, resources, options.python)
         self.levels = LEVELS[: LEVELS.index(options.optimization) + 1]
         self._options = options
+        providers = repr((options.providers, options.plugins))
+        self._kernels = (self.name, options.python, providers, frozenset(options.config.items()))
         # A library stays loaded when it is built again, and a GPU's provider holds its memory.
         # Some config entries, such as that for denormal numbers, last as long as the process.
         lasting = options.libraries or options.config
@@ -69,9 +71,7 @@ class OrtRunner(NativeRunner):
         ]
 
     def kernel_id(self, op: Op) -> Hashable:
-        config = frozenset(self._options.config.items())
-        providers = repr((self._options.providers, self._options.plugins))
-        return (self.name, self._python, providers, config)
+        return self._kernels
 
     def provider_of(self, op: Op) -> str | None:
         return CPU

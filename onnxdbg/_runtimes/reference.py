@@ -14,9 +14,10 @@ from onnx.reference.ops import aionnx_preview_training, aionnxml, experimental, 
 
 from onnxdbg._errors import OnnxDbgError
 from onnxdbg._model.graph import Model, Op
-from onnxdbg._model.values import Ref, Value
+from onnxdbg._model.operators import RANDOM_OPS
+from onnxdbg._model.values import Ref, Value, is_small
 from onnxdbg._runtimes.adapted import adapted_operator
-from onnxdbg._runtimes.base import Outcome, Runner, RuntimeRecord, settle_outputs
+from onnxdbg._runtimes.base import KEPT_ANSWERS, Outcome, Runner, RuntimeRecord, settle_outputs
 from onnxdbg._runtimes.corrections import corrected_operator
 from onnxdbg._runtimes.failures import RunFailure, Unsupported
 from onnxdbg._runtimes.log_hook import LogHook
@@ -72,7 +73,8 @@ class ReferenceRunner(Runner):
         self._new_ops = dict(options.new_ops)
         self._corrections = options.corrections
         self._kernels: dict[Hashable, _Kernel] = {}
-        self._constants: dict[Hashable, Outcome] = {}
+        # Most of an exported model may be the same few constants and shape arithmetic.
+        self._answers: dict[Hashable, Outcome] = {}
         self._classes: dict[Hashable, type[OpRun] | None] = {}
 
     def overrides(self, op: Op) -> bool:
@@ -82,12 +84,13 @@ class ReferenceRunner(Runner):
         return (self.name, self._operator_class(op))
 
     def run_node(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
-        if not op.is_standard("Constant") or self.overrides(op):
-            return self._run(op, values)
-        # Half of an exported model may be the same few constants.
-        if op.signature not in self._constants:
-            self._constants[op.signature] = self._run(op, values)
-        return self._constants[op.signature]
+        question = None if self.overrides(op) else _shape_question(op, values)
+        if (outcome := self._answers.get(question)) is None:
+            outcome = self._run(op, values)
+            has_room = question and len(self._answers) < KEPT_ANSWERS
+            if has_room and (not op.reads or all(map(is_small, outcome.outputs))):
+                self._answers[question] = outcome
+        return outcome
 
     def _run(self, op: Op, values: Mapping[str, Ref]) -> Outcome:
         # An operator of the user's may keep state, so each node gets its own.
@@ -154,6 +157,19 @@ class ReferenceRunner(Runner):
         if self._corrections and (corrected := corrected_operator(op.domain, op.op_type, opset)):
             return corrected
         return _upstream_class(op.domain, op.op_type, opset)
+
+
+def _shape_question(op: Op, values: Mapping[str, Ref]) -> Hashable:
+    """All that decides the result of a node that reads only a few integers. Otherwise None."""
+    if op.domain or op.op_type in RANDOM_OPS:
+        return None
+    question = [op.signature]
+    for name in op.reads:
+        value = values[name].get()
+        if not (is_small(value) and value.dtype.kind == "i"):
+            return None
+        question += value.dtype, value.shape, value.tobytes()
+    return tuple(question)
 
 
 def _call(kernel: _Kernel, inputs: list[Value], values: Mapping[str, Ref]) -> list[Value]:

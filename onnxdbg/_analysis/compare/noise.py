@@ -104,7 +104,7 @@ class Widening(WrappedLeaves):
             exact = isinstance(source, np.ndarray) and source.dtype.kind in "iu"
             narrows = outcome.outputs[0].itemsize < self._dtype.itemsize
             if narrows and (exact or is_rounded(source)):
-                return replace(outcome, outputs=[frozen(np.asarray(source, self._dtype))])
+                return outcome._replace(outputs=[frozen(np.asarray(source, self._dtype))])
         return outcome
 
 
@@ -146,7 +146,7 @@ class _Noisy(WrappedLeaves):
         if outcome.runtime == Reference.name and lowered_type(op) and is_rounded(noisy[0]):
             allowed = leeway(op, values, self.resources).get(op.outputs[0], 0.0)
             noisy = [_moved(noisy[0], 0, allowed / NOISE_FACTOR, self._fresh.integers(_PERIOD))]
-        return replace(outcome, outputs=noisy, recorded=None)
+        return outcome._replace(outputs=noisy, recorded=None)
 
     def _noisy_inputs(
         self, step: StepRecord, values: Mapping[str, Ref], computed: bool

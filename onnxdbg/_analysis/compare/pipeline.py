@@ -172,6 +172,8 @@ def judge_region(
         return Verdict("differ", f"fails in {failure.runtime}", failure=failure)
     ours = {name: pair.ours for name, pair in pairs.items()}
     theirs = {name: pair.theirs for name, pair in pairs.items()}
+    if ours == theirs:  # the very same values, as most shapes and constants are
+        return Verdict("agree", "", ours, theirs)
     differences, drowned = {}, False
     for name, pair in pairs.items():
         if pair.ours is not pair.theirs:
@@ -216,6 +218,8 @@ class _Walk:
         # The unpaired values that fully contributed to a region that agrees, with that region's
         # error.
         self._confirmed: dict[Ref, float] = {}
+        # The last steps of regions that agree. Their errors are measured only once another differs.
+        self._agreed: list[tuple[StepRecord, Verdict]] = []
         self._suspects: set[StepRecord] = set()
         self._causes: dict[Cause, None] = {}
 
@@ -260,7 +264,8 @@ class _Walk:
         )
 
     def _judge(self, last: StepRecord, names: Collection[str]) -> Verdict:
-        steps = self._behind(last) if self._unpaired else [last]
+        is_alone = self._unpaired.keys().isdisjoint(last.inputs.values())
+        steps = [last] if is_alone else self._behind(last)
         region = Region(steps, {name: last.outputs[name] for name in names}, self._leaves)
         if any(self._other.draws(self._run, step) for step in steps):
             return self._random(region)
@@ -283,7 +288,7 @@ class _Walk:
             # If the other side ran on our values, its fault cannot reach later regions.
             self._suspects.update(verdict.suspects if self._follows else ())
         elif verdict.state == "agree" and steps[1:] and self._follows:
-            self._confirm(last, _error(verdict))
+            self._agreed.append((last, verdict))
         if verdict.differences:
             self._mark(steps[:-1], self._other.inside_a_difference)
         elif steps[1:]:
@@ -349,6 +354,9 @@ class _Walk:
         return sorted(behind([last], maker), key=self._order.__getitem__)
 
     def _suspects_of(self, last: StepRecord, verdict: Verdict) -> list[StepRecord]:
+        for end, agreement in self._agreed:
+            self._confirm(end, _error(agreement))
+        self._agreed.clear()
         steps = self._behind(last, _error(verdict) / _CLEARLY_LESS if self._confirmed else 0)
         return [step for step in steps[:-1] if step.op.op_type != "Constant"] + [last]
 
