@@ -20,8 +20,7 @@ class WorkerPool:
     def take(self, runtime: str, python: str) -> Worker:
         # A process keeps the folder and the variables that it started with, and serves one parent.
         setup: Hashable = (runtime, python, os.getpid(), _folder(), tuple(os.environ.items()))
-        # The last one first, so that each has the same job as before, and the heap that fits it.
-        for worker in list(self._idle)[::-1]:
+        for worker in list(self._idle):
             if worker.setup == setup and (timer := self._idle.pop(worker, None)):
                 timer.cancel()
                 if worker.alive:

@@ -36,8 +36,9 @@ _ENVIRONMENT = {
     # numpy's thread pool is of no use there, and would spin while the worker starts.
     "OPENBLAS_NUM_THREADS": "1",
     # Fresh pages cost more than most kernels. So glibc keeps those that are freed, and huge ones.
+    # Its cache of small blocks is off, as those would lie between large ones and prevent reuse.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000"
-    ":glibc.malloc.trim_threshold=0x10000000",
+    ":glibc.malloc.trim_threshold=0x10000000:glibc.malloc.tcache_count=0",
 }
 
 
