@@ -29,17 +29,17 @@ def drawn_values(steps: Iterable[StepRecord]) -> set[Ref]:
     # control flow may depend on a random condition.
     drawing, steered = set[str](), set[str]()
     for step in steps:
-        address, outputs = step.node.address, set(step.outputs.values())
+        address, outputs = step.node.address, step.outputs.values()
         inherits = not drawn.isdisjoint(step.inputs.values())
         if inherits or address in steered or operators.is_random(step.op, step.inputs):
-            drawn |= outputs
+            drawn.update(outputs)
             callers = with_callers(address) if step.node.frame else ()
             drawing.update(callers)
             if callers and any(element_dtype(ref.get()) == np.dtype(bool) for ref in outputs):
                 steered.update(callers)
         elif address in drawing:
-            drawn |= outputs - made  # such as a scan output
-        made |= outputs
+            drawn |= set(outputs) - made  # such as a scan output
+        made.update(outputs)
     return drawn
 
 

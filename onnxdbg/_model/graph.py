@@ -91,6 +91,8 @@ class Graph:
         self.owner = owner
         self.role = role
         self.schemas: dict[tuple[str, str], onnx.defs.OpSchema | None] = {}
+        # One object for each, which thousands of nodes may share.
+        self.signatures: dict[Hashable, Hashable] = {}
         self.inputs = tuple(value.name for value in proto.input)
         self.outputs = tuple(value.name for value in proto.output)
         order = protos.dependency_order(proto.node) if model.sort else range(len(proto.node))
@@ -168,12 +170,13 @@ class Op:
         if self.roles or sum(map(len, attributes)) > _LARGEST_SIGNATURE:
             return self
         opsets = self.graph.opsets
-        return (
+        signature = (
             *(self.domain, self.op_type, opsets.get(""), opsets.get(self.domain)),
             tuple([self.reads.index(name) if name else None for name in self.inputs]),
             tuple(map(bool, self.outputs)),
             *attributes,
         )
+        return self.graph.signatures.setdefault(signature, signature)
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:

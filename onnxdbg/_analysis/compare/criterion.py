@@ -251,8 +251,8 @@ def _may_be_anything(maker: StepRecord, name: str, ours: Value, theirs: Value) -
     That holds for an optional output that nothing reads, and for the shape of a scan output after
     zero iterations.
     """
-    graph = maker.op.graph
-    used = [one for one in maker.outputs if one in graph.consumers or one in graph.outputs]
+    graph, several = maker.op.graph, maker.outputs if len(maker.outputs) > 1 else ()
+    used = [one for one in several if one in graph.consumers or one in graph.outputs]
     empty = all(isinstance(one, np.ndarray) and one.shape[:1] == (0,) for one in (ours, theirs))
     return (name in maker.outputs and bool(used) and name not in used) or (maker.entered and empty)
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from onnxdbg._analysis.compare import Comparison
 from onnxdbg._analysis.report.finding import FindingRecord
@@ -65,18 +64,19 @@ def report_of(
 def rows_of(nodes: Comparison) -> Iterator[Row]:
     # Another run has other random numbers, so such outputs cannot be compared.
     drawn = nodes.run.drawn(nodes.run.whole) if any(nodes.whole) else set()
-    ours, theirs = nodes.whole
+    (ours, theirs), end_to_end = nodes.whole, nodes.other.end_to_end
     for address, step in nodes.run.by_address.items():
         verdict = nodes.verdicts[address]
         for name, ref in step.outputs.items():
             sound = verdict.differences and name in verdict.ours and name not in verdict.differences
-            is_repeatable = not step.node.frame and name not in drawn
+            is_output = (name in ours or name in theirs) and not step.node.frame
+            is_repeatable = is_output and name not in drawn
             yield Row(
                 *(step.node, name, "agree" if sound else verdict.state, verdict.reason),
                 ours=verdict.ours.get(name, ref),
                 theirs=verdict.theirs.get(name) if name in verdict.ours else None,
                 our_end_to_end=ref,
-                their_end_to_end=partial(nodes.other.end_to_end, step.node, name),
+                find_theirs=end_to_end,
                 whole=(ours.get(name), theirs.get(name)) if is_repeatable else (None, None),
                 against_baseline=nodes.against_baseline,
             )

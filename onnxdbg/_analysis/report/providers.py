@@ -20,12 +20,13 @@ def provider_runner(nodes: Comparison) -> Runner | None:
 
 def providers_by_address(nodes: Comparison) -> dict[str, str]:
     """The provider of each step that onnxruntime ran, by the step's address."""
-    runner, found = provider_runner(nodes), dict[str, str]()
-    for address, step in nodes.run.by_address.items() if runner else ():
-        assert runner is not None
+    if (runner := provider_runner(nodes)) is None:
+        return {}
+    found, is_accelerated = dict[str, str](), runner.is_accelerated
+    for address, step in nodes.run.by_address.items():
         ran = step.runtime == runner.name or nodes.verdicts[address].state != "unchecked"
         # onnxruntime makes a weight of a Constant, which is then no provider's work.
-        is_weight = runner.is_accelerated and step.op.is_standard("Constant")
+        is_weight = is_accelerated and step.op.is_standard("Constant")
         if ran and not is_weight and (provider := runner.provider_of(step.op)):
             found[address] = provider
     return found

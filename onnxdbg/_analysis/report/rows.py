@@ -25,7 +25,7 @@ class Row:
     # Both sides' results when each runs on its own earlier results, which a runtime does node by
     # node and so without its optimiser. Getting theirs may take another run.
     our_end_to_end: Ref
-    their_end_to_end: Callable[[], Ref | None]
+    find_theirs: Callable[[NodeRecord, str], Ref | None]
     # Leaves out of the figures what does not count, such as padding.
     counted: Callable[[Value], Value] | None = None
     # What made `ours` and `theirs`, where that is not the report's two sides.
@@ -40,7 +40,10 @@ class Row:
         cls, sides: tuple[str, str], node: NodeRecord, name: str, ours: Ref, theirs: Ref
     ) -> Self:
         """Two differing results that a finding measured, beside the report's own comparison."""
-        return cls(node, name, "differ", "", ours, theirs, ours, lambda: theirs, sides=sides)
+        return cls(node, name, "differ", "", ours, theirs, ours, lambda *_: theirs, sides=sides)
+
+    def their_end_to_end(self) -> Ref | None:
+        return self.find_theirs(self.node, self.name)
 
     @cached_property
     def own(self) -> Distance:
