@@ -1,8 +1,10 @@
 """Compares a run with a second runtime or a dump: `compare`, and the start of `diagnose`."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -23,7 +25,8 @@ from onnxdbg._progress import Progress
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import Interrupted
 from onnxdbg._runtimes.head_start import head_start
-from onnxdbg._runtimes.saved_graph import (
+from onnxdbg._runtimes.saved_graph import Lookup
+from onnxdbg._runtimes.untouched import (
     RunUntouched,
     Untouched,
     run_untouched,
@@ -54,7 +57,10 @@ def compared(
     `recorded` is the part of the run that a session has already done. With `repeats`, the
     unmodified model runs several times even if its first result looks right.
     """
-    untouched = _UntouchedRuns(run_untouched_repeatedly if repeats else run_untouched)
+    values = Future[Lookup]()
+    untouched = _UntouchedRuns(
+        partial(run_untouched_repeatedly if repeats else run_untouched, recorded=values)
+    )
 
     def tick(stage: str, done: int, total: int) -> None:
         if subject.resources.interrupt.is_set():
@@ -71,6 +77,7 @@ def compared(
                 subject.against, subject.model, subject.resources, subject.inputs.values, untouched
             )
         )
+        stack.callback(values.cancel)  # the head start may be waiting for them
         if subject.against is not None:
             forked = recorded is not None and recorded.altered
             live = LiveRuntime(subject, subject.against, kernels, forked=forked)
@@ -88,6 +95,8 @@ def compared(
             stack.close()
             yield stack.enter_context(compared(again, None, progress, repeats=repeats))
             return
+        if error is None:
+            values.set_result(run.execution.main.lookup)
         other = live or DumpedValues(subject)
         criterion = Criterion(subject.tolerance)
         verdicts = pipeline.compare(run, other, criterion, tick)

@@ -34,7 +34,7 @@ from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure
 from onnxdbg._runtimes.head_start import head_start
 from onnxdbg._runtimes.reference import Reference
-from onnxdbg._runtimes.saved_graph import Untouched
+from onnxdbg._runtimes.untouched import Untouched
 
 _QUANTISED = ("Quantize", "Integer", "QLinear", "NBits", "QGemm", "QAttention")
 

@@ -14,7 +14,7 @@ from onnxdbg._model.values import Ref
 from onnxdbg._runtimes.base import Runner, RuntimeRecord
 from onnxdbg._runtimes.failures import Interrupted
 from onnxdbg._runtimes.resources import Resources
-from onnxdbg._runtimes.saved_graph import RunUntouched
+from onnxdbg._runtimes.untouched import RunUntouched
 
 T = TypeVar("T")
 # Below both, a second process costs more than it saves.

@@ -7,28 +7,26 @@ exposed in the optimised graph instead, where many have kept their names.
 from __future__ import annotations
 
 import tempfile
-import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from uuid import uuid4
 
 import numpy as np
 import onnx
 from onnx.external_data_helper import ExternalDataInfo
 
-from onnxdbg._model import operators
 from onnxdbg._model.graph import Graph, Op
-from onnxdbg._model.values import Ref, Value, identical, is_small
+from onnxdbg._model.protos import captured_names
+from onnxdbg._model.values import Ref, Value, identical, is_small, type_of
 from onnxdbg._model.weights import from_bytes, read_tensor
 from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure
 from onnxdbg._runtimes.microsoft import has_body, is_default
 
-# One repeat is always made. A quick model gets more, since a race does not show in every run.
-_MOST_REPEATS, _SECONDS_FOR_REPEATS = 8, 0.03
+Lookup = Callable[[str], Ref | None]
 
 
 @dataclass(frozen=True)
@@ -41,102 +39,107 @@ class SavedGraph:
     values: Mapping[str, Ref]
     kept: Mapping[Op, Sequence[Ref | None]]
     op_types: Collection[str]
-
-
-class Untouched(NamedTuple):
-    """The outputs of the model as the user runs it, and the optimised graph if that is due.
-
-    `later` is what more runs of the same session gave, or raised.
-    """
-
-    outputs: list[Value]
-    saved: SavedGraph | None = None
-    later: Sequence[list[Value] | RunFailure] = ()
-
-
-RunUntouched = Callable[[Runner, Mapping[str, Ref]], Untouched]
-
-
-def run_untouched(runner: Runner, inputs: Mapping[str, Ref]) -> Untouched:
-    def once(**saving: Any) -> Untouched:
-        return Untouched(runner.run_model(inputs, **saving))
-
-    return _with_graph_if_due(runner, inputs, once)
-
-
-def run_untouched_repeatedly(runner: Runner, inputs: Mapping[str, Ref]) -> Untouched:
-    def repeatedly(**saving: Any) -> Untouched:
-        with closing(runner.run_repeatedly(inputs, **saving)) as runs:
-            first, later = next(runs), list[list[Value] | RunFailure]()
-            end = time.monotonic() + _SECONDS_FOR_REPEATS
-            try:
-                while not later or (len(later) < _MOST_REPEATS and time.monotonic() < end):
-                    again = next(runs)
-                    later.append(first if all(map(identical, first, again)) else again)
-            except RunFailure as failure:
-                later.append(failure)
-        return Untouched(first, later=later)
-
-    return _with_graph_if_due(runner, inputs, repeatedly)
-
-
-def _with_graph_if_due(
-    runner: Runner, inputs: Mapping[str, Ref], run: Callable[..., Untouched]
-) -> Untouched:
-    # The outputs of a random model prove nothing, so its regions are needed in any case.
-    random = any(op.op_type in operators.RANDOM_OPS for op in runner.model.graph.ops)
-    if random and len(runner.levels) > 1:
-        with suppress(RunFailure):
-            untouched, saved = _save_and_expose(runner, inputs, run)
-            return untouched._replace(saved=saved)
-    return run()
+    # Set if each region started from the recorded values, and not from the graph's own.
+    on_recorded: bool = False
 
 
 def save_optimised(runner: Runner, inputs: Mapping[str, Ref]) -> SavedGraph | None:
     """None where the graph cannot be saved, or does not run once it has been."""
     with suppress(RunFailure):
-        return _save_and_expose(runner, inputs)[1]
+        return _save_and_run(runner, inputs, thrifty=True)
     return None
 
 
-def _save_and_expose(
-    runner: Runner,
-    inputs: Mapping[str, Ref],
-    run: Callable[..., Untouched] | None = None,
-    *,
-    thrifty: bool = True,
-) -> tuple[Untouched, SavedGraph]:
-    """`run` saves the graph while it runs the model. Without it the model is only loaded.
+def _save_and_run(runner: Runner, inputs: Mapping[str, Ref], *, thrifty: bool) -> SavedGraph:
+    with place_to_save() as path:
+        runner.run_model(None, save_to=path)
+        return SavedFile(runner, path).run_whole(inputs, thrifty=thrifty)
 
-    If `thrifty`, values between nodes that are as they were take a second run to read.
-    """
-    graph = runner.model.graph
+
+@contextmanager
+def place_to_save() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="onnxdbg-") as folder:
-        path = Path(folder, "optimised.onnx")
-        unwatched = run(save_to=path) if run else Untouched(runner.run_model(None, save_to=path))
-        model = onnx.load(path, load_external_data=False)
-        optimised = model.graph
-        weights = _weights(optimised, path, graph)
-        kept = {op: node.input for node in optimised.node if (op := _original_of(node, graph))}
-        targets = _targets(graph)
-        survivors = [name for name in _survivors(graph, optimised) if name not in targets]
-        later = _between_intact_nodes(graph, kept, weights, targets) if thrifty else set()
-        optimised.output.extend(onnx.ValueInfoProto(name=n) for n in survivors if n not in later)
-        path.write_bytes(model.SerializeToString())
-        read = {value.name for value in optimised.input}
-        feeds = {name: ref for name, ref in inputs.items() if name in read}
-        outputs = runner.run_model(feeds, model=path, level="none")
-    everything = cache(partial(_save_and_expose, runner, inputs, thrifty=False))
+        yield Path(folder, "optimised.onnx")
 
-    def fetch(name: str) -> Value:
-        return everything()[1].values[name].get()
 
-    keep = runner.resources.store.keep
-    values = {one.name: keep(value) for one, value in zip(optimised.output, outputs, strict=True)}
-    values |= {name: Ref.lazy(partial(fetch, name)) for name in survivors if name in later}
-    readable = {**feeds, **values, **weights}
-    reads = {op: [readable.get(name) for name in names] for op, names in kept.items()}
-    return unwatched, SavedGraph(values, reads, {node.op_type for node in optimised.node})
+class SavedFile:
+    """The optimised graph that `runner` has saved. A run edits it, so it serves only one."""
+
+    def __init__(self, runner: Runner, path: Path) -> None:
+        self._runner, self._path = runner, path
+        self._original = original = runner.model.graph
+        self._model = onnx.load(path, load_external_data=False)
+        self._graph = graph = self._model.graph
+        self._op_types = {node.op_type for node in graph.node}
+        self._weights = _weights(graph, path, original)
+        self._kept = {op: list(n.input) for n in graph.node if (op := _original_of(n, original))}
+        targets = _targets(original)
+        self._survivors = [name for name in _survivors(original, graph) if name not in targets]
+        self._intact = _intact(original, self._kept, self._weights, targets)
+
+    def run_whole(self, inputs: Mapping[str, Ref], *, thrifty: bool) -> SavedGraph:
+        """If `thrifty`, values between nodes that are as they were take a second run to read."""
+        graph = self._graph
+        later = self._between_intact_nodes() if thrifty else set()
+        graph.output.extend(onnx.ValueInfoProto(name=n) for n in self._survivors if n not in later)
+        feeds = {one.name: inputs[one.name] for one in graph.input if one.name in inputs}
+        values = dict(zip((one.name for one in graph.output), self._run(feeds), strict=True))
+        everything = cache(partial(_save_and_run, self._runner, inputs, thrifty=False))
+
+        def fetch(name: str) -> Value:
+            return everything().values[name].get()
+
+        values |= {n: Ref.lazy(partial(fetch, n)) for n in self._survivors if n in later}
+        readable = {**feeds, **values, **self._weights}
+        reads = {op: [readable.get(name) for name in names] for op, names in self._kept.items()}
+        return SavedGraph(values, reads, self._op_types)
+
+    def run_rewrites(self, recorded: Lookup) -> SavedGraph:
+        """Runs only the rewritten nodes. Each reads the recorded value wherever a name survives."""
+        graph = self._graph
+        names = [*self._survivors, *(one.name for one in graph.output)]
+        values = {name: ref for name in names if (ref := recorded(name))}
+        intact = {op.outputs[0] for op in self._intact if self._has_same_weights(op, recorded)}
+        nodes = [node for node in graph.node if intact.isdisjoint(node.output[:1])]
+        read = {name for node in nodes for name in (*node.input, *captured_names(node))}
+        feeds = {n: ref for n, ref in values.items() if n in read and n not in self._weights}
+        results = {name: name for name in values if name in self._weights}
+        # A node's result gets another name, since its readers are fed under the old one.
+        mark = uuid4().hex
+        for node in nodes:
+            results |= {name: name + mark for name in node.output if name in values}
+            node.output[:] = [results.get(name, name) for name in node.output]
+        given = {one.name for one in graph.input}
+        graph.input.extend(
+            onnx.ValueInfoProto(name=name, type=type_of(ref.get()))
+            for name, ref in feeds.items()
+            if name not in given
+        )
+        feeds |= {name: ref for name in given if (ref := recorded(name)) and not ref.constant}
+        del graph.node[:], graph.output[:]
+        graph.node.extend(nodes)
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in results.values())
+        values |= zip(results, self._run(feeds), strict=True)
+        return SavedGraph(values, {}, self._op_types, on_recorded=True)
+
+    def _run(self, feeds: Mapping[str, Ref]) -> list[Ref]:
+        self._path.write_bytes(self._model.SerializeToString())
+        outputs = self._runner.run_model(feeds, model=self._path, level="none")
+        return list(map(self._runner.resources.store.keep, outputs))
+
+    def _has_same_weights(self, op: Op, recorded: Lookup) -> bool:
+        pairs = zip(op.inputs, map(self._weights.get, self._kept[op]), strict=True)
+        return all(
+            (before := recorded(name)) and identical(before.get(), now.get())
+            for name, now in pairs
+            if now is not None
+        )
+
+    def _between_intact_nodes(self) -> set[str]:
+        intact, readers = self._intact, self._original.consumers
+        made = {name for op in intact for name in op.outputs}
+        made -= {name for op, names in self._kept.items() if op not in intact for name in names}
+        return {name for name in made if intact.issuperset(readers.get(name, ()))}
 
 
 def _survivors(original: Graph, optimised: onnx.GraphProto) -> list[str]:
@@ -152,12 +155,14 @@ def _survivors(original: Graph, optimised: onnx.GraphProto) -> list[str]:
     ]
 
 
-def _between_intact_nodes(
+def _intact(
     graph: Graph,
     kept: Mapping[Op, Sequence[str]],
     weights: Mapping[str, Ref | None],
     targets: set[str],
-) -> set[str]:
+) -> set[Op]:
+    """The kept nodes that read what they did before, except perhaps for small weights."""
+
     def is_as_it_was(before: str, now: str) -> bool:
         if now not in weights:
             return before == now and now not in targets
@@ -166,15 +171,12 @@ def _between_intact_nodes(
             return False
         return weight is original or is_small(weight.get())
 
-    intact = {
+    return {
         op
         for op, names in kept.items()
         if len(names) == len(op.inputs) and all(map(is_as_it_was, op.inputs, names))
         if targets.isdisjoint(op.outputs)
     }
-    made = {name for op in intact for name in op.outputs}
-    made -= {name for op, names in kept.items() if op not in intact for name in names}
-    return {name for name in made if intact.issuperset(graph.consumers.get(name, ()))}
 
 
 def _targets(graph: Graph) -> set[str]:

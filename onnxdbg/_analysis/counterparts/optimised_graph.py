@@ -51,6 +51,8 @@ class Survey:
     faulty: Rewrite | None = None
     clean_outputs: Mapping[str, Value] | None = None
     summary: str = " The regions that the optimiser rewrote could not all be checked."
+    # Set if not even a region that reaches no output differs.
+    all_agree: bool = False
 
     def __str__(self) -> str:
         return self.summary
@@ -68,6 +70,9 @@ class OptimisedGraph(Counterpart):
             verdicts = compare(run, self, nodes.criterion, nodes.progress)
         except RunFailure:
             return Survey()
+        all_agree = all(verdict.state != "differ" for verdict in verdicts.values())
+        if self._saved.on_recorded and not all_agree:
+            return Survey()  # only a run on its own values shows what reaches an output
         makers = [run.graph.producers.get(name) for name in run.graph.outputs]
         ends = [verdicts[op.address] for op in makers if op]
         reaching = {step for verdict in ends for step in verdict.suspects}
@@ -87,9 +92,11 @@ class OptimisedGraph(Counterpart):
         ]
         but = f", but for {counted(len(unchecked), 'node')}: {unchecked[0]}" if unchecked else ""
         summary = f" Every rewritten region agrees on identical inputs{but}."
-        return Survey(None, None if RANDOM.reason in unchecked else outputs, summary)
+        return Survey(None, None if RANDOM.reason in unchecked else outputs, summary, all_agree)
 
-    def followed_on(self, run: Run) -> Leaves:
+    def followed_on(self, run: Run) -> Leaves | None:
+        if self._saved.on_recorded:
+            return None
         return _Unoptimised(self._nodes, Kernels(self._runner), self._saved)
 
     def paired(self, step: StepRecord) -> Collection[str]:

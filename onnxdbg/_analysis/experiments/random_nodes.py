@@ -9,7 +9,7 @@ from onnxdbg._errors import listed
 from onnxdbg._model import operators
 from onnxdbg._model.values import describe
 from onnxdbg._runtimes.failures import RunFailure
-from onnxdbg._runtimes.saved_graph import Untouched
+from onnxdbg._runtimes.untouched import Untouched
 
 _NODES_NAMED = 4
 

@@ -20,7 +20,8 @@ from onnxdbg._runtimes.base import Runner
 from onnxdbg._runtimes.failures import RunFailure, Unsupported
 from onnxdbg._runtimes.head_start import HeadStart
 from onnxdbg._runtimes.microsoft import quantises
-from onnxdbg._runtimes.saved_graph import RunUntouched, SavedGraph, Untouched, save_optimised
+from onnxdbg._runtimes.saved_graph import save_optimised
+from onnxdbg._runtimes.untouched import RunUntouched, Untouched
 
 
 @dataclass
@@ -90,7 +91,6 @@ class _Check:
         self._name = runner.label if alike or runner.is_accelerated else runner.name
         self._optimises = len(runner.levels) > 1
         self._note, self._find = result.notes.append, result.findings.append
-        self._saved: SavedGraph | None = None
 
     def run(self, run_untouched: RunUntouched) -> None:
         nodes, first = self._nodes, self._first
@@ -106,15 +106,18 @@ class _Check:
             return
         if self._optimises and nodes.subject.resources.keeps_mapped(nodes.run.model):
             self._note("To stay within memory_limit, the whole model ran without prepacking.")
-        outputs, self._saved = first.named(untouched.outputs), untouched.saved
+        outputs = first.named(untouched.outputs)
         self._result.notes += [
             n for n in lowered_notes(first, outputs) if n not in self._result.notes
         ]
         if untouched.later and self._is_unsteady(unsteady_among(first, outputs, untouched.later)):
             return
         if first.drawn:
-            self._check_regions(untouched)
-            if self._survey.faulty or self._fails_without_random_nodes() or not outputs:
+            if (
+                self._has_faulty_region(untouched)
+                or self._fails_without_random_nodes()
+                or not outputs
+            ):
                 return
         elif nodes.run.random:
             self._note(random_note(first, untouched))
@@ -126,7 +129,7 @@ class _Check:
         if not self._optimises:
             return Survey(summary="")
         self._nodes.progress("Saving the optimised graph", 0, 1)
-        saved = self._saved or self._early.result(save_optimised, self._runner, self._first.feeds)
+        saved = self._early.result(save_optimised, self._runner, self._first.feeds)
         return OptimisedGraph(self._nodes, self._runner, saved).survey() if saved else Survey()
 
     def _regions_account_for(self, outputs: Outputs) -> bool:
@@ -145,9 +148,11 @@ class _Check:
     def _beside_float16(self) -> bool:
         return self._optimises and fault_beside_float16(self._first)
 
-    def _check_regions(self, untouched: Untouched) -> None:
+    def _has_faulty_region(self, untouched: Untouched) -> bool:
         """Checks the optimised graph's regions, since random outputs cannot be compared."""
-        first, survey = self._first, self._survey
+        first, saved = self._first, untouched.rewrites
+        quick = saved and OptimisedGraph(self._nodes, self._runner, saved).survey()
+        survey = quick if quick and quick.all_agree else self._survey
         if not survey.faulty:
             self._note(f"{random_note(first, untouched)}{survey}")
         elif not self._is_unsteady(unsteady(first.part(survey.faulty.ops))):
@@ -155,6 +160,7 @@ class _Check:
             first = replace(first, with_drawn=draws)
             told = self._effect_of_optimising(first, first.named(untouched.outputs))
             self._find(self._random_rewrite(first, told, survey.faulty))
+        return survey.faulty is not None
 
     def _random_rewrite(self, whole: Trial, told: str, rewrite: Rewrite) -> FindingRecord:
         """The finding for a wrong rewrite in a model with random outputs.
