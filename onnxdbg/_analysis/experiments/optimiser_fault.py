@@ -236,7 +236,9 @@ def _starting_groups(whole: Trial, rewrite: Rewrite | None) -> list[Sequence[Op]
     before = {graph.producers.get(name) for op in core for name in op.reads}
     upstream = set(ancestors(rewrite.ops[-1], lambda op: True))
     groups = (core, core | after | before, upstream | after, set(every))
-    return [[op for op in every if op in group] for group in groups]
+    ordered: list[Sequence[Op]] = [[op for op in every if op in group] for group in groups]
+    # Results that depend on a random node in the group are not compared, and may hide the fault.
+    return [*ordered, whole.repeatable_ops] if whole.stepped.random else ordered
 
 
 def _passes_to_disable(part: Trial, known: Sequence[str] = ()) -> list[str]:

@@ -66,6 +66,12 @@ class Trial:
         return [op for op in self.stepped.graph.ops if not op.is_standard("Constant")]
 
     @property
+    def repeatable_ops(self) -> list[Op]:
+        """Those that draw no random numbers. A part made of them is fed the recorded draws."""
+        random = {address.partition("/")[0] for address in self.stepped.random}
+        return [op for op in self.computing_ops if op.address not in random]
+
+    @property
     def node_by_node(self) -> Outputs:
         return {n: ref.get() for n, ref in self.region.outputs.items() if n not in self.drawn}
 

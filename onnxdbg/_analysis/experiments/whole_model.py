@@ -176,12 +176,8 @@ class _Check:
 
     def _fails_without_random_nodes(self) -> bool:
         """Checks the model without its random nodes, as regions miss an accelerator's fusions."""
-        if not (self._runner.is_accelerated and self._nodes.nodes_agree):
-            return False
-        first = self._first
-        random = {address.partition("/")[0] for address in first.stepped.random}
-        ops = [op for op in first.computing_ops if op.address not in random]
-        if not ops:
+        first, due = self._first, self._runner.is_accelerated and self._nodes.nodes_agree
+        if not (due and (ops := first.repeatable_ops)):
             return False
         if fails := first.part(ops).differs_from_nodes():
             message = (

@@ -1,0 +1,96 @@
+"""A random model's outputs prove nothing, so the nodes that the optimiser rewrote are checked."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx.helper import make_node
+
+import onnxdbg
+from onnxdbg._model.loading import load_model
+from onnxdbg._runtimes.native import NativeRunner
+from tests.faults import fusable
+from tests.support import case, names, normal, parse
+
+AGREES = "Every rewritten region agrees on identical inputs."
+
+
+def with_noise(model):
+    """Each output depends on a random number, and keeps its value."""
+    graph = model.graph
+    graph.node.extend(
+        [
+            make_node("RandomUniform", [], ["draw"], shape=[1], low=1.0, high=1.5),
+            make_node("Cast", ["draw"], ["draw_1"], to=onnx.TensorProto.INT64),
+        ]
+    )
+    for output in graph.output:
+        graph.node.append(make_node("Expand", [output.name, "draw_1"], [f"{output.name}_drawn"]))
+        output.name += "_drawn"
+        output.type.tensor_type.ClearField("shape")
+    return model
+
+
+@pytest.fixture
+def savings(monkeypatch):
+    """One entry for each time that the runtime optimises the model and saves it."""
+    calls, run_model = [], NativeRunner.run_model
+
+    def counted(self, feeds, **options):
+        calls.extend([self] if options.get("save_to") else [])
+        return run_model(self, feeds, **options)
+
+    monkeypatch.setattr(NativeRunner, "run_model", counted)
+    return calls
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_healthy_model_has_no_finding(seed):
+    model, inputs = fusable.graph(seed)
+    report = onnxdbg.compare(with_noise(model), inputs)
+
+    assert report.ok, report
+    assert "Every rewritten region agrees" in report.notes[-1]
+
+
+def test_a_healthy_model_is_optimised_only_once(savings):
+    model = parse("""m (float[4,8] x, bool on) => (float[4,8] y, float[4,8] x2)
+        <float one = {1}, float two = {2}> {
+        r = RandomNormalLike(x)  a = Add(x, r)  three = Add(one, two)  b = Mul(a, three)
+        s = Sigmoid(b)  c = Mul(b, s)  same = Identity(c)  x2 = Neg(x)
+        d = If(on) <then_branch = t () => (float[4,8] u) { u = Add(same, a) },
+                    else_branch = e () => (float[4,8] v) { v = Neg(a) }>
+        y = Abs(d) }""")
+    report = onnxdbg.compare(model, {"x": normal(4, 8), "on": True})
+
+    assert report.ok, report
+    assert report.notes[-1].endswith(AGREES)
+    assert len(savings) == 1
+
+
+@pytest.mark.parametrize("name", ["double_qdq", "integer_div_mul_fusion", "qdq_propagation_int8"])
+def test_a_wrong_rewrite_is_found_as_it_is_without_random_numbers(name):
+    path, inputs = case(name)
+    (expected,) = onnxdbg.compare(path, inputs).findings
+    (finding,) = onnxdbg.compare(with_noise(load_model(path).proto), inputs).findings
+
+    assert finding.message.splitlines()[0] == expected.message.splitlines()[0]
+    assert finding.remedy == expected.remedy
+
+
+def test_a_wrong_rewrite_that_reaches_no_output_is_no_finding(savings):
+    model = parse("""m (int64[3] a, int64[3] b) => (float[3] y) <int64 one = {1}> {
+        q = Div(one, a)  p = Mul(q, b)  size = Shape(p)  ones = ConstantOfShape(size)
+        small = Less(p, b)  f = Cast<to = 1>(small)  r = RandomNormalLike(ones)  y = Add(f, r) }""")
+    report = onnxdbg.compare(model, [np.array([2, 3, 4]), np.array([10, 20, 30])])
+
+    assert report.ok, report
+    assert len(savings) == 2  # the second to see how far the difference reaches
+
+
+def test_a_random_model_that_fails_does_not_wait_for_its_values(monkeypatch):
+    monkeypatch.setattr("onnxdbg._runtimes.head_start._MANY_NODES", 0)
+    model = parse("""m (float[3] x, int64[1] at) => (float[1] y) {
+        r = RandomNormalLike(x)  [gather] y = Gather(r, at) }""")
+    (finding,) = onnxdbg.compare(model, [normal(3), np.array([5])]).findings
+
+    assert (finding.kind, names(finding)) == ("error", ["gather"])
