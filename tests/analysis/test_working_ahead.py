@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import onnx
@@ -207,6 +207,26 @@ def test_a_head_start_that_outgrows_its_budget_is_given_up_and_run_later(early, 
 
     assert len(set(runners)) == 2
     assert [finding.kind for finding in report.findings] == ["optimizer"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other allocators")
+def test_a_worker_does_not_grow_with_the_values_that_pass_through_it():
+    """Each small weight shares a batch with large values, and its session stays open."""
+    layers = " ".join(f"v{n + 1} = Conv<pads = [1, 1]>(v{n}, w{n})" for n in range(80))
+    model = parse(f"m (float[1,32,40000] v0) => (float[1,32,40000] v80) {{ {layers} }}")
+    weights = {f"w{n}": normal(32, 32, 3, seed=n) / 10 for n in range(80)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, n) for n, v in weights.items())
+    SHARED_WORKERS.end_idle()
+    sizes, send = [], lookahead.Lookahead._send
+
+    def measured(self):
+        sizes.append(self._worker.memory)
+        send(self)
+
+    with patch.object(lookahead.Lookahead, "_send", measured):
+        assert onnxdbg.compare(model, [normal(1, 32, 40000)]).ok
+
+    assert max(sizes) < 150e6  # of the 400 MB that it is sent
 
 
 def random_model(element, rest):
