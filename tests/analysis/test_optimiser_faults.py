@@ -44,6 +44,21 @@ def test_float16_that_cancels_hides_no_fault_after_it():
     assert_remedy_works(finding, model, inputs)
 
 
+# At 300 the float16 results lie on the first quantiser's grid, so the four alone show no fault.
+@pytest.mark.parametrize(("size", "named"), [(30, ["q1", "d1", "q2", "d2"]), (300, ["q1"])])
+def test_float16_that_cancels_does_not_hide_the_pass_that_breaks_what_it_feeds(size, named):
+    model = parse("""m (float16[4,6] h) => (float[4,6] y)
+        <float s = {0.25}, uint8 z = {128}, float t = {0.03}, uint8 w = {120}> {
+        c = ReduceMean(h)  e = Sub(h, c)  f = Cast<to = 1>(e)
+        [q1] a = QuantizeLinear(f, s, z)  [d1] b = DequantizeLinear(a, s, z)
+        [q2] g = QuantizeLinear(b, t, w)  [d2] d = DequantizeLinear(g, t, w)  y = Neg(d) }""")
+    (finding,) = onnxdbg.compare(model, [(normal(4, 6) + size).astype(np.float16)]).findings
+
+    assert finding.optimizer == "DoubleQDQPairsRemover"
+    assert list(filter(None, names(finding))) == named
+    assert "That cures the model (tried)." in finding.message
+
+
 def test_a_load_error_is_blamed_on_its_own_pass_and_the_remedy_covers_a_second_fault():
     model = model_of(
         f"{FAULT}  y = Cast<to = 1>(p)  [relu] r = Relu(u)  [clip] z = Clip(r, low, high)",

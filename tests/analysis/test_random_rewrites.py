@@ -84,7 +84,7 @@ def test_a_wrong_rewrite_that_reaches_no_output_is_no_finding(savings):
     report = onnxdbg.compare(model, [np.array([2, 3, 4]), np.array([10, 20, 30])])
 
     assert report.ok, report
-    assert len(savings) == 2  # the second to see how far the difference reaches
+    assert len(savings) > 1  # again, to see how far the difference reaches
 
 
 def test_a_random_model_that_fails_does_not_wait_for_its_values(monkeypatch):

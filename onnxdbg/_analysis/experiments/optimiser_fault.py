@@ -136,6 +136,9 @@ def _cure(whole: Trial, part: Trial, culprits: Sequence[str]) -> _Cure:
         whole = replace(whole, with_drawn=True)
     shows = whole.breaks_when_optimised()
     if not (culprits or shows or part.breaks_when_optimised()):
+        # Rounding could explain the outputs' difference, but a rewrite is known to be wrong.
+        if hidden := _passes_to_disable(whole, roughly=True):
+            return _disabling(whole, hidden, hidden)
         return _Cure([], ["No pass could be named, as rounding hides its effect on the outputs."])
     if culprits and _cures_model(whole, culprits):
         return _disabling(whole, culprits, culprits)
@@ -224,28 +227,29 @@ def _into_bodies(nodes: _Nodes, part: Trial) -> tuple[_Nodes, Trial]:
 
 
 def _starting_groups(whole: Trial, rewrite: Rewrite | None) -> list[Sequence[Op]]:
-    """Groups of nodes to start shrinking from, smallest first.
+    """Groups of nodes to start shrinking from, in the order in which to try them.
 
-    A rewrite may need a node's neighbours, or shapes that only its ancestors give.
+    A rewrite may need a node's neighbours, or shapes that only its ancestors give. Random numbers
+    or float16 rounding in a group can hide the fault, so the last groups leave those out.
     """
-    every = whole.computing_ops
-    if rewrite is None:
-        return [every, _without_float16(whole)]
-    graph, core = whole.stepped.graph, set(rewrite.ops)
-    after = {op for one in core for name in one.outputs for op in graph.consumers.get(name, ())}
-    before = {graph.producers.get(name) for op in core for name in op.reads}
-    upstream = set(ancestors(rewrite.ops[-1], lambda op: True))
-    groups = (core, core | after | before, upstream | after, set(every))
-    ordered: list[Sequence[Op]] = [[op for op in every if op in group] for group in groups]
-    # Results that depend on a random node in the group are not compared, and may hide the fault.
-    return [*ordered, whole.repeatable_ops] if whole.stepped.random else ordered
+    every, repeatable = whole.computing_ops, set(whole.repeatable_ops)
+    groups = [set(every), repeatable, repeatable.intersection(_without_float16(whole))]
+    if rewrite is not None:
+        graph, core = whole.stepped.graph, set(rewrite.ops)
+        after = {op for one in core for name in one.outputs for op in graph.consumers.get(name, ())}
+        before = {op for one in core for name in one.reads if (op := graph.producers.get(name))}
+        upstream = set(ancestors(rewrite.ops[-1], lambda op: True))
+        groups[:0] = core, core | after | before, upstream | after
+    return list(dict.fromkeys(tuple(op for op in every if op in group) for group in groups))
 
 
-def _passes_to_disable(part: Trial, known: Sequence[str] = ()) -> list[str]:
+def _passes_to_disable(
+    part: Trial, known: Sequence[str] = (), *, roughly: bool = False
+) -> list[str]:
     """The fewest passes to disable, in addition to `known`, for the fault to go."""
 
     def cures(names: Sequence[str]) -> bool:
-        return not part.breaks_when_optimised(None, [*known, *names])
+        return not part.breaks_when_optimised(None, [*known, *names], roughly=roughly)
 
     order = part.runner.passes(part.model, known)
     return fewest(order, cures) if order and cures(order) and not cures([]) else []
