@@ -90,7 +90,10 @@ class Step(View[StepRecord]):
 
     @property
     def seconds(self) -> float:
-        """How long the node took to run."""
+        """How long the node took to run.
+
+        A constant or shape arithmetic that repeats runs only once, and each repeat has that time.
+        """
         return self._record.seconds
 
     @property

@@ -17,10 +17,10 @@ _MOST_REPEATS, _SECONDS_FOR_REPEATS = 8, 0.03
 
 
 class Untouched(NamedTuple):
-    """The outputs of the model as the user runs it, and more of the same session.
+    """The outputs of the model as the user runs it.
 
-    `rewrites` are the results of a random model's rewritten nodes on the recorded values. `later`
-    is what more runs of the same session gave, or raised.
+    For a random model, `rewrites` has what the optimiser's nodes give on the recorded values.
+    `later` is what more runs of the same session gave, or raised.
     """
 
     outputs: list[Value]
