@@ -121,6 +121,7 @@ class OrtRunner(NativeRunner):
         if wrapped.op.op_type == "EPContext" and self.model.path:  # its code may lie beside that
             config["ep.context_file_path"] = str(self.model.path)
         spec = self._spec(model, "none", one_thread=True, weights=weights.sent, config=config)
+        spec["node_number"] = wrapped.op.number  # or all random nodes would draw the same
         spec["config"].pop(NO_FALLBACK, None)  # only the whole model shows who falls back
         return spec
 

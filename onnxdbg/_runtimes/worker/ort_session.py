@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 CPU = "CPUExecutionProvider"
+# onnxruntime adds each random node's index. Seeds near 0 would give equal or related numbers.
+_SEED = 1_234_567_891
 # The providers that each plugin has brought. A process can register a library only once.
 REGISTERED: dict[str, list[str]] = {}
 
@@ -61,7 +63,7 @@ def new_session(ort: Any, model: bytes | str, options: Any, settings: dict[str, 
         elif name != CPU:
             options.add_provider(name, own)
     # Unseeded random nodes then draw the same numbers in each session of one model.
-    ort.set_seed(0)
+    ort.set_seed(_SEED + settings.get("node_number", 0))
     return ort.InferenceSession(
         model,
         options,
