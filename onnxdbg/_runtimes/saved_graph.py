@@ -70,7 +70,7 @@ class SavedFile:
         self._original = original = runner.model.graph
         self._model = onnx.load(path, load_external_data=False)
         self._graph = graph = self._model.graph
-        self._op_types = {node.op_type for node in graph.node}
+        self._op_types = [node.op_type for node in graph.node]
         self._weights = _weights(graph, path, original)
         self._kept = {op: list(n.input) for n in graph.node if (op := _original_of(n, original))}
         targets = _targets(original)

@@ -9,7 +9,7 @@ import onnxdbg
 from onnxdbg._model.loading import load_model
 from onnxdbg._runtimes.native import NativeRunner
 from tests.faults import fusable
-from tests.support import case, names, normal, parse
+from tests.support import case, names, normal, parse, run_plainly
 
 AGREES = "Every rewritten region agrees on identical inputs."
 
@@ -85,6 +85,79 @@ def test_a_wrong_rewrite_that_reaches_no_output_is_no_finding(savings):
 
     assert report.ok, report
     assert len(savings) > 1  # again, to see how far the difference reaches
+
+
+# The optimiser divides these integers in another order, which gives 5, 6 and 7 for 0.
+FAULT = "unit = Constant<value_int = 1>()  [div] q = Div(unit, a)  [mul] p = Mul(q, b) "
+INTEGERS = {"a": np.array([2, 3, 4] * 20), "b": np.array([10, 20, 30] * 20)}
+DRAW = "f = Cast<to = 1>(p)  r = RandomNormalLike(f)  t = Add(f, r)"
+HIDDEN = {
+    "only through a draw": f"{FAULT} f = Cast<to = 1>(p)  s = Sigmoid(f)  y = Bernoulli(s)",
+    "before a loop that draws": f"""{FAULT} f = Cast<to = 1>(p)
+        y = Loop(two, "", f) <body = body (int64 i, bool on, float[60] s) => (bool go, float[60] t)
+            {{ go = Identity(on)  r = RandomNormalLike(s)  t = Add(s, r) }}>""",
+    "in a loop that draws": f"""start = Cast<to = 1>(a)
+        y = Loop(two, "", start) <body = body (int64 i, bool on, float[60] s)
+            => (bool go, float[60] t) {{ go = Identity(on)  {FAULT} {DRAW} }}>""",
+}
+
+
+@pytest.mark.parametrize("nodes", HIDDEN.values(), ids=HIDDEN)
+def test_a_wrong_rewrite_in_no_region_of_its_own_is_found(nodes):
+    text = "m (int64[60] a, int64[60] b) => (float[60] y) <int64 two = {2}> {NODES}"
+    model = parse(text.replace("NODES", nodes))
+    (finding,) = onnxdbg.compare(model, INTEGERS).findings
+
+    assert (finding.optimizer, names(finding)) == ("DivMulFusion", ["div", "mul"])
+    wrong = run_plainly(model, INTEGERS)["y"]
+    cured = run_plainly(model, INTEGERS, disabled_optimizers=["DivMulFusion"])["y"]
+    assert "['DivMulFusion']" in finding.remedy
+    assert abs(cured.mean() - wrong.mean()) > 0.1
+    healthy = parse(text.replace("NODES", nodes.replace("Div(unit", "Sub(unit")))
+    assert onnxdbg.compare(healthy, INTEGERS).ok
+
+
+@pytest.mark.parametrize(
+    ("nodes", "culprit", "named"),
+    [
+        ("[a] a = Bernoulli(x)  [b] b = Bernoulli(x)  y = Sub(a, b)", "CommonSubexp", ["a", "b"]),
+        (
+            "s = Sigmoid(x)  [drop] d = Dropout(s, half, on)  t = Tanh(d)  y = Bernoulli(t)",
+            "EliminateDropout",
+            ["drop"],
+        ),
+    ],
+)
+def test_a_draw_that_the_optimiser_removes_is_found(nodes, culprit, named):
+    model = parse(f"""m (float[200] x) => (float[200] y) <float half = {{0.5}}, bool on = {{1}}>
+        {{ {nodes} }}""")
+    (finding,) = onnxdbg.compare(model, [np.full(200, 0.5, np.float32)]).findings
+
+    assert finding.optimizer.startswith(culprit)
+    assert names(finding) == named
+
+
+def test_a_remedy_holds_though_the_optimiser_changes_the_draws():
+    """Fusing MatMul and Add makes new nodes, and Bernoulli's seed depends on their number."""
+    model = parse(f"""m (int64[60] a, int64[60] b, float[2,3,60] x, float[60,60] w, float[60] c)
+        => (float[2,3,60] y) {{ {FAULT} f = Cast<to = 1>(p)  s = Sigmoid(x)  r = Bernoulli(s)
+        t = Add(r, f)  m = MatMul(t, w)  y = Add(m, c) }}""")
+    floats = {"x": normal(2, 3, 60), "w": normal(60, 60), "c": normal(60)}
+    (finding,) = onnxdbg.compare(model, INTEGERS | floats).findings
+
+    assert finding.remedy.endswith("disabled_optimizers=['DivMulFusion'])")
+
+
+@pytest.mark.parametrize("runtime", ["reference", "onnxruntime"])
+def test_two_random_nodes_draw_different_numbers(runtime):
+    """With equal draws nothing would be selected, and the Gather would fail."""
+    model = parse("""m (float[1000] x) => (float y) <int64 first = {0}> {
+        p = RandomUniformLike(x)  q = RandomUniform<shape = [1000]>()  more = Greater(p, q)
+        some = Compress(x, more)  y = Gather(some, first) }""")
+    against = {"reference": "onnxruntime", "onnxruntime": "reference"}[runtime]
+    report = onnxdbg.diagnose(model, [normal(1000)], runtime=runtime, against=against)
+
+    assert report.ok, report
 
 
 def test_a_random_model_that_fails_does_not_wait_for_its_values(monkeypatch):

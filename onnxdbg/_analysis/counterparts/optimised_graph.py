@@ -25,6 +25,7 @@ from onnxdbg._engine.step import StepRecord
 from onnxdbg._errors import counted
 from onnxdbg._model.graph import Op
 from onnxdbg._model.node import NodeRecord
+from onnxdbg._model.operators import RANDOM_OPS
 from onnxdbg._model.values import Ref, Value, identical, is_small
 from onnxdbg._runtimes.base import Outcome, Runner
 from onnxdbg._runtimes.failures import RunFailure
@@ -53,6 +54,10 @@ class Survey:
     summary: str = " The regions that the optimiser rewrote could not all be checked."
     # Set if not even a region that reaches no output differs.
     all_agree: bool = False
+    # Set if they all agree, and no rewritten node is unchecked.
+    is_complete: bool = False
+    # Set if the optimised graph has fewer random nodes than the model.
+    draws_less: bool = False
 
     def __str__(self) -> str:
         return self.summary
@@ -92,7 +97,18 @@ class OptimisedGraph(Counterpart):
         ]
         but = f", but for {counted(len(unchecked), 'node')}: {unchecked[0]}" if unchecked else ""
         summary = f" Every rewritten region agrees on identical inputs{but}."
-        return Survey(None, None if RANDOM.reason in unchecked else outputs, summary, all_agree)
+        if not all_agree:
+            summary = " A rewritten region differs, but that was not seen to reach an output."
+        clean = None if RANDOM.reason in unchecked else outputs
+        return Survey(
+            None, clean, summary, all_agree, all_agree and not unchecked, self._draws_less()
+        )
+
+    def _draws_less(self) -> bool:
+        run, kinds = self._nodes.run, {*RANDOM_OPS, "Dropout"}
+        steps = filter(None, map(run.by_address.get, run.random))
+        before = sum(not (step.entered or step.node.frame) for step in steps)
+        return before > sum(kind in kinds for kind in self._saved.op_types)
 
     def followed_on(self, run: Run) -> Leaves | None:
         if self._saved.on_recorded:

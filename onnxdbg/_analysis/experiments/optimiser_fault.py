@@ -44,8 +44,8 @@ class _Cure(NamedTuple):
 
 def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> FindingRecord:
     """The finding for a fault that `whole` shows. `rewrite` is where it starts, if known."""
-    group, part = _smallest_part(whole, rewrite)
-    nodes, part = _into_bodies(tuple(map(NodeRecord, group)), part)
+    outer, part = _smallest_part(whole, rewrite)
+    nodes, part = _into_bodies(outer, part)
     levels = whole.runner.levels
     level = next((one for one in levels[1:-1] if part.breaks_when_optimised(one)), levels[-1])
     culprits = _passes_to_disable(part)
@@ -59,7 +59,8 @@ def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> Fi
         cure = _Cure(culprits, [], annotation_remedy(stale))
     else:
         cure = asked_for or _cure(user, part, culprits)
-    chief = _chief_nodes(nodes, rewrite, symptom)
+    random = tuple(node for node in nodes if node.address in whole.stepped.random)
+    chief = random if random and whole.with_drawn else _chief_nodes(nodes, rewrite, symptom)
 
     agent = f"pass {' with '.join(cure.culprits)}" if cure.culprits else "optimiser"
     culprit = f'The {agent} of {whole.runner.label}, at the level "{level}",'
@@ -70,7 +71,7 @@ def optimiser_finding(whole: Trial, symptom: str, rewrite: Rewrite | None) -> Fi
     if rewrite is not None:
         told = rewrite.difference.told("the original", "the optimised graph")
         lines.append(f"  On identical inputs, {quoted(rewrite.row.name)} {told}.")
-    lines += [f"  {symptom}", *_by_accuracy_level(user, group), *cure.lines]
+    lines += [f"  {symptom}", *_by_accuracy_level(user, [node.op for node in outer]), *cure.lines]
     if stale:
         cause = f"{len(stale)} stale annotations" if stale[1:] else "a stale annotation"
         lines += [f"The cause is {cause}: {stale[0].text}.", *others_told(stale)]
@@ -132,6 +133,7 @@ def _effect(whole: Trial) -> float | None:
 
 def _cure(whole: Trial, part: Trial, culprits: Sequence[str]) -> _Cure:
     """Finds options that fix the whole model. Disabling `culprits` is known to fix `part`."""
+    is_random = bool(whole.drawn)
     if not whole.node_by_node:
         whole = replace(whole, with_drawn=True)
     shows = whole.breaks_when_optimised()
@@ -142,6 +144,10 @@ def _cure(whole: Trial, part: Trial, culprits: Sequence[str]) -> _Cure:
         return _Cure([], ["No pass could be named, as rounding hides its effect on the outputs."])
     if culprits and _cures_model(whole, culprits):
         return _disabling(whole, culprits, culprits)
+    if culprits and is_random and _cures_all_but_draws(whole, culprits):
+        return _disabling(
+            whole, culprits, culprits, " Its random nodes were left out of the comparison."
+        )
     if shows and (more := _passes_to_disable(whole, culprits)):
         if not culprits or _cures_model(whole, more):
             return _disabling(whole, more, more)
@@ -201,22 +207,26 @@ def _cures_model(whole: Trial, culprits: Sequence[str]) -> bool:
     return not whole.breaks_when_optimised(None, culprits, roughly=hidden)
 
 
-def _smallest_part(whole: Trial, rewrite: Rewrite | None) -> tuple[Sequence[Op], Trial]:
-    for ops in _starting_groups(whole, rewrite):
-        if group := whole.smallest_part(Trial.breaks_when_optimised, ops):
-            return group, whole.part(group)
-    return (rewrite.ops if rewrite else ()), whole
+def _cures_all_but_draws(whole: Trial, culprits: Sequence[str]) -> bool:
+    """Other passes may move a random node. It then draws other numbers, which is no fault."""
+    runs = not replace(whole, must_fail=True).breaks_when_optimised(None, culprits)
+    parts = replace(whole, with_drawn=False).repeatable_parts()
+    return runs and all(_cures_model(part, culprits) for part in parts)
+
+
+def _smallest_part(whole: Trial, rewrite: Rewrite | None) -> tuple[_Nodes, Trial]:
+    groups = [(ops, None) for ops in _starting_groups(whole, rewrite)]
+    in_bodies = [(whole.repeatable_ops(end), end) for end in whole.ends_of_random_bodies()]
+    for ops, end in (*groups, *in_bodies):
+        if group := whole.smallest_part(Trial.breaks_when_optimised, ops, end):
+            frame = end.frame.address if end else ""
+            return tuple(NodeRecord(op, frame) for op in group), whole.part(group, end)
+    return tuple(map(NodeRecord, rewrite.ops if rewrite else ())), whole
 
 
 def _into_bodies(nodes: _Nodes, part: Trial) -> tuple[_Nodes, Trial]:
     """Where a loop, a branch or a call is at fault, looks for the nodes inside it that are."""
-    addresses = {node.address for node in nodes if node.op.roles}
-    ends = [
-        position
-        for position, *_ in part.stepped.execution.moments
-        if position.node is None and (caller := position.frame.caller) and caller.node
-        if caller.node.address in addresses
-    ]
+    ends = part.ends_of_bodies({node.address for node in nodes if node.op.roles})
     # Only the first and the last iteration of a loop are tried.
     for end in dict.fromkeys(ends[:1] + ends[-1:]):
         body = [op for op in end.frame.graph.ops if not op.is_standard("Constant")]
@@ -232,7 +242,7 @@ def _starting_groups(whole: Trial, rewrite: Rewrite | None) -> list[Sequence[Op]
     A rewrite may need a node's neighbours, or shapes that only its ancestors give. Random numbers
     or float16 rounding in a group can hide the fault, so the last groups leave those out.
     """
-    every, repeatable = whole.computing_ops, set(whole.repeatable_ops)
+    every, repeatable = whole.computing_ops, set(whole.repeatable_ops())
     groups = [set(every), repeatable, repeatable.intersection(_without_float16(whole))]
     if rewrite is not None:
         graph, core = whole.stepped.graph, set(rewrite.ops)

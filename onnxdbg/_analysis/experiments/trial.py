@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -65,11 +65,33 @@ class Trial:
     def computing_ops(self) -> list[Op]:
         return [op for op in self.stepped.graph.ops if not op.is_standard("Constant")]
 
-    @property
-    def repeatable_ops(self) -> list[Op]:
-        """Those that draw no random numbers. A part made of them is fed the recorded draws."""
-        random = {address.partition("/")[0] for address in self.stepped.random}
-        return [op for op in self.computing_ops if op.address not in random]
+    def repeatable_ops(self, end: Position | None = None) -> list[Op]:
+        """The nodes that draw no random numbers, in the main graph or the body that ends at `end`.
+
+        A part made of them is fed the recorded draws.
+        """
+        frame, random = (end or self.stepped.execution.main).frame, self.stepped.random
+        ops = (op for op in frame.graph.ops if not op.is_standard("Constant"))
+        return [op for op in ops if NodeRecord(op, frame.address).address not in random]
+
+    def repeatable_parts(self) -> list[Trial]:
+        """The main graph, and each body that draws random numbers, without the nodes that draw."""
+        ends = (None, *self.ends_of_random_bodies())
+        return [self.part(ops, end) for end in ends if (ops := self.repeatable_ops(end))]
+
+    def ends_of_bodies(self, addresses: Collection[str]) -> list[Position]:
+        """Where each execution of a body of these nodes ends."""
+        return [
+            position
+            for position, *_ in self.stepped.execution.moments
+            if position.node is None and (caller := position.frame.caller) and caller.node
+            if caller.node.address in addresses
+        ]
+
+    def ends_of_random_bodies(self) -> list[Position]:
+        """One end for each body that draws random numbers."""
+        ends = self.ends_of_bodies(self.stepped.random)
+        return list({end.frame.graph: end for end in reversed(ends)}.values())
 
     @property
     def node_by_node(self) -> Outputs:

@@ -154,6 +154,8 @@ class _Check:
         quick = saved and OptimisedGraph(self._nodes, self._runner, saved).survey()
         survey = quick if quick and quick.all_agree else self._survey
         if not survey.faulty:
+            if self._has_fault_beside_random_nodes(untouched, survey):
+                return True
             self._note(f"{random_note(first, untouched)}{survey}")
         elif not self._is_unsteady(unsteady(first.part(survey.faulty.ops))):
             draws = any(op.address in first.stepped.random for op in survey.faulty.ops)
@@ -161,6 +163,23 @@ class _Check:
             told = self._effect_of_optimising(first, first.named(untouched.outputs))
             self._find(self._random_rewrite(first, told, survey.faulty))
         return survey.faulty is not None
+
+    def _has_fault_beside_random_nodes(self, untouched: Untouched, survey: Survey) -> bool:
+        """Checks what no region can: rewrites of random nodes, next to them, or in their bodies."""
+        first, drawn = self._first, replace(self._first, with_drawn=True)
+        if survey.is_complete and not survey.draws_less:
+            return False
+        # This alone proves no fault, since a rewrite that moves a node changes its draws.
+        if not (told := self._effect_of_optimising(drawn, drawn.named(untouched.outputs))):
+            return False
+        for part in first.repeatable_parts():
+            if part.breaks_when_optimised():
+                if not self._is_unsteady(unsteady(part)):
+                    self._find(optimiser_finding(first, told, None))
+                return True
+        if lost := survey.draws_less and drawn.breaks_when_optimised():
+            self._find(optimiser_finding(drawn, told, None))
+        return lost
 
     def _random_rewrite(self, whole: Trial, told: str, rewrite: Rewrite) -> FindingRecord:
         """The finding for a wrong rewrite in a model with random outputs.
@@ -177,7 +196,7 @@ class _Check:
     def _fails_without_random_nodes(self) -> bool:
         """Checks the model without its random nodes, as regions miss an accelerator's fusions."""
         first, due = self._first, self._runner.is_accelerated and self._nodes.nodes_agree
-        if not (due and (ops := first.repeatable_ops)):
+        if not (due and (ops := first.repeatable_ops())):
             return False
         if fails := first.part(ops).differs_from_nodes():
             message = (
