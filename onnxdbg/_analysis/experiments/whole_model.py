@@ -1,18 +1,18 @@
 """Runs the untouched model as the user does. Some faults vanish when nodes run alone."""
 
 from collections.abc import Callable, Hashable
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 
 from onnxdbg._analysis.compare import Comparison, Run
-from onnxdbg._analysis.counterparts.optimised_graph import OptimisedGraph, Rewrite, Survey
+from onnxdbg._analysis.counterparts.optimised_graph import OptimisedGraph, Survey
 from onnxdbg._analysis.counterparts.runtime import LiveRuntime
 from onnxdbg._analysis.experiments.amplification import size_and_cause
 from onnxdbg._analysis.experiments.locating import annotation_finding, located
 from onnxdbg._analysis.experiments.lowered import lowered_notes
 from onnxdbg._analysis.experiments.optimiser_fault import fault_beside_float16, optimiser_finding
 from onnxdbg._analysis.experiments.races import Unsteady, unsteady, unsteady_among, unsteady_finding
+from onnxdbg._analysis.experiments.random_faults import optimiser_fault_in, provider_fault_in
 from onnxdbg._analysis.experiments.random_nodes import random_note
 from onnxdbg._analysis.experiments.trial import Departure, Outputs, Trial
 from onnxdbg._analysis.report import FindingRecord
@@ -113,11 +113,7 @@ class _Check:
         if untouched.later and self._is_unsteady(unsteady_among(first, outputs, untouched.later)):
             return
         if first.drawn:
-            if (
-                self._has_faulty_region(untouched)
-                or self._fails_without_random_nodes()
-                or not outputs
-            ):
+            if self._has_random_fault(untouched) or not outputs:
                 return
         elif nodes.run.random:
             self._note(random_note(first, untouched))
@@ -148,62 +144,21 @@ class _Check:
     def _beside_float16(self) -> bool:
         return self._optimises and fault_beside_float16(self._first)
 
-    def _has_faulty_region(self, untouched: Untouched) -> bool:
+    def _has_random_fault(self, untouched: Untouched) -> bool:
         """Checks the optimised graph's regions, since random outputs cannot be compared."""
         first, saved = self._first, untouched.rewrites
         quick = saved and OptimisedGraph(self._nodes, self._runner, saved).survey()
         survey = quick if quick and quick.all_agree else self._survey
+
+        def effect_on(whole: Trial) -> str:
+            return self._effect_of_optimising(whole, whole.named(untouched.outputs))
+
+        found = optimiser_fault_in(first, survey, effect_on)
         if not survey.faulty:
-            if self._has_fault_beside_random_nodes(untouched, survey):
-                return True
-            self._note(f"{random_note(first, untouched)}{survey}")
-        elif not self._is_unsteady(unsteady(first.part(survey.faulty.ops))):
-            draws = any(op.address in first.stepped.random for op in survey.faulty.ops)
-            first = replace(first, with_drawn=draws)
-            told = self._effect_of_optimising(first, first.named(untouched.outputs))
-            self._find(self._random_rewrite(first, told, survey.faulty))
-        return survey.faulty is not None
-
-    def _has_fault_beside_random_nodes(self, untouched: Untouched, survey: Survey) -> bool:
-        """Checks what no region can: rewrites of random nodes, next to them, or in their bodies."""
-        first, drawn = self._first, replace(self._first, with_drawn=True)
-        if survey.is_complete and not survey.draws_less:
-            return False
-        # This alone proves no fault, since a rewrite that moves a node changes its draws.
-        if not (told := self._effect_of_optimising(drawn, drawn.named(untouched.outputs))):
-            return False
-        for part in first.repeatable_parts():
-            if part.breaks_when_optimised():
-                if not self._is_unsteady(unsteady(part)):
-                    self._find(optimiser_finding(first, told, None))
-                return True
-        if lost := survey.draws_less and drawn.breaks_when_optimised():
-            self._find(optimiser_finding(drawn, told, None))
-        return lost
-
-    def _random_rewrite(self, whole: Trial, told: str, rewrite: Rewrite) -> FindingRecord:
-        """The finding for a wrong rewrite in a model with random outputs.
-
-        A provider may refuse the node that the pass removes, so the pass is then sought on the CPU.
-        """
-        symptom, on_cpu = told or "That reaches an output.", self._runner.runtime.on_cpu()
-        if on_cpu is not None and not told:
-            with closing(on_cpu.open(self._runner.model, self._runner.resources)) as runner:
-                if (there := replace(whole, runner=runner)).breaks_when_optimised():
-                    return optimiser_finding(there, symptom, rewrite).without_advice()
-        return optimiser_finding(whole, symptom, rewrite)
-
-    def _fails_without_random_nodes(self) -> bool:
-        """Checks the model without its random nodes, as regions miss an accelerator's fusions."""
-        first, due = self._first, self._runner.is_accelerated and self._nodes.nodes_agree
-        if not (due and (ops := first.repeatable_ops())):
-            return False
-        if fails := first.part(ops).differs_from_nodes():
-            message = (
-                f"{self._name} gives other results for some nodes together than for each alone."
-            )
-            self._find(located(first, "mismatch", message, among=ops))
-        return fails
+            self._note(f"{random_note(first, untouched)}{'' if found else survey}")
+        if found := found or provider_fault_in(first, self._name):
+            self._find(found)
+        return found is not None
 
     def _is_unsteady(self, seen: Unsteady | None) -> bool:
         if seen is not None:
