@@ -9,7 +9,7 @@ import onnxdbg
 from onnxdbg._model.loading import load_model
 from onnxdbg._runtimes.native import NativeRunner
 from tests.faults import fusable
-from tests.support import case, names, normal, parse, run_plainly
+from tests.support import case, names, needs_newer, normal, parse, run_plainly
 
 AGREES = "Every rewritten region agrees on identical inputs."
 
@@ -43,7 +43,10 @@ def savings(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize("seed", range(8))
+WITH_PADDED_POOL = pytest.param(7, marks=needs_newer("onnxruntime", "1.22", "breaks Pad, MaxPool"))
+
+
+@pytest.mark.parametrize("seed", [*range(7), WITH_PADDED_POOL])
 def test_a_healthy_model_has_no_finding(seed):
     model, inputs = fusable.graph(seed)
     report = onnxdbg.compare(with_noise(model), inputs)
@@ -52,6 +55,7 @@ def test_a_healthy_model_has_no_finding(seed):
     assert "Every rewritten region agrees" in report.notes[-1]
 
 
+@needs_newer("onnxruntime", "1.22", "cannot save an optimised graph that has an If")
 def test_a_healthy_model_is_optimised_only_once(savings):
     model = parse("""m (float[4,8] x, bool on) => (float[4,8] y, float[4,8] x2)
         <float one = {1}, float two = {2}> {
